@@ -1,0 +1,152 @@
+import logging
+import math
+from fractions import Fraction
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from mapie.risk_control import MultiLabelClassificationController
+from scipy.special import expit
+
+from common_jax.errors import InputError
+from thcm_jax.conformal import Calibration, check_level
+
+
+def cohort(patients, codes=30, seed=0):
+    """Patients who differ in how many codes they have, and in how well those are predicted."""
+    rng = np.random.default_rng(seed)
+    logits = rng.normal(np.linspace(0, -5, codes), 1, (patients, codes))
+    present = rng.random(logits.shape) < expit(logits + rng.normal(0, 1, (patients, 1)))
+    present[np.arange(patients), logits.argmax(axis=1)] = True
+    return expit(logits), present
+
+
+def calibrate(probabilities, present):
+    """Columns of `present` beyond those of `probabilities` are codes outside the vocabulary."""
+    true_codes = [[str(column) for column in np.flatnonzero(row)] for row in present]
+    vocabulary = [str(column) for column in range(probabilities.shape[1])]
+    return Calibration.from_scores(probabilities, true_codes, vocabulary)
+
+
+@pytest.mark.parametrize("epsilon", [0.05, 0.1, 0.2])
+def test_risk_control_gives_mapies_sets(epsilon):
+    probabilities, present = cohort(260)
+    # MAPIE searches a grid, so its sets are exact when one probability lies in each step.
+    probabilities = (np.floor(probabilities * 100) + 0.5) / 100
+    mapie = MultiLabelClassificationController(lambda rows: rows, target_level=1 - epsilon)
+    mapie.calibrate(probabilities[:160], present[:160].astype(int))
+    sets = calibrate(probabilities[:160], present[:160]).sets(probabilities[160:], epsilon)
+    assert 0 < sets.mean() < 0.9
+    np.testing.assert_array_equal(sets, mapie.predict(probabilities[160:])[:, :, 0])
+
+
+@pytest.mark.parametrize("epsilon", [0.05, 0.1, 0.2])
+def test_mean_coverage_over_200_splits_reaches_the_level_and_little_more(epsilon):
+    probabilities, present = cohort(600)
+    probabilities = probabilities[:, :-3]
+    rng, coverages = np.random.default_rng(1), []
+    for _ in range(200):
+        held, rest = np.split(rng.permutation(600), [120])
+        sets = calibrate(probabilities[held], present[held]).sets(probabilities[rest], epsilon)
+        caught = (sets & present[rest, :-3]).sum(axis=1)
+        coverages.append(np.mean(caught / present[rest].sum(axis=1)))
+    error = np.std(coverages) / np.sqrt(200)
+    assert 1 - epsilon - 2 * error <= np.mean(coverages) <= 1 - epsilon + 2 / 121
+
+
+@given(st.integers(1, 40), st.integers(1, 99), st.integers(0, 99))
+def test_the_pooled_threshold_is_the_papers_order_statistic(patients, percent, seed):
+    probabilities, present = cohort(patients, 5, seed)
+    descending = np.sort(probabilities[present])[::-1]
+    rank = math.ceil((len(descending) + 1) * (1 - Fraction(percent, 100)))
+    expected = descending[rank - 1] if rank <= len(descending) else -np.inf
+    assert set(calibrate(probabilities, present).thresholds(percent / 100, "pooled")) == {expected}
+
+
+@given(st.integers(1, 40), st.integers(1, 99), st.integers(0, 99))
+def test_risk_control_takes_the_highest_threshold_that_bounds_the_risk(patients, percent, seed):
+    probabilities, present = cohort(patients, 5, seed)
+    probabilities = probabilities.round(1)
+
+    def bound(threshold):
+        missed = (present & (probabilities < threshold)).sum(axis=1).tolist()
+        return (sum(map(Fraction, missed, present.sum(axis=1).tolist())) + 1) / (patients + 1)
+
+    safe = [value for value in probabilities[present] if bound(value) <= Fraction(percent, 100)]
+    thresholds = calibrate(probabilities, present).thresholds(percent / 100)
+    assert set(thresholds) == {max(safe, default=-np.inf)}
+
+
+def test_common_codes_get_thresholds_of_their_own_and_rare_ones_share_one():
+    probabilities, present = cohort(150)
+    common = present.sum(axis=0) >= 9
+    assert 3 < common.sum() < 27
+
+    def order_statistic(values):
+        return np.sort(values)[(len(values) + 1) // 10 - 1]
+
+    thresholds = calibrate(probabilities, present).thresholds(0.1, "per_code")
+    for column in np.flatnonzero(common):
+        assert thresholds[column] == order_statistic(probabilities[present[:, column], column])
+    assert set(thresholds[~common]) == {order_statistic(probabilities[present & ~common])}
+
+
+@pytest.mark.parametrize("method", ["risk_control", "pooled", "per_code"])
+@pytest.mark.parametrize("patients", [0, 2])
+def test_too_few_patients_get_every_code_and_one_warning(method, patients, caplog):
+    probabilities, present = cohort(3, 4)
+    calibration = calibrate(probabilities[:patients], present[:patients])
+    with caplog.at_level(logging.WARNING):
+        assert calibration.sets(np.zeros((2, 4)), 0.05, method).all()
+        calibration.sets(probabilities, 0.05, method)
+    assert caplog.text.count("So few patients cannot calibrate") == 1
+
+
+def test_nine_patients_are_the_fewest_for_a_tenth():
+    probabilities, present = cohort(9)
+    assert "at least 9 patients" in calibrate(probabilities[:8], present[:8]).warnings(0.1)[0]
+    assert "Only 9 patients" in calibrate(probabilities, present).warnings(0.1)[0]
+
+
+def test_unseen_codes_beyond_epsilon_are_said_to_put_the_level_out_of_reach():
+    true_codes = [["a", "unseen"]] * 60 + [["a"]] * 140
+    probabilities = np.random.default_rng(0).random((200, 2))
+    calibration = Calibration.from_scores(probabilities, true_codes, ["a", "b"])
+    (warning,) = calibration.warnings(0.1)
+    assert "cannot be met: 15.0%" in warning
+    assert "0.155 or more" in warning
+    assert calibration.sets(probabilities, 0.1).all()
+    assert calibration.warnings(0.155) == []
+
+
+def test_only_risk_control_promises_anything_by_patient():
+    calibration = calibrate(*cohort(200))
+    assert calibration.warnings(0.1) == []
+    for method in ("pooled", "per_code"):
+        assert "no guarantee by patient" in calibration.warnings(0.1, method)[0]
+    assert "Calibration is off" in calibration.warnings(0.1, "none")[0]
+    assert set(calibration.thresholds(0.1, "none")) == {0.5}
+
+
+def test_a_stored_calibration_serves_any_epsilon_with_nested_sets():
+    probabilities, present = cohort(200)
+    original = calibrate(probabilities, present)
+    stored = Calibration.from_arrays(original.to_arrays())
+    wide, narrow = (stored.sets(probabilities, epsilon) for epsilon in (0.05, 0.3))
+    assert (wide >= narrow).all()
+    assert wide.sum() > narrow.sum()
+    np.testing.assert_array_equal(narrow, original.sets(probabilities, 0.3))
+
+
+@pytest.mark.parametrize("epsilon", [0, 1, 10, -0.1, float("nan"), "0.1", None])
+def test_an_epsilon_that_is_no_share_is_refused(epsilon):
+    with pytest.raises(InputError, match="between 0 and 1"):
+        check_level(epsilon, "pooled")
+
+
+def test_an_unknown_method_and_a_wrong_width_are_refused():
+    with pytest.raises(InputError, match="risk_control, pooled"):
+        check_level(0.1, "crc")
+    with pytest.raises(InputError, match="each of the 30 codes"):
+        calibrate(*cohort(20)).sets(np.zeros((2, 1)), 0.1)
