@@ -123,22 +123,37 @@ def _deal(nodes: list[np.ndarray], node_count: int, shards: int) -> list[list[in
 def _fill_rows(
     nodes: list[np.ndarray], records: list[int], node_count: int, budget: int
 ) -> list[list[int]]:
-    """Fills one row after another with every waiting record that still fits."""
+    """Starts each row with the longest waiting record, and fills it as nearly as it can."""
     rows = []
     while records:
-        held, load = np.zeros(node_count, bool), 0
-        row: list[int] = []
-        waiting: list[int] = []
-        for record in records:
-            after = load + int((~held[nodes[record]]).sum())
-            if row and after > budget:
-                waiting.append(record)
-            else:
-                held[nodes[record]], load = True, after
-                row.append(record)
+        held, row = np.zeros(node_count, bool), list[int]()
+        chosen = records[:1]
+        # Records that share prefixes take less room together, which may leave room for more.
+        while chosen:
+            row += chosen
+            for record in chosen:
+                held[nodes[record]] = True
+            records = [record for record in records if record not in chosen]
+            costs = [int((~held[nodes[record]]).sum()) for record in records]
+            chosen = [records[i] for i in _fullest_subset(costs, budget - int(held.sum()))]
         rows.append(row)
-        records = waiting
     return rows
+
+
+def _fullest_subset(costs: list[int], room: int) -> list[int]:
+    """The places of the costs with the largest sum within `room`, early ones by preference."""
+    if room < 0:
+        return []
+    # Bit s of reachable[i] says that some of the first i costs sum to s.
+    reachable, within = [1], (2 << room) - 1
+    for cost in costs:
+        reachable.append((reachable[-1] | reachable[-1] << cost) & within)
+    total, chosen = reachable[-1].bit_length() - 1, []
+    for place in reversed(range(len(costs))):
+        if not costs[place] or not reachable[place] >> total & 1:
+            chosen.append(place)
+            total -= costs[place]
+    return chosen
 
 
 def _round_up(x: float | np.ndarray, step: int) -> np.ndarray:

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float, UInt32
 
 from common_jax.backbones.dropout import keep_mask
-from common_jax.backbones.products import product
+from common_jax.backbones.products import thin_product
 from common_jax.backbones.spec import ATTENTION, MLP, DecoderSpec
 from common_jax.errors import InputError
 
@@ -89,4 +89,4 @@ class Adapter(nn.Module):
         if seed is not None and self.lora.dropout:
             keep = keep_mask(seed, "/".join(self.path), (len(x), self.inputs), self.lora.dropout)
             x, scale = jnp.where(keep, x, 0), scale / (1 - self.lora.dropout)
-        return product(product(x, self.a.value), scale * self.b.value[rows])
+        return thin_product(thin_product(x, self.a.value), scale * self.b.value[rows])

@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -83,3 +85,13 @@ def test_a_few_buckets_pad_little_and_hold_any_row(seed):
     assert sum(bucket_for(size, buckets).tokens for size in sample) < 1.25 * tokens.sum()
     assert bucket_for(RowSize(2048, 128, 16), buckets).tokens == 2048
     assert bucket_for(RowSize(5000, 8, 1), buckets).tokens >= 5000
+
+
+@given(st.lists(st.integers(1, 30), min_size=2, max_size=8), st.integers(30, 70))
+def test_the_first_row_is_as_full_as_any_with_the_longest_record(lengths, budget):
+    tree = PrefixTree([[index] * length for index, length in enumerate(lengths)])
+    first, *_ = split_batch(tree, np.arange(len(lengths))[:, None], 1, budget)
+    *others, longest = sorted(lengths)
+    subsets = (s for n in range(len(lengths)) for s in itertools.combinations(others, n))
+    fits = [total for subset in subsets if (total := longest + sum(subset)) <= budget]
+    assert first.sizes[0].tokens == max(fits)
