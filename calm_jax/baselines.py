@@ -5,7 +5,8 @@ import pandas as pd
 from jaxtyping import Float, Int
 from scipy import sparse
 
-from calm_jax.metrics import auc_pr, classification_metrics, f1_threshold
+from calm_jax.evaluation import Predictions
+from calm_jax.metrics import auc_pr, f1_threshold
 
 Split = tuple[pd.DataFrame, Int[np.ndarray, "records"]]
 
@@ -15,43 +16,43 @@ _MIN_RECORDS_WITH_WORD = 2
 _INVERSE_PENALTIES = (0.1, 1.0, 10.0)
 
 
-def tfidf_baseline(train: Split, validation: Split, test: Split) -> dict[str, float]:
-    """Fits on `train`, chooses C and F1's threshold on `validation`, and returns `test`'s metrics.
+def tfidf_baseline(
+    train: Split, validation: Split, test: pd.DataFrame, num_classes: int
+) -> Predictions:
+    """Fits on `train`, chooses C and F1's threshold on `validation`, and scores `test`.
 
-    Each argument is a pair: texts with a column a component, and class indices.
+    A split is a pair: texts with a column a component, and class indices.
     """
-    texts, labels = zip(train, validation, test, strict=True)
-    train_y, validation_y, test_y = (np.asarray(part, dtype=int) for part in labels)
-    train_x, validation_x, test_x = _features(texts)
-    num_classes = 1 + max(train_y.max(), validation_y.max(), test_y.max())
-    held_out = sparse.vstack([validation_x, test_x], format="csr")
+    (train_texts, train_y), (validation_texts, validation_y) = train, validation
+    features = _features(pd.concat([train_texts, validation_texts, test]), len(train_y))
+    fitting, held_out = features[: len(train_y)], features[len(train_y) :]
     candidates = [
-        np.split(_fit_and_predict(train_x, train_y, held_out, c, num_classes), [len(validation_y)])
+        np.split(_fit_and_predict(fitting, train_y, held_out, c, num_classes), [len(validation_y)])
         for c in _INVERSE_PENALTIES
     ]
     validation_p, test_p = max(candidates, key=lambda pair: auc_pr(validation_y, pair[0]))
     threshold = f1_threshold(validation_y, validation_p) if num_classes == 2 else None
-    return classification_metrics(test_y, test_p, threshold)
+    return Predictions(test_p, threshold)
 
 
-def _features(splits: tuple[pd.DataFrame, ...]) -> list[sparse.csr_matrix]:
-    """One matrix a split, with the vocabularies and weights of the first."""
-    from sklearn.feature_extraction.text import TfidfVectorizer
+def _features(texts: pd.DataFrame, training: int) -> sparse.csr_matrix:
+    """A row a record, with the vocabularies and weights of the first `training` of them."""
+    from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer
 
     # An empty feature lets the intercept be fitted even where no component has a vocabulary.
-    blocks = [[sparse.csr_matrix((len(split), 1))] for split in splits]
-    for component in splits[0].columns:
-        first, *others = (split[component].fillna("").tolist() for split in splits)
-        vectorizer = TfidfVectorizer(
-            token_pattern=_WORD, sublinear_tf=True, min_df=_MIN_RECORDS_WITH_WORD
-        )
+    blocks = [sparse.csr_matrix((len(texts), 1))]
+    for _, column in texts.items():
+        # Answers repeat, and splitting them into words is most of the work.
+        codes, distinct = pd.factorize(column.fillna(""))
         try:
-            fitted = vectorizer.fit_transform(first)
-        except ValueError:  # How scikit-learn says that no word is common enough.
+            counts = CountVectorizer(token_pattern=_WORD).fit_transform(distinct)[codes]
+        except ValueError:  # How scikit-learn says that there is no word at all.
             continue
-        for row, block in zip(blocks, [fitted, *map(vectorizer.transform, others)], strict=True):
-            row.append(block)
-    return [sparse.hstack(row, format="csr") for row in blocks]
+        counts = counts[:, counts[:training].getnnz(axis=0) >= _MIN_RECORDS_WITH_WORD]
+        if counts.shape[1]:
+            weights = TfidfTransformer(sublinear_tf=True).fit(counts[:training])
+            blocks.append(weights.transform(counts))
+    return sparse.hstack(blocks, format="csr")
 
 
 def _fit_and_predict(

@@ -2,15 +2,16 @@
 
 `labels` index the columns of `probabilities`. With two classes the metrics are those of class 1.
 With more they are macro averages, one class against the rest; a class without a record has no
-curve, and is left out of the two areas.
+curve, and is left out of the areas and of calibration.
 """
 
 import logging
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float, Int
 from numpy.typing import ArrayLike
 
+from calm_jax.weighted_metrics import Ranking, WeightedMetrics
 from common_jax.errors import InputError
 from common_jax.reporting.bootstrap import bootstrap_intervals
 
@@ -26,8 +27,8 @@ def f1_threshold(
     labels, probabilities = _checked(labels, probabilities)
     if probabilities.shape[1] != 2:
         raise InputError("Only two classes have a threshold; with more, the likeliest is chosen.")
-    ranking = _Ranking(labels == 1, probabilities[:, 1])
-    hits, flagged = ranking.counts(np.ones_like(labels))
+    ranking = Ranking(labels == 1, probabilities[:, 1])
+    (hits,), (flagged,), _ = ranking.counts(np.ones((1, len(labels))))
     return float(ranking.thresholds[np.argmax(hits / (flagged + hits[-1]))])
 
 
@@ -35,7 +36,7 @@ def auc_pr(
     labels: Int[np.ndarray, "records"], probabilities: Float[np.ndarray, "records classes"]
 ) -> float:
     """Average precision: the mean, over positive records, of the precision at their score."""
-    return classification_metrics(labels, probabilities)["auc_pr"]
+    return WeightedMetrics(*_checked(labels, probabilities)).unweighted()["auc_pr"]
 
 
 def classification_metrics(
@@ -43,13 +44,15 @@ def classification_metrics(
     probabilities: Float[np.ndarray, "records classes"],
     threshold: float | None = None,
 ) -> dict[str, float]:
-    """`auc_pr`, `auc_roc`, `f1`, `brier` and, for two classes, `mean_risk` and `observed_rate`.
+    """`auc_pr`, `auc_roc`, `f1`, `brier`, `calibration_slope` and `calibration_intercept`.
 
-    F1 predicts class 1 where its probability is at least `threshold` (by default 0.5). With more
-    than two classes it predicts the likeliest, and `threshold` is not used.
+    Two classes also have `mean_risk` and `observed_rate`. F1 predicts class 1 where its
+    probability is at least `threshold` (by default 0.5); with more classes, the likeliest.
+    The slope is left out where it has no finite value: if the risks are all the same, or if they
+    part the classes perfectly.
     """
-    labels, probabilities = _checked(labels, probabilities)
-    return _WeightedMetrics(labels, probabilities, threshold)(np.ones_like(labels))
+    checked = _checked(labels, probabilities)
+    return WeightedMetrics(*checked, threshold, calibration=True).unweighted()
 
 
 def metric_intervals(
@@ -65,99 +68,73 @@ def metric_intervals(
     it is left out of the intervals of the two areas. A warning counts such resamples.
     """
     labels, probabilities = _checked(labels, probabilities)
-    groups = np.arange(len(labels)) if groups is None else np.asarray(groups)
-    if len(groups) != len(labels):
-        raise InputError(f"Give a group for each of the {len(labels)} records, not {len(groups)}.")
-    metrics = _WeightedMetrics(labels, probabilities, threshold)
-    present = np.unique(labels)
+    metrics = WeightedMetrics(labels, probabilities, threshold, calibration=True)
+    defined = metrics.unweighted()
+    members = np.float64(labels[:, None] == np.unique(labels))
     lacking = 0
 
-    def statistics(counts: Int[np.ndarray, "records"]) -> dict[str, float]:
+    def statistics(counts: Int[np.ndarray, "batch records"]) -> dict[str, np.ndarray]:
         nonlocal lacking
-        lacking += not np.bincount(labels, counts)[present].all()
-        return metrics(counts)
+        lacking += np.count_nonzero((counts @ members == 0).any(axis=1))
+        return {name: values for name, values in metrics(counts).items() if name in defined}
 
-    intervals = bootstrap_intervals(statistics, groups, seed=seed, resamples=RESAMPLES)
+    groups = read_groups(groups, len(labels))
+    intervals = bootstrap_intervals(
+        statistics, groups, seed=seed, resamples=RESAMPLES, vectorized=True
+    )
     if lacking:
         logger.warning(
-            "%d of %d resamples lack a class, so the intervals are rough: a class is very rare.",
-            lacking,
-            RESAMPLES,
+            f"{lacking} of {RESAMPLES} resamples lack a class, so the intervals are rough: "
+            "a class is very rare."
         )
     return intervals
 
 
-class _Ranking:
-    """One class against the rest, sorted once so that each resample costs a few running sums."""
+def paired_difference(
+    labels: Int[np.ndarray, "records"],
+    probabilities: Float[np.ndarray, "records classes"],
+    reference: Float[np.ndarray, "records classes"],
+    groups: ArrayLike | None = None,
+    *,
+    thresholds: tuple[float | None, float | None] = (None, None),
+    seed: int = 0,
+) -> dict[str, dict[str, float]]:
+    """One model's `auc_pr`, `auc_roc`, `f1` and `brier`, less a reference's on the same records.
 
-    def __init__(
-        self, positive: Bool[np.ndarray, "records"], scores: Float[np.ndarray, "records"]
-    ) -> None:
-        self.order = np.argsort(-scores)
-        self.positive = positive[self.order]
-        self.last_of_tie = np.flatnonzero(np.diff(scores[self.order], append=-np.inf))
-        self.thresholds = scores[self.order][self.last_of_tie]
-
-    def counts(
-        self, weights: Int[np.ndarray, "records"]
-    ) -> tuple[Int[np.ndarray, "thresholds"], Int[np.ndarray, "thresholds"]]:
-        """The positive records, and all records, at or above each threshold."""
-        weights = weights[self.order]
-        return (
-            np.cumsum(weights * self.positive)[self.last_of_tie],
-            np.cumsum(weights)[self.last_of_tie],
+    Each has its `difference` and, given two groups or more, the `low` and `high` ends of a 95%
+    interval. Both models are scored on the same resamples of whole groups.
+    """
+    if np.shape(probabilities) != np.shape(reference):
+        raise InputError(
+            "Two models are compared on the same records and classes, but their probabilities "
+            f"have shapes {np.shape(probabilities)} and {np.shape(reference)}."
         )
+    first, second = (
+        WeightedMetrics(*_checked(labels, each), threshold)
+        for each, threshold in zip((probabilities, reference), thresholds, strict=True)
+    )
 
-    def areas(self, weights: Int[np.ndarray, "records"]) -> tuple[float, float] | None:
-        """The areas under the PR and ROC curves, if there are records on both sides."""
-        hits, flagged = self.counts(weights)
-        positives, negatives = hits[-1], flagged[-1] - hits[-1]
-        if not positives or not negatives:
-            return None
-        new_hits = np.diff(hits, prepend=0)
-        new_alarms = np.diff(flagged - hits, prepend=0)
-        precision = hits / np.maximum(flagged, 1)
-        ordered_pairs = np.sum(new_alarms * (hits - new_hits / 2))
-        return np.sum(new_hits * precision) / positives, ordered_pairs / (positives * negatives)
+    def differences(counts: Float[np.ndarray, "batch records"]) -> dict[str, np.ndarray]:
+        ours, theirs = first(counts), second(counts)
+        return {name: ours[name] - theirs[name] for name in ("auc_pr", "auc_roc", "f1", "brier")}
+
+    groups = read_groups(groups, len(labels))
+    intervals = bootstrap_intervals(
+        differences, groups, seed=seed, resamples=RESAMPLES, vectorized=True, warn=False
+    )
+    return {
+        name: {"difference": float(value[0])}
+        | dict(zip(("low", "high"), intervals.get(name, ()), strict=False))
+        for name, value in differences(np.ones((1, len(labels)))).items()
+    }
 
 
-class _WeightedMetrics:
-    """The metrics as a function of how many times each record counts. NaN means undefined."""
-
-    def __init__(
-        self,
-        labels: Int[np.ndarray, "records"],
-        probabilities: Float[np.ndarray, "records classes"],
-        threshold: float | None,
-    ) -> None:
-        self.labels = labels
-        self.num_classes = probabilities.shape[1]
-        truth = labels[:, None] == np.arange(self.num_classes)
-        self.averaged = {"brier": np.mean((probabilities - truth) ** 2, axis=1)}
-        if self.num_classes == 2:
-            risk = probabilities[:, 1]
-            self.scored = [1]
-            self.predicted = (risk >= (0.5 if threshold is None else threshold)).astype(int)
-            self.averaged |= {"mean_risk": risk, "observed_rate": labels}
-        else:
-            self.scored = list(range(self.num_classes))
-            self.predicted = probabilities.argmax(axis=1)
-        self.rankings = [_Ranking(truth[:, c], probabilities[:, c]) for c in self.scored]
-
-    def __call__(self, weights: Int[np.ndarray, "records"]) -> dict[str, float]:
-        areas = [pair for ranking in self.rankings if (pair := ranking.areas(weights))]
-        pr, roc = np.mean(areas, axis=0) if areas else (np.nan, np.nan)
-        means = {name: np.average(each, weights=weights) for name, each in self.averaged.items()}
-        values = {"auc_pr": pr, "auc_roc": roc, "f1": self._f1(weights), **means}
-        return {name: float(value) for name, value in values.items()}
-
-    def _f1(self, weights: Int[np.ndarray, "records"]) -> float:
-        correct = self.labels == self.predicted
-        hits = np.bincount(self.labels, weights * correct, self.num_classes)[self.scored]
-        true = np.bincount(self.labels, weights, self.num_classes)[self.scored]
-        flagged = np.bincount(self.predicted, weights, self.num_classes)[self.scored]
-        seen = true + flagged > 0
-        return float(np.mean(2 * hits[seen] / (true + flagged)[seen])) if seen.any() else np.nan
+def read_groups(groups: ArrayLike | None, records: int) -> np.ndarray:
+    """Each record's patient. Without `groups`, every record is a patient of its own."""
+    found = np.arange(records) if groups is None else np.asarray(groups)
+    if found.shape != (records,):
+        raise InputError(f"Give a group for each of the {records} records, not {found.size}.")
+    return found
 
 
 def _checked(

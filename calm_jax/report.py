@@ -1,20 +1,20 @@
-"""The report of a CALM run: one HTML page that opens offline."""
+"""The report on a CALM model: one HTML page that opens offline."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float, Int
-from numpy.typing import ArrayLike
 
-from calm_jax.influence import influence
-from calm_jax.predictions import logit_probabilities
-from common_jax.reporting.bars import Bar, bars_from_zero, waterfall
-from common_jax.reporting.figures import history_image
-from common_jax.reporting.page import write_page
+from calm_jax import edits, evaluation, report_parts
+from calm_jax.explanations.findings import MODEL_NAMES, Findings, other_name
+from calm_jax.metrics import RESAMPLES
+from common_jax.reporting.figures import figure_uri, history_image
+from common_jax.reporting.page import render_page
+
+if TYPE_CHECKING:
+    from calm_jax.explanations.editing import EditMethods
 
 _METRIC_NAMES = {
     "auc_pr": ("AUC-PR", "Average precision; chance is the share of records in the class"),
@@ -23,6 +23,8 @@ _METRIC_NAMES = {
     "brier": ("Brier score", "The probabilities' mean squared error; lower is better"),
     "mean_risk": ("Mean predicted risk", "Should be close to the observed rate"),
     "observed_rate": ("Observed rate", "The share of records with the outcome"),
+    "calibration_slope": ("Calibration slope", "1 is ideal; below 1, risks are too extreme"),
+    "calibration_intercept": ("Calibration intercept", "0 is ideal; below 0, risks are too high"),
 }
 _HISTORY_NAMES_AND_DIGITS = {
     "step": ("Step", 0),
@@ -31,131 +33,84 @@ _HISTORY_NAMES_AND_DIGITS = {
     "seconds": ("Seconds", 1),
     "tokens_per_second": ("Tokens a second", 0),
 }
+_SETTINGS = ["backbone", "num_layers", "epochs", "batch_size", "balance", "learning_rate"]
+_SETTINGS += ["head_learning_rate", "lora_rank", "lora_alpha", "lora_targets", "seed"]
+_VARIANT_SETTINGS = {
+    "calm2": ["pair_rank", "pair_weight"],
+    "text_pairs": ["pair_weight"],
+    "distill": ["distill_temperature", "distill_alpha"],
+}
 _FEW_RECORDS = 10
 
 
 @dataclasses.dataclass(frozen=True)
-class _Term:
-    component: str
-    text: str
-    bar: Bar
+class Study:
+    """What the page says of the data and the machine.
 
-
-@dataclasses.dataclass(frozen=True)
-class _Record:
-    """One record's way from the intercept to the probability of `explained_class`."""
-
-    heading: str
-    id: str
-    true_class: str
-    explained_class: str
-    intercept: float
-    starting_probability: float
-    terms: list[_Term]
-    logit: float
-    probability: float
-
-
-def write_report(
-    path: str | Path,
-    *,
-    title: str,
-    description: str,
-    synthetic: bool,
-    counts: Sequence[tuple[str, int]],
-    split_sizes: Mapping[str, int],
-    metrics: Mapping[str, Any],
-    history: Sequence[Mapping[str, Any]],
-    selected_epoch: int,
-    settings: Mapping[str, str],
-    ids: ArrayLike,
-    texts: pd.DataFrame,
-    labels: Int[np.ndarray, "records"],
-    classes: Sequence[Any] | np.ndarray,
-    logits: Float[np.ndarray, "records *classes"],
-    intercept: float | Float[np.ndarray, "classes"],
-    contributions: pd.DataFrame,
-) -> None:
-    """Writes the page, which holds the whole text of up to three records.
-
-    `counts` follow the cohort through its filters, `metrics` is what metrics.json holds, and
-    `history` has a row an epoch. The arguments from `ids` on describe the test records, row by
-    row, as for `prediction_table`; `texts` has a column for each component of `contributions`.
+    Attributes:
+        counts: each filter, with the records that it leaves.
+        warnings: what reading the data found. They may quote it, so they count as record text.
+        section_report: how notes were split. It quotes headings, so it is record text too.
+        machine: rows for the table of settings.
     """
-    labels = np.asarray(labels, dtype=int)
-    class_counts = list(zip(classes, np.bincount(labels, minlength=len(classes)), strict=True))
-    influences = influence(contributions)
-    write_page(
-        path,
+
+    title: str = "CALM: a risk model that explains itself"
+    description: str = ""
+    synthetic: bool = False
+    counts: Sequence[tuple[str, int]] = ()
+    split_sizes: Mapping[str, int] = dataclasses.field(default_factory=dict)
+    warnings: Sequence[str] = ()
+    section_report: str = ""
+    machine: Mapping[str, str] = dataclasses.field(default_factory=dict)
+
+
+def render_report(
+    model: "EditMethods", findings: Findings, metrics: Mapping[str, Any], study: Study
+) -> str:
+    """The page. `findings` describe the test records, and `metrics` is what metrics.json holds."""
+    scored, history, variant = findings.scored, model.history_, model.variant_
+    assert scored.labels is not None
+    counts = np.bincount(scored.labels, minlength=len(scored.classes))
+    class_counts = list(zip(scored.classes, counts, strict=True))
+    params = model.get_params()
+    names = [name for name in _SETTINGS + _VARIANT_SETTINGS.get(variant, []) if name in params]
+    by_class = (
+        () if scored.binary else evaluation.class_metrics(scored.labels, scored.probabilities())
+    )
+    return render_page(
         "calm_jax",
         "report.html",
-        title=title,
-        description=description,
-        synthetic=synthetic,
-        counts=counts,
-        split_sizes=split_sizes,
-        classes=classes,
-        binary=len(classes) == 2,
+        **vars(study),
+        model=MODEL_NAMES[variant],
+        black_box=scored.black_box,
+        include_text=findings.include_text,
+        classes=scored.classes,
+        binary=scored.binary,
+        unit=scored.unit,
+        tested=len(scored.labels),
+        patients=len(pd.unique(scored.groups)),
+        components=len(scored.components),
         class_counts=class_counts,
         few_records=_FEW_RECORDS,
         rare_classes=[name for name, count in class_counts if count < _FEW_RECORDS],
         metrics=metrics,
         metric_names=_METRIC_NAMES,
-        influences=list(zip(influences.index, bars_from_zero(influences), strict=True)),
-        records=_examples(ids, texts, labels, classes, logits, intercept, contributions),
+        other_names={key: other_name(key, variant) for key in metrics["baselines"]},
+        resamples=RESAMPLES,
+        by_class=by_class,
+        fewest_patients=evaluation.FEWEST_PATIENTS,
+        most_subgroups=evaluation.MOST_SUBGROUPS,
+        curves={curve.title: figure_uri(curve.figure()) for curve in findings.curves.values()},
+        **report_parts.explanation_parts(findings),
+        edits=model.edits_,
+        edits_in_force=[edit.number for edit in edits.in_force(model.edits_)],
         history=history,
         history_columns=_HISTORY_NAMES_AND_DIGITS,
-        curves={
-            _HISTORY_NAMES_AND_DIGITS[key][0]: history_image(history, key, selected_epoch)
+        history_curves={
+            _HISTORY_NAMES_AND_DIGITS[key][0]: history_image(history, key, model.selected_epoch_)
             for key in ("loss", "validation_auc_pr")
+            if history
         },
-        selected_epoch=selected_epoch,
-        settings=settings,
+        selected_epoch=model.selected_epoch_,
+        settings={name: "all" if params[name] is None else params[name] for name in names},
     )
-
-
-def _examples(
-    ids: ArrayLike,
-    texts: pd.DataFrame,
-    labels: Int[np.ndarray, "records"],
-    classes: Sequence[Any] | np.ndarray,
-    logits: Float[np.ndarray, "records *classes"],
-    intercept: float | Float[np.ndarray, "classes"],
-    contributions: pd.DataFrame,
-) -> list[_Record]:
-    """The records of highest, middle and lowest risk or, with more classes, confidence."""
-    logits = np.asarray(logits, dtype=np.float64)
-    binary = logits.ndim == 1
-    intercepts = np.full((1, *logits.shape[1:]), intercept, dtype=np.float64)
-    probabilities = logit_probabilities(logits)
-    order = np.argsort(logits if binary else probabilities.max(axis=1), kind="stable")
-    headings: dict[int, str] = {}
-    for rank, place in [("Highest", -1), ("Middle", (len(order) - 1) // 2), ("Lowest", 0)]:
-        headings[order[place]] = f"{rank} {'risk' if binary else 'confidence'}"
-
-    def explain(row: int) -> _Record:
-        explained = 1 if binary else logits[row].argmax()
-        of_class = () if binary else (explained,)
-        terms = contributions if binary else contributions.xs(classes[explained], axis=1, level=1)
-        origin = intercepts[0][of_class]
-        return _Record(
-            heading=headings[row],
-            id=str(np.asarray(ids)[row]),
-            true_class=str(classes[labels[row]]),
-            explained_class=str(classes[explained]),
-            intercept=origin,
-            starting_probability=logit_probabilities(intercepts)[0][of_class],
-            terms=_terms(origin, terms.iloc[row], texts.iloc[row]),
-            logit=logits[row][of_class],
-            probability=probabilities[row][of_class],
-        )
-
-    return [explain(row) for row in headings]
-
-
-def _terms(intercept: float, contributions: pd.Series, texts: pd.Series) -> list[_Term]:
-    largest_first = contributions.sort_values(key=np.abs, ascending=False, kind="stable")
-    return [
-        _Term(str(name), "" if pd.isna(texts.loc[name]) else str(texts.loc[name]), bar)
-        for name, bar in zip(largest_first.index, waterfall(intercept, largest_first), strict=True)
-    ]

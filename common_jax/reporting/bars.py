@@ -8,18 +8,24 @@ from numpy.typing import ArrayLike
 
 @dataclasses.dataclass(frozen=True)
 class Bar:
-    """A value, drawn from `start` to `end`, which are fractions of the cell's width."""
+    """A value, drawn from `start` to `end`. All but `value` are fractions of the cell's width."""
 
     value: float
     start: float
     end: float
+    whisker: tuple[float, float] | None = None
 
 
-def bars_from_zero(values: ArrayLike) -> list[Bar]:
-    """A bar chart of `values`, filling the width."""
+def bars_from_zero(values: ArrayLike, intervals: ArrayLike | None = None) -> list[Bar]:
+    """A bar chart of `values`, filling the width, with a whisker for each finite (low, high)."""
     values = np.asarray(values, dtype=np.float64)
-    zero, *ends = _fractions(np.r_[0.0, values])
-    return [Bar(value, zero, end) for value, end in zip(values.tolist(), ends, strict=True)]
+    limits = np.full(2 * len(values), np.nan) if intervals is None else np.ravel(intervals)
+    zero, *places = _fractions(np.r_[0.0, values, limits])
+    ends, whiskers = places[: len(values)], np.reshape(places[len(values) :], (-1, 2)).tolist()
+    return [
+        Bar(value, zero, end, (low, high) if np.isfinite([low, high]).all() else None)
+        for value, end, (low, high) in zip(values.tolist(), ends, whiskers, strict=True)
+    ]
 
 
 def waterfall(origin: float, steps: ArrayLike) -> list[Bar]:
@@ -30,4 +36,5 @@ def waterfall(origin: float, steps: ArrayLike) -> list[Bar]:
 
 
 def _fractions(positions: np.ndarray) -> list[float]:
-    return ((positions - positions.min()) / (np.ptp(positions) or 1.0)).tolist()
+    least, most = np.nanmin(positions), np.nanmax(positions)
+    return ((positions - least) / (most - least or 1.0)).tolist()

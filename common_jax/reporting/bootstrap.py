@@ -2,59 +2,99 @@
 
 import logging
 from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Int
+from jaxtyping import Float, Int
 from numpy.typing import ArrayLike
 
 logger = logging.getLogger(__name__)
+
+_CELLS_IN_CACHE = 2**16
+_RESAMPLES_IN_A_PRODUCT = 100
+
+
+def resample_batches(
+    groups: ArrayLike, *, seed: int, resamples: int, batch: int | None = None
+) -> Iterator[Int[np.ndarray, "batch records"]]:
+    """Yields how often each record is in resamples of the groups, drawn with replacement.
+
+    Counts, unlike indices, keep the records in place, so a statistic can sort them just once.
+    The resamples depend on `seed`, and not on how many of them make a batch.
+    """
+    codes, distinct = pd.factorize(np.asarray(groups), use_na_sentinel=False)
+    size, random = len(distinct), np.random.default_rng(seed)
+    batch = batch or max(1, _CELLS_IN_CACHE // len(codes))
+    for done in range(0, resamples, batch):
+        rows = min(batch, resamples - done)
+        drawn = random.integers(size, size=(rows, size)) + size * np.arange(rows)[:, None]
+        counts = np.bincount(drawn.ravel(), minlength=drawn.size).reshape(drawn.shape)
+        yield counts if size == len(codes) else counts.take(codes, axis=1)
 
 
 def resample_counts(
     groups: ArrayLike, *, seed: int, resamples: int
 ) -> Iterator[Int[np.ndarray, "records"]]:
-    """Yields how often each record is in a resample of the groups, drawn with replacement.
-
-    Counts, unlike indices, keep the records in place, so a statistic can sort them just once.
-    """
-    codes, distinct = pd.factorize(np.asarray(groups), use_na_sentinel=False)
-    size = len(distinct)
-    random = np.random.default_rng(seed)
-    for _ in range(resamples):
-        yield np.bincount(random.integers(size, size=size), minlength=size)[codes]
+    """The resamples of `resample_batches`, one at a time."""
+    for batch in resample_batches(groups, seed=seed, resamples=resamples):
+        yield from batch
 
 
 def bootstrap_intervals(
-    statistics: Callable[[Int[np.ndarray, "records"]], Mapping[str, float]],
+    statistics: Callable[[Int[np.ndarray, "*batch records"]], Mapping[str, Any]],
     groups: ArrayLike,
     *,
     seed: int,
     resamples: int = 1000,
     level: float = 0.95,
+    vectorized: bool = False,
+    warn: bool = True,
 ) -> dict[str, list[float]]:
     """Returns `[low, high]` for each of the named values that `statistics` computes.
 
-    `statistics` takes each record's count in a resample, and gives NaN for a value that is
-    undefined there. Such resamples are left out of that value's interval, with a warning that
-    counts them. A value that is never defined has no interval, nor has any on a single group.
+    `statistics` takes each record's count in a resample or, if `vectorized`, in a batch of them.
+    It gives NaN for a value that is undefined there. Such resamples are left out of that value's
+    interval, with a warning that counts them. A value that is never defined has no interval, nor
+    has any on a single group.
     """
+    log = logger.warning if warn else logger.debug
     if len(pd.unique(np.asarray(groups))) < 2:
-        logger.warning("No intervals: resampling needs at least two groups.")
+        log("No intervals: resampling needs at least two groups.")
         return {}
-    counts = resample_counts(groups, seed=seed, resamples=resamples)
-    draws = pd.DataFrame([statistics(resample) for resample in counts])
-    tail = (1 - level) / 2
+    draw = resample_batches if vectorized else resample_counts
+    results = [statistics(counts) for counts in draw(groups, seed=seed, resamples=resamples)]
     intervals = {}
-    for name in draws.columns:
-        defined = draws[name].dropna()
+    for name in dict.fromkeys(name for result in results for name in result):
+        draws = np.hstack([result.get(name, np.nan) for result in results])
+        defined = draws[~np.isnan(draws)]
         if len(defined) < resamples:
-            logger.warning(
-                "%s is undefined in %d of %d resamples, which its interval leaves out.",
-                name,
-                resamples - len(defined),
-                resamples,
+            log(
+                f"{name} is undefined in {resamples - len(defined)} of {resamples} resamples, "
+                "which its interval leaves out."
             )
         if len(defined):
-            intervals[name] = np.quantile(defined, [tail, 1 - tail]).tolist()
+            intervals[name] = _percentiles(defined, level).tolist()
     return intervals
+
+
+def mean_intervals(
+    values: Float[np.ndarray, "records columns"],
+    groups: ArrayLike,
+    *,
+    seed: int,
+    resamples: int = 1000,
+    level: float = 0.95,
+) -> Float[np.ndarray, "2 columns"]:
+    """The low and high ends of the interval of each column's mean; NaN on a single group."""
+    if len(pd.unique(np.asarray(groups))) < 2:
+        return np.full((2, values.shape[1]), np.nan)
+    batches = resample_batches(
+        groups, seed=seed, resamples=resamples, batch=_RESAMPLES_IN_A_PRODUCT
+    )
+    means = [(counts / counts.sum(axis=1, keepdims=True)) @ values for counts in batches]
+    return _percentiles(np.concatenate(means), level)
+
+
+def _percentiles(draws: Float[np.ndarray, "draws ..."], level: float) -> Float[np.ndarray, "2 ..."]:
+    return np.quantile(draws, [(1 - level) / 2, (1 + level) / 2], axis=0)

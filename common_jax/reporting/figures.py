@@ -1,62 +1,159 @@
-"""Matplotlib figures in the page's style, ready to embed in it."""
+"""Matplotlib figures in the page's style, to embed in it or to save."""
 
 import base64
 import contextlib
 import io
+import os
+import re
+import textwrap
+import unicodedata
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+from common_jax.errors import InputError
+from common_jax.files import write_bytes
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 ACCENT = "#1f6391"
 HIGHLIGHT = "#c2512f"
-_MUTED = "#5a6673"
-_RULE = "#dde2e8"
+INK = "#1b2530"
+MUTED = "#5a6673"
+PALE = "#9db4c8"
+RULE = "#dde2e8"
+SERIES = (ACCENT, HIGHLIGHT, "#3d8f68", "#8a5fb0", "#c98a00", "#4aa8d8", "#c0568f", MUTED)
+
+# Without a date in it, the same figure gives the same bytes.
+_METADATA: dict[str, dict[str, Any]] = {
+    "svg": {"Date": None},
+    "pdf": {"CreationDate": None},
+    "png": {},
+}
+FORMATS = tuple(_METADATA)
 
 _STYLE = {
     "axes.axisbelow": True,
-    "axes.edgecolor": _RULE,
+    "axes.edgecolor": RULE,
     "axes.grid": True,
     "axes.grid.axis": "y",
     "axes.formatter.useoffset": False,
-    "axes.labelcolor": _MUTED,
+    "axes.labelcolor": MUTED,
     "axes.spines.left": False,
     "axes.spines.right": False,
     "axes.spines.top": False,
+    "font.family": ["sans-serif", "DejaVu Sans"],  # The second has letters that the first lacks.
     "font.sans-serif": ["Helvetica", "Arial", "Liberation Sans", "DejaVu Sans"],
     "font.size": 9,
-    "grid.color": _RULE,
+    "grid.color": RULE,
     "legend.frameon": False,
+    "pdf.fonttype": 42,  # Journals refuse Type 3 fonts.
+    "savefig.dpi": 200,
     "svg.fonttype": "none",  # The browser has fonts for more scripts than Matplotlib has.
-    "svg.hashsalt": "report",  # The same figure gives the same bytes.
+    "svg.hashsalt": "report",
+    "text.color": INK,
     "text.parse_math": False,  # A user's "$x$" is not a formula.
-    "xtick.color": _MUTED,
-    "ytick.color": _MUTED,
+    "xtick.color": MUTED,
+    "ytick.color": MUTED,
     "ytick.left": False,
 }
+_NOT_IN_XML = re.compile("[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
 @contextlib.contextmanager
-def styled_axes(width: float = 4.8, height: float = 2.4) -> Iterator["Axes"]:
-    """New axes, sized in inches. Draw on them and call `image_uri` inside the `with` block.
-
-    The caller's own Matplotlib settings and open figures are neither used nor changed.
-    """
+def page_style() -> Iterator[None]:
+    """Inside it, the caller's own Matplotlib settings are neither used nor changed."""
     from matplotlib import style
-    from matplotlib.figure import Figure
 
     with style.context(_STYLE, after_reset=True):
-        yield Figure(figsize=(width, height), layout="constrained").add_subplot()
+        yield
+
+
+@contextlib.contextmanager
+def styled_axes(
+    width: float = 4.8, height: float = 2.4, margins: Sequence[float] | None = None
+) -> Iterator["Axes"]:
+    """New axes on a figure of their own, sized in inches. Draw on them inside the `with` block.
+
+    `margins` are inches to the left, below, to the right and above. Without them Matplotlib
+    measures the labels, which doubles the time to draw.
+    """
+    from matplotlib.figure import Figure
+
+    with page_style():
+        figure = Figure(figsize=(width, height), layout=None if margins else "constrained")
+        if margins:
+            left, below, right, above = margins
+            figure.subplots_adjust(
+                left / width, below / height, 1 - right / width, 1 - above / height
+            )
+        yield figure.add_subplot()
+
+
+def figure_of(axes: "Axes") -> "Figure":
+    """The whole figure that `axes` are in."""
+    figure = axes.get_figure(root=True)
+    assert figure is not None
+    return figure
+
+
+def figure_bytes(figure: "Figure", kind: str) -> bytes:
+    """The content of a file in one of `FORMATS`."""
+    content = io.BytesIO()
+    with page_style(), warnings.catch_warnings():
+        if kind == "svg":  # Its reader chooses the fonts.
+            warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not")
+        figure.savefig(content, format=kind, metadata=_METADATA[kind])
+    return content.getvalue()
+
+
+def save_figure(figure: "Figure", path: str | os.PathLike[str]) -> None:
+    """Writes SVG, PDF or PNG, by the ending of `path`."""
+    kind = Path(path).suffix.lower().removeprefix(".")
+    if kind not in FORMATS:
+        raise InputError(f"Cannot save a figure as {path}. End the name in .svg, .pdf or .png.")
+    write_bytes(Path(path), figure_bytes(figure, kind))
+
+
+def figure_uri(figure: "Figure") -> str:
+    """The figure as SVG, in a form for the `src` of an `<img>`."""
+    return "data:image/svg+xml;base64," + base64.b64encode(figure_bytes(figure, "svg")).decode()
 
 
 def image_uri(axes: "Axes") -> str:
-    """The figure of `axes` as SVG, in a form for the `src` of an `<img>`."""
-    figure = axes.get_figure(root=True)
-    assert figure is not None
-    svg = io.BytesIO()
-    figure.savefig(svg, format="svg", metadata={"Date": None})
-    return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode("ascii")
+    """The `figure_uri` of the figure that `axes` are in."""
+    return figure_uri(figure_of(axes))
+
+
+def printable(text: str) -> str:
+    """`text` with a replacement mark for each character that would make an SVG file unreadable."""
+    return _NOT_IN_XML.sub("\N{REPLACEMENT CHARACTER}", text)
+
+
+def text_inches(text: str, points: float) -> float:
+    """A generous guess at the width of a line, which holds whichever font the reader has."""
+    wide = sum(unicodedata.east_asian_width(letter) in "WF" for letter in text)
+    return (0.54 * len(text) + 0.2 * sum(map(str.isupper, text)) + 0.46 * wide) * points / 72
+
+
+def wrapped(text: str, inches: float, points: float, lines: int) -> str:
+    """`text` broken to fit a column. If it needs more `lines`, an ellipsis marks the cut."""
+    text = printable(" ".join(text[:2000].split()))
+    if text_inches(text, points) <= inches:
+        return text
+    broken = textwrap.wrap(text, max(1, int(len(text) * inches / text_inches(text, points))))
+    return "\n".join(broken[:lines]) + ("\N{HORIZONTAL ELLIPSIS}" if len(broken) > lines else "")
+
+
+def add_title(axes: "Axes", title: str) -> None:
+    """Writes one line at the top left of the figure, in a margin of at least 0.35 inches."""
+    figure = figure_of(axes)
+    width, height = figure.get_size_inches()
+    line = wrapped(title, width - 0.2, 10, 1)
+    figure.text(0.1 / width, 1 - 0.1 / height, line, size=10, weight="bold", va="top")
 
 
 def history_image(history: Sequence[Mapping[str, Any]], key: str, selected_epoch: int) -> str:
@@ -64,7 +161,7 @@ def history_image(history: Sequence[Mapping[str, Any]], key: str, selected_epoch
     from matplotlib.ticker import MaxNLocator
 
     curve = {row["epoch"]: row[key] for row in history if row.get(key) is not None}
-    with styled_axes() as axes:
+    with styled_axes(margins=(0.6, 0.45, 0.1, 0.1)) as axes:
         axes.plot(list(curve), list(curve.values()), "o-", color=ACCENT, markersize=4)
         if selected_epoch in curve:
             point = selected_epoch, curve[selected_epoch]

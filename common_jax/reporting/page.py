@@ -1,16 +1,21 @@
 """Renders a report as one HTML file that needs no other file and no network."""
 
+import base64
+import hashlib
+import math
+from importlib import resources
 from pathlib import Path
 from typing import Any
 
 import jinja2
+from markupsafe import Markup
 
 from common_jax.files import write_text
 
 _MISSING = "\N{EN DASH}"
 
 
-def write_page(path: str | Path, package: str, template: str, **values: Any) -> None:
+def render_page(package: str, template: str, **values: Any) -> str:
     """Renders `template`, from the `templates` folder of `package`, escaping every value.
 
     The template extends `page.html`, which takes `title`, `description` and `synthetic`. It can
@@ -24,12 +29,20 @@ def write_page(path: str | Path, package: str, template: str, **values: Any) -> 
         lstrip_blocks=True,
     )
     environment.filters.update(number=number, signed=signed, percent=percent)
-    write_text(path, environment.get_template(template).render(**values))
+    script = (resources.files(__package__) / "templates/picker.js").read_text(encoding="utf-8")
+    script_hash = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    page = environment.get_template(template)
+    return page.render(script=Markup(script), script_hash=script_hash, **values)
+
+
+def write_page(path: str | Path, package: str, template: str, **values: Any) -> None:
+    """Writes what `render_page` gives."""
+    write_text(path, render_page(package, template, **values))
 
 
 def number(value: float | None, digits: int = 0) -> str:
     """`value` with thousands separators, or a dash if there is none."""
-    if value is None:
+    if value is None or math.isnan(value):
         return _MISSING
     return f"{value:z,.{digits}f}".replace("-", "\N{MINUS SIGN}")
 

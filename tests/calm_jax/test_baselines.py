@@ -1,8 +1,10 @@
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.feature_extraction.text import TfidfVectorizer
 
-from calm_jax.baselines import tfidf_baseline
+from calm_jax.baselines import _features, tfidf_baseline
+from calm_jax.metrics import classification_metrics
 
 
 def split(words, repeats=10, **other_columns):
@@ -11,34 +13,47 @@ def split(words, repeats=10, **other_columns):
     return pd.DataFrame({"answer": np.array(words)[labels], **other_columns}), labels
 
 
+def scores_of(train, validation, test):
+    found = tfidf_baseline(train, validation, test[0], test[1].max() + 1)
+    return classification_metrics(test[1], found.probabilities, found.threshold)
+
+
+def test_the_features_are_those_of_scikit_learns_vectorizer_fitted_on_training_texts():
+    words = np.random.default_rng(0).choice(["pain", "fever", "cough", "rash", ""], (60, 3))
+    texts = [" ".join(row) for row in words] + ["rare", "unseen pain", "unseen rare"]
+    expected = TfidfVectorizer(sublinear_tf=True, min_df=2).fit(texts[:61]).transform(texts)
+    found = _features(pd.DataFrame({"note": texts}), 61)
+    np.testing.assert_allclose(found.toarray()[:, 1:], expected.toarray())
+
+
 @pytest.mark.parametrize("words", [["F", "M"], ["1.5", "5.1"], ["calm", "frail", "septic"]])
 def test_single_letters_decimals_and_many_classes_are_learned(words):
-    scores = tfidf_baseline(*[split(words)] * 3)
+    scores = scores_of(*[split(words)] * 3)
     assert [scores[name] for name in ("auc_pr", "auc_roc", "f1")] == [1, 1, 1]
 
 
 def test_a_word_means_something_else_in_another_component():
     data = split(["sepsis", "none"], family_history=["none", "sepsis"] * 10)
-    assert tfidf_baseline(data, data, data)["auc_roc"] == 1
+    assert scores_of(data, data, data)["auc_roc"] == 1
 
 
 def test_components_without_a_vocabulary_change_nothing():
     plain = split(["no", "yes"])
     padded = split(["no", "yes"], blank="", marks="?!", unique=[f"w{n}" for n in range(20)])
-    assert tfidf_baseline(*[padded] * 3) == pytest.approx(tfidf_baseline(*[plain] * 3))
+    assert scores_of(*[padded] * 3) == pytest.approx(scores_of(*[plain] * 3))
 
 
 def test_no_vocabulary_at_all_scores_as_chance():
-    assert tfidf_baseline(*[split(["", ""])] * 3)["auc_roc"] == 0.5
+    assert scores_of(*[split(["", ""])] * 3)["auc_roc"] == 0.5
 
 
 def test_nothing_is_learned_from_validation_or_test():
     reversed_meaning = split(["yes", "no"], repeats=50)
-    scores = tfidf_baseline(split(["no", "yes"]), reversed_meaning, reversed_meaning)
+    scores = scores_of(split(["no", "yes"]), reversed_meaning, reversed_meaning)
     assert scores["auc_roc"] == 0
 
 
 def test_a_class_absent_from_training_keeps_the_others_in_their_columns():
     texts, labels = data = split(["a", "b", "c"])
-    scores = tfidf_baseline((texts[labels != 1], labels[labels != 1]), data, data)
+    scores = scores_of((texts[labels != 1], labels[labels != 1]), data, data)
     assert scores["auc_roc"] == pytest.approx((1 + 0.5 + 1) / 3)

@@ -1,8 +1,12 @@
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.optimize import brentq
+from scipy.special import expit, logit
 from sklearn import metrics as oracle
+from sklearn.linear_model import LogisticRegression
 
 from calm_jax import metrics
 from common_jax.errors import InputError
@@ -19,6 +23,14 @@ def cohort(seed, classes=2, size=40):
     return labels, odds / odds.sum(axis=1, keepdims=True)
 
 
+def calibration_oracle(labels, risk):
+    line = LogisticRegression(C=np.inf, solver="newton-cholesky", tol=1e-12)
+    return {
+        "calibration_slope": line.fit(logit(risk)[:, None], labels).coef_.item(),
+        "calibration_intercept": brentq(lambda a: np.sum(labels - expit(logit(risk) + a)), -50, 50),
+    }
+
+
 def two_class_oracle(labels, risk, threshold):
     return {
         "auc_pr": oracle.average_precision_score(labels, risk),
@@ -27,6 +39,7 @@ def two_class_oracle(labels, risk, threshold):
         "brier": oracle.brier_score_loss(labels, risk),
         "mean_risk": risk.mean(),
         "observed_rate": labels.mean(),
+        **calibration_oracle(labels, risk),
     }
 
 
@@ -35,7 +48,7 @@ def test_two_classes_match_scikit_learn(seed, threshold):
     labels, probabilities = cohort(seed)
     expected = two_class_oracle(labels, probabilities[:, 1], threshold or 0.5)
     found = metrics.classification_metrics(labels, probabilities, threshold)
-    assert found == pytest.approx(expected)
+    assert found == pytest.approx(expected, abs=1e-6)
     assert metrics.auc_pr(labels, probabilities) == pytest.approx(expected["auc_pr"])
 
 
@@ -43,13 +56,16 @@ def test_two_classes_match_scikit_learn(seed, threshold):
 def test_more_classes_match_scikit_learn(seed, classes):
     labels, probabilities = cohort(seed, classes)
     truth = np.eye(classes)[labels]
+    fits = pd.DataFrame(map(calibration_oracle, truth.T, probabilities.T))
     assert metrics.classification_metrics(labels, probabilities, None) == pytest.approx(
         {
             "auc_pr": oracle.average_precision_score(truth, probabilities),
             "auc_roc": oracle.roc_auc_score(labels, probabilities, multi_class="ovr"),
             "f1": oracle.f1_score(labels, probabilities.argmax(axis=1), average="macro"),
             "brier": oracle.mean_squared_error(truth, probabilities),
-        }
+            **fits.mean(),
+        },
+        abs=1e-6,
     )
 
 
@@ -82,7 +98,45 @@ def test_intervals_match_scikit_learn_on_resampled_groups(monkeypatch):
     intervals = metrics.metric_intervals(labels, probabilities, 0.4, groups, 3)
     assert intervals.keys() == draws[0].keys()
     for name, interval in intervals.items():
-        np.testing.assert_allclose(interval, np.percentile([d[name] for d in draws], [2.5, 97.5]))
+        expected = np.percentile([draw[name] for draw in draws], [2.5, 97.5])
+        np.testing.assert_allclose(interval, expected, atol=1e-6)
+
+
+def test_a_paired_difference_scores_both_models_on_the_same_resamples(monkeypatch):
+    monkeypatch.setattr(metrics, "RESAMPLES", 20)
+    (labels, ours), (_, theirs), groups = cohort(0), cohort(1), np.arange(40) // 2
+
+    def difference(counts):
+        first, second = (
+            pd.Series(two_class_oracle(labels.repeat(counts), each[:, 1].repeat(counts), threshold))
+            for each, threshold in [(ours, 0.4), (theirs, 0.6)]
+        )
+        return first - second
+
+    draws = pd.DataFrame(map(difference, resample_counts(groups, seed=3, resamples=20)))
+    found = metrics.paired_difference(labels, ours, theirs, groups, thresholds=(0.4, 0.6), seed=3)
+    for name in ("auc_pr", "auc_roc", "f1", "brier"):
+        low, high = draws[name].quantile([0.025, 0.975])
+        expected = {"difference": difference(1)[name], "low": low, "high": high}
+        assert found[name] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(("stretch", "shift"), [(1, 0), (6, 0), (0.01, 0), (1, 12), (-1, -9)])
+def test_calibration_is_fitted_however_far_off_the_risks_are(stretch, shift):
+    random = np.random.default_rng(0)
+    logits = random.normal(-1, 1, 500)
+    labels, risk = random.random(500) < expit(logits), expit(stretch * logits + shift)
+    found = metrics.classification_metrics(labels, np.c_[1 - risk, risk])
+    expected = calibration_oracle(labels, risk)
+    assert {name: found[name] for name in expected} == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.parametrize("risk", [[0.3] * 4, [0.1, 0.2, 0.8, 0.9], [0, 0.5, 0.5, 1], [1, 1, 0, 0]])
+def test_a_slope_with_no_finite_value_is_left_out(risk):
+    outcome = [0, 0, 1, 1], np.c_[1 - np.array(risk), risk]
+    found = metrics.classification_metrics(*outcome)
+    assert "calibration_slope" not in found | metrics.metric_intervals(*outcome)
+    assert np.isfinite(list(found.values())).all()
 
 
 @pytest.mark.parametrize("classes", [2, 3])

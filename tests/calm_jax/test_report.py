@@ -1,25 +1,32 @@
+import dataclasses
+import html
 import re
 from html.parser import HTMLParser
 
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn import metrics as oracle
 
-from calm_jax.report import write_report
+from calm_jax import metrics
+from common_jax.errors import InputError
+from common_jax.reporting.page import percent, signed
+from tests.browser import figure_texts, open_report
+from tests.lookup_model import LookupModel, outcomes, scrambled, ward
 
-MINUS = "\N{MINUS SIGN}"
+TYPED = '<script>"x"</script> $x$ {{ 7 * 7 }} &amp; é'
+X = ward()
 
 
 class Page(HTMLParser):
-    """A page's tags, its text, and the cells of each row of its tables."""
+    """A page's text, and the cells of each row of its tables."""
 
     def __init__(self, source):
         super().__init__()
-        self.source, self.text, self.tags, self.rows, self.in_cell = source, "", [], [], False
+        self.source, self.text, self.rows, self.in_cell = source, "", [], False
         self.feed(source)
 
     def handle_starttag(self, tag, attrs):
-        self.tags.append((tag, dict(attrs)))
         if tag == "tr":
             self.rows.append([])
         elif tag in ("td", "th"):
@@ -39,150 +46,218 @@ class Page(HTMLParser):
     def section(self, name):
         return Page(re.search(f'<section id="{name}">.*?</section>', self.source, re.S)[0])
 
+    def sections(self):
+        return re.findall('<section id="(.*?)">', self.source)
+
     def records(self):
         return [Page(part) for part in self.section("records").source.split('class="record"')[1:]]
 
 
-def run():
-    return {
-        "title": "Mortality",
-        "description": "Three stays.",
-        "synthetic": False,
-        "counts": [("Admissions", 12345)],
-        "split_sizes": {"train": 70, "validation": 10, "test": 3},
-        "metrics": {
-            "validation": {"auc_pr": 0.61},
-            "test": {"auc_pr": 0.52, "novel": 0.1},
-            "intervals": {"auc_pr": [0.43, 0.64]},
-            "baselines": {"tfidf": {"auc_pr": 0.45}},
-            "resumed_from_step": 0,
-        },
-        "history": [],
-        "selected_epoch": 1,
-        "settings": {"Attention": "xla"},
-        "ids": pd.Series(["low", "high", "mid"], index=[2, 0, 1]),
-        "texts": pd.DataFrame(
-            {"exam": ["well", "septic", None], "age": ["30", "90", "60"]}, index=[1, 2, 0]
-        ),
-        "labels": np.array([0, 1, 0]),
-        "classes": np.array(["lived", "died"]),
-        "logits": np.array([-3.0, 2.0, -1.0]),
-        "intercept": -1.0,
-        "contributions": pd.DataFrame({"age": [-1.5, 0.5, 0.25], "exam": [-0.5, 2.5, -0.25]}),
-    }
+@pytest.fixture(autouse=True, scope="module")
+def few_resamples():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(metrics, "RESAMPLES", 50)
+        yield
 
 
-@pytest.fixture
-def report(tmp_path):
-    def written(**changes):
-        write_report(tmp_path / "report.html", **run() | changes)
-        return Page((tmp_path / "report.html").read_text(encoding="utf-8"))
-
-    return written
+def write(path, model, records, /, **options):
+    scores = model.write_report(path, records, outcomes(model, records), **options)
+    return Page(path.read_text(encoding="utf-8")), scores
 
 
-def test_the_page_gives_its_cautions_and_is_marked_synthetic_only_if_it_is(report):
-    real = report()
-    for caution in ("not a medical device", "holds record text", "associations, not causes"):
-        assert caution in real.text
-    assert "data are synthetic" not in real.text
-    assert "data are synthetic" in report(synthetic=True).text
+@pytest.fixture(scope="module")
+def full(tmp_path_factory):
+    """A report with every part, on a model with pairs and an edit."""
+    path = tmp_path_factory.mktemp("report") / "report.html"
+    model = LookupModel(list(X), ("lived", "died"), "calm2")
+    train, validation = ((part, outcomes(model, part, 1)) for part in (ward(seed=1), ward(seed=2)))
+    model.scale_component("note", 0.5, *validation, reason="Copied text")
+    page, scores = write(
+        path,
+        model,
+        X,
+        groups=np.arange(len(X)) // 2,
+        subgroups=pd.DataFrame({"unit": ["east", "west"] * 60}),
+        train=train,
+        validation=validation,
+        black_box=LookupModel(list(X), ("lived", "died"), "black_box"),
+        synthetic=True,
+    )
+    return path, model, page, scores
 
 
-def test_metrics_stand_beside_their_intervals_and_the_baselines(report):
-    header, known, novel = report().section("metrics").rows
-    assert header[3].startswith("tfidf")
-    assert known[1:] == ["0.520", "0.430 to 0.640", "0.450", "0.610"]
-    assert novel == ["novel", "0.100", *["\N{EN DASH}"] * 3]
-
-
-def test_the_cohort_influence_and_settings_are_shown(report):
-    page = report()
-    for row in (["Admissions", "12,345"], ["train", "70"], ["died", "1"], ["Attention", "xla"]):
-        assert row in page.rows
-    assert page.section("influence").rows[1:] == [["exam", "1.083", ""], ["age", "0.750", ""]]
-    assert "fewer than 10 test records of the classes “lived”, “died”" in page.text
-
-
-def test_a_record_goes_from_the_intercept_through_its_texts_to_the_probability(report):
-    highest, middle, lowest = report().records()
-    assert "Highest risk: 88.1%" in highest.text
-    assert "Record high · true class “died”" in highest.text
-    assert [row[:3] for row in highest.rows[1:]] == [
-        ["Intercept", "A probability of 26.9% before any text is read", f"{MINUS}1.00"],
-        ["exam", "septic", "+2.50"],
-        ["age", "90", "+0.50"],
-        ["Total", "A probability of 88.1%", "+2.00"],
-    ]
-    assert ["exam", "no text", f"{MINUS}0.25", ""] in middle.rows
-    assert "Lowest risk: 4.7%" in lowest.text
-
-
-def test_history_is_drawn_and_listed_and_nothing_is_fetched(report):
-    epoch = {"step": 40, "loss": 0.5, "validation_auc_pr": 0.6, "seconds": 3.0}
-    history = [{"epoch": n, "tokens_per_second": 4000.2, **epoch} for n in (1, 2)]
-    metrics = run()["metrics"] | {"resumed_from_step": 17}
-    page = report(history=history, selected_epoch=2, metrics=metrics)
+def test_the_page_has_every_part_its_cautions_and_a_link_to_each_part(full):
+    page = full[2]
+    parts = (
+        "cohort metrics subgroups influence values pairs records wording edits training settings"
+    )
+    assert page.sections() == re.findall('href="#(.*?)"', page.source) == parts.split()
+    for words in ("not a medical device", "holds record text", "not causes", "data are synthetic"):
+        assert words in page.text
+    assert "120 test records of 60 patients" in page.text
     assert ["2 (selected)", "40", "0.5000", "0.600", "3.0", "4,000"] in page.rows
-    assert "resumed from step 17" in page.text
-    assert [tag for tag, _ in page.tags].count("img") == 2
-    links = [attrs[key] for _, attrs in page.tags for key in ("src", "href") if key in attrs]
-    assert all(link.startswith("data:") for link in links)
-    assert not re.search(r"url\(|@import|<script", page.source)
+    assert "Scale note by 0.5" in page.section("edits").text
+    for title in ("ROC", "Precision and recall", "Calibration", "Decision curve"):
+        assert any(title in text and "TF-IDF" in text for text in figure_texts(page.source))
 
 
-def test_users_text_shows_as_typed_wherever_it_goes(report):
-    places = ["title", "description", "count", "setting", "id", "text", "name", "class"]
-    typed = {place: f'<script>"{place}"</script> $x$ {{{{ 7 * 7 }}}} &amp; é' for place in places}
-    page = report(
-        title=typed["title"],
-        description=typed["description"],
-        counts=[(typed["count"], 1)],
-        settings={"Backbone": typed["setting"]},
-        ids=[typed["id"]] * 3,
-        classes=["lived", typed["class"]],
-        texts=pd.DataFrame({typed["name"]: [typed["text"]] * 3}),
-        contributions=pd.DataFrame({typed["name"]: [-2.0, 3.0, 0.0]}),
+def test_the_numbers_shown_are_the_models(full):
+    _, model, page, scores = full
+    died = outcomes(model, X) == "died"
+    ours, unedited, black_box = (
+        oracle.average_precision_score(died, each.predict_proba(X)[:, 1])
+        for each in (model, *(LookupModel(list(X), variant=v) for v in ("calm2", "black_box")))
     )
-    assert [place for place in places if typed[place] not in page.text] == []
-    assert "<script" not in page.source
+    header, row, *rest = page.section("metrics").rows
+    assert [cell.removesuffix("baseline, test") for cell in header[3:6]] == [
+        "TF-IDF",
+        "Black box",
+        "Before edits",
+    ]
+    assert row[1:3] == [f"{ours:.3f}", "{:.3f} to {:.3f}".format(*scores["intervals"]["auc_pr"])]
+    assert row[4:6] == [f"{black_box:.3f}", f"{unedited:.3f}"]
+    difference = next(cells for cells in rest if cells[0].endswith("Black box"))
+    assert difference[1].split()[0] == signed(ours - black_box, 3)
+    east = ["unit", "east", "60", "60", str(died[::2].sum())]
+    assert page.section("subgroups").rows[1][:5] == east
+    influence = model.contributions(X)[list(X)].abs().mean().sort_values(ascending=False)
+    expected = [[name, f"{size:.3f}"] for name, size in influence.items()]
+    assert [cells[:2] for cells in page.section("influence").rows[1:]] == expected
 
 
-def test_a_long_text_is_folded_but_whole(report):
-    note = "word " * 1000 + "end"
-    highest, *_ = report(texts=run()["texts"].assign(exam=note)).records()
-    assert note in highest.text
-    assert "Show all 5,003 characters" in highest.text
+def test_each_record_has_its_terms_beside_their_texts_and_true_what_ifs(full):
+    _, model, page, _ = full
+    risks = pd.Series(model.predict_proba(X)[:, 1], X.index)
+    names = [re.search(r"stay-\d+", record.text)[0] for record in page.records()]
+    assert (len(set(names)), names[0], names[5]) == (30, risks.idxmax(), risks.idxmin())
+    for name, record in list(zip(names, page.records(), strict=True))[::7]:
+        terms = model.contributions(X.loc[[name]]).iloc[0]
+        for part in X:
+            assert [part, X[part][name] or "no text", signed(terms[part]), ""] in record.rows
+        assert f"Risk {percent(risks[name])}" in record.text
+        for part, text, risk in record.rows[-3:]:
+            changed = X.loc[[name]].assign(**{part: "" if text == "no text" else text})
+            assert risk == percent(model.predict_proba(changed)[0, 1])
 
 
-@pytest.mark.parametrize("components", [1, 8, 41])
-def test_every_component_is_shown_and_no_record_twice(report, components):
-    contributions = pd.DataFrame(np.zeros((2, components)))
-    page = report(
-        ids=[1, 2],
-        labels=[0, 1],
-        logits=[-1.0, -1.0],
-        texts=contributions.astype(str),
-        contributions=contributions,
-    )
-    names = [str(name) for name in range(components)]
-    assert [row[0] for row in page.section("influence").rows[1:]] == names
-    assert [[row[0] for row in record.rows[2:-1]] for record in page.records()] == [names] * 2
+@pytest.fixture(scope="module")
+def awkward(tmp_path_factory):
+    """Markup wherever a user's text can go."""
+    path = tmp_path_factory.mktemp("report") / "report.html"
+    name, died = f"name {TYPED}", "<i>$x$</i>"
+    records = X[:40].rename(columns={"note": name}, index=lambda label: f"{label} {TYPED}")
+    records[name] = [TYPED, f"{TYPED}."] * 20
+    model = LookupModel(list(records), ("lived", died), "calm2")
+    model.set_contribution(name, TYPED, 2, reason=f"reason {TYPED}")
+    subgroups = pd.DataFrame({f"column {TYPED}": [f"group {TYPED}"] * 40})
+    words = {"title": f"title {TYPED}", "description": f"description {TYPED}"}
+    return path, write(path, model, records, subgroups=subgroups, records=4, **words)[0]
 
 
-def test_with_more_classes_the_predicted_one_is_explained(report):
-    classes = ["heart", "lung", "skin"]
-    terms = np.zeros((3, 2, 3))
-    terms[1] = [[-1, -1, 2], [0, -1, 1]]
-    intercept = np.array([0.5, 0.0, -0.5])
-    columns = pd.MultiIndex.from_product([["age", "exam"], classes])
-    highest, *_ = report(
-        classes=classes,
-        intercept=intercept,
-        logits=terms.sum(axis=1) + intercept,
-        contributions=pd.DataFrame(terms.reshape(3, 6), columns=columns),
-    ).records()
-    probability = np.exp(2.5) / np.exp([-0.5, -2, 2.5]).sum()
-    assert f"Highest confidence: {probability:.1%}" in highest.text
-    assert "predicted “skin” · true class “lung”" in highest.text
-    assert [row[2] for row in highest.rows[1:]] == [f"{MINUS}0.50", "+2.00", "+1.00", "+2.50"]
+def test_users_text_shows_as_typed_in_the_page_and_its_figures(awkward):
+    page = awkward[1]
+    for place in ("name", "reason", "column", "group", "title", "description"):
+        assert f"{place} {TYPED}" in page.text
+    assert "<i>$x$</i>" in page.text
+    assert page.source.count("<script") == 1
+    assert any(TYPED in text for text in figure_texts(page.source))
+
+
+def test_in_a_browser_the_pickers_work_with_no_error_and_no_request(full, awkward):
+    with open_report(awkward[0]) as report:
+        assert report.shown("record") == ["record-0"]
+        panel = report.pick("record", 2)
+        assert panel.get_by_text(TYPED).first.is_visible()
+        buttons = report.page.locator("#records button")
+        buttons.last.click()
+        assert report.shown("record") == ["record-3"]
+        assert buttons.last.is_disabled()
+        buttons.first.click()
+        assert report.shown("record") == ["record-2"]
+        assert report.pick("pair", 1).locator("img").is_visible()
+        report.page.set_viewport_size({"width": 400, "height": 800})
+        assert report.page.evaluate("document.documentElement.scrollWidth") == 400
+    with open_report(full[0]) as report:
+        for index in (29, 12):
+            name = re.search(r"stay-\d+", full[2].records()[index].text)[0]
+            assert f"Record {name} " in report.pick("record", index).inner_text()
+
+
+@pytest.mark.parametrize(
+    ("variant", "classes"), [("calm2", (0, 1)), ("black_box", (0, 1)), ("calm", (0, 1, 2))]
+)
+def test_without_text_the_page_is_the_same_whatever_the_records_say(variant, classes, tmp_path):
+    """Byte for byte, so nothing leaks through any figure, attribute or ordering."""
+
+    def page(secret, include_text=False):
+        records = pd.DataFrame(
+            {
+                "age": [f"{len(secret)}{n % 6}" for n in range(24)],
+                "note": [secret, f"{secret}.", f"{secret} again"] * 8,
+            },
+            index=[f"{secret}{n}" for n in range(24)],
+        )
+        model = LookupModel(list(records), classes, variant)
+
+        def effect(*texts):
+            endings = [text.removeprefix(secret).removeprefix(str(len(secret))) for text in texts]
+            return scrambled(*endings, outputs=np.size(model.intercept_))
+
+        model.effects = dict.fromkeys(model.terms_, effect)
+        if variant != "black_box":
+            model.set_contribution("note", f"{secret}.", like=secret, reason=secret)
+            model.edits_ = (dataclasses.replace(model.edits_[0], time="noon"),)
+        options = {"subgroups": records[["note"]], "groups": records.index, "records": 4}
+        return write(tmp_path / "p.html", model, records, include_text=include_text, **options)[0]
+
+    shared = page("Quillon")
+    assert shared.source == page("Zbigniewa").source
+    assert "Quillon" not in html.unescape(shared.source) + "".join(figure_texts(shared.source))
+    assert "Record text and ids are left out" in shared.text
+    assert len(shared.records()) == 4
+    if variant == "black_box":
+        assert "Quillon" in page("Quillon", include_text=True).text
+        assert "influence" not in shared.sections()
+
+
+def test_with_more_classes_the_predicted_one_is_explained(tmp_path):
+    model = LookupModel(list(X), ("heart", "lung", "skin"))
+    page, _ = write(tmp_path / "report.html", model, X, records=["stay-9"])
+    (record,), (probabilities,) = page.records(), model.predict_proba(X.loc[["stay-9"]])
+    predicted = model.classes[probabilities.argmax()]
+    assert f"Probability {percent(probabilities.max())}" in record.text
+    assert f"predicted “{predicted}”" in record.text
+    term = model.contributions(X)["age", predicted]["stay-9"]
+    assert ["age", X["age"]["stay-9"], signed(term), ""] in record.rows
+    assert [row[0] for row in page.section("metrics").rows[-3:]] == list(model.classes)
+    assert "data are synthetic" not in page.text
+
+
+def test_a_wide_model_shows_every_component_and_sums_its_lesser_pairs(tmp_path):
+    answers = np.random.default_rng(0).choice(["yes", "no", ""], (20, 50))
+    records = pd.DataFrame(answers, columns=[f"q{n}" for n in range(50)]).assign(q0="long " * 9000)
+    model = LookupModel(list(records), variant="calm2")
+    page, _ = write(tmp_path / "report.html", model, records, records=[3])
+    assert len(page.section("influence").rows) == 51
+    assert "the strongest 15 of 1,225" in page.text
+    assert "Show 20,000 of 44,999 characters" in page.text
+    rows = {row[0]: row[2] for row in page.records()[0].rows[:-4]}
+    assert set(records) < set(rows)
+    pairs = model.contributions(records).iloc[3, 50:].sort_values(key=abs)
+    assert rows["1,220 other pairs"] == signed(pairs[:-5].sum())
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"train": (X, [0, 1] * 60)}, "validation"),
+        ({"subgroups": X[:3]}, "a row for each record"),
+        ({"records": ["nobody"]}, "0 records have the label"),
+        ({"records": -1}, "at least 0"),
+        ({"black_box": LookupModel(list(X), ("a", "b"))}, "must have the classes"),
+    ],
+)
+def test_a_report_that_cannot_be_made_leaves_no_file(options, message, tmp_path):
+    with pytest.raises(InputError, match=message):
+        write(tmp_path / "report.html", LookupModel(list(X)), X, **options)
+    assert not list(tmp_path.iterdir())

@@ -24,3 +24,8 @@ def test_a_waterfall_is_unbroken_to_scale_and_fills_the_width(origin, steps):
     assert all(above.end == below.start for above, below in itertools.pairwise(bars))
     scales = [(bar.end - bar.start) / step for bar, step in zip(bars, steps, strict=True)]
     assert scales == pytest.approx([abs(scales[0])] * len(steps))
+
+
+def test_whiskers_share_the_bars_scale_and_an_unknown_one_is_left_out():
+    bars = bars_from_zero([4, 1], [[2, 8], [float("nan")] * 2])
+    assert bars == [Bar(4, 0, 0.5, (0.25, 1)), Bar(1, 0, 0.125)]

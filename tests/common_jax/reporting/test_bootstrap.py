@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from common_jax.reporting.bootstrap import bootstrap_intervals, resample_counts
+from common_jax.reporting.bootstrap import bootstrap_intervals, mean_intervals, resample_counts
 
 
 def mean_of(values):
@@ -50,3 +50,15 @@ def test_undefined_values_are_left_out_and_counted(caplog):
 def test_one_group_gives_no_interval(caplog):
     assert bootstrap_intervals(mean_of([1, 2]), ["a", "a"], seed=0) == {}
     assert "two groups" in caplog.text
+
+
+def test_batches_give_the_intervals_of_single_resamples():
+    values, groups = np.random.default_rng(0).normal(size=(301, 2)), np.arange(301) // 2
+    single = bootstrap_intervals(mean_of(values[:, 1]), groups, seed=4)["mean"]
+
+    def means(counts):
+        return {"mean": counts @ values[:, 1] / counts.sum(axis=1)}
+
+    batched = bootstrap_intervals(means, groups, seed=4, vectorized=True)["mean"]
+    np.testing.assert_allclose(batched, single)
+    np.testing.assert_allclose(mean_intervals(values, groups, seed=4)[:, 1], single)

@@ -1,4 +1,7 @@
+import pytest
+
 from common_jax.reporting.page import number, percent, signed, write_page
+from tests.browser import open_report
 
 
 def test_the_shell_stands_alone_and_escapes_its_values(tmp_path):
@@ -21,3 +24,19 @@ def test_a_value_that_rounds_to_zero_has_no_sign():
 
 def test_a_probability_never_reads_as_certain():
     assert [percent(p) for p in (1e-5, 0.1234, 1 - 1e-5)] == ["<0.1%", "12.3%", ">99.9%"]
+
+
+def test_the_browser_runs_no_other_script_and_the_check_notices_one(tmp_path):
+    path = tmp_path / "page.html"
+    write_page(path, "common_jax.reporting", "page.html", title="Kept", description="", synthetic=0)
+    page = path.read_text(encoding="utf-8")
+    path.write_text(
+        page.replace("<main>", "<main><script>document.title = 'Ran'</script>"), "utf-8"
+    )
+    titles = []
+    with (
+        pytest.raises(AssertionError, match="Content Security Policy"),
+        open_report(path) as report,
+    ):
+        titles.append(report.page.title())
+    assert titles == ["Kept"]

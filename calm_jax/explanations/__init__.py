@@ -1,0 +1,1 @@
+"""What a CALM model's terms say, as tables and figures. `CalmClassifier.explain` leads here."""

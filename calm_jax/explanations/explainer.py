@@ -1,0 +1,102 @@
+"""Every explanation of a set of records, from one pass of the model over them."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from calm_jax.explanations import influence, pairs, record, values, what_if, wording
+from calm_jax.explanations.curves import performance_curves
+from calm_jax.explanations.explanation import Explanation
+from calm_jax.explanations.scored import ScoredRecords, check_count
+from common_jax.data.cells import component_text
+from common_jax.errors import InputError
+
+
+class Explainer:
+    """What `CalmClassifier.explain` returns. Each method gives an `Explanation`.
+
+    `show` limits a figure's rows, never a table's. With more than two classes, `of_class` chooses
+    the class to explain; each method says what it does without one.
+    """
+
+    def __init__(self, scored: ScoredRecords, seed: int = 0) -> None:
+        self.scored, self.seed = scored, seed
+
+    def influence(self, *, of_class: Any = None, show: int = 50) -> Explanation:
+        """Each component's mean absolute contribution, with a 95% interval by patient.
+
+        Columns: `influence`, `low`, `high` and, in a model with pairs, `in_pairs`: the same mean
+        for the sum of the component's pair terms. By default the mean is over the classes too.
+        """
+        check_count("show", show)
+        return influence.influence(self.scored, of_class, show, self.seed)
+
+    def risk_by_value(self, component: str, *, of_class: Any = None, show: int = 20) -> Explanation:
+        """What a component's own term adds for each of its values.
+
+        Numbers are drawn as a curve. Of other values the figure takes the 20 commonest, or `show`
+        of them that span their range: the paper's Figure 2 is `show=5`. Of free text it takes the
+        highest and lowest scoring. The class is by default the one that the component moves most.
+
+        Columns: `value`, `number` (for a curve), `records`, `contribution`, `risk` (if every other
+        term is zero), `observed_rate` (given labels), and `shown`: why the figure has the value.
+        """
+        check_count("show", show, least=2)
+        return values.risk_by_value(self.scored, component, of_class, show)
+
+    def record(self, label: Any, *, of_class: Any = None, show: int = 15) -> Explanation:
+        """A waterfall for the record with this index label, by default to its likeliest class.
+
+        The table starts with the intercept and has every term, the largest first, with its `text`,
+        its `contribution`, and the running `logit` and `probability`.
+        """
+        check_count("show", show)
+        return record.waterfall(self.scored, self.scored.row(label), of_class, show, label)
+
+    def pairs(self, *, of_class: Any = None, show: int = 20) -> Explanation:
+        """Pair terms ranked by their mean absolute contribution, as in `influence`."""
+        check_count("show", show)
+        return pairs.pair_ranking(self.scored, of_class, show, self.seed)
+
+    def pair_matrix(self) -> Explanation:
+        """The strengths of `pairs` as a heatmap, with a row and a column for each component."""
+        return pairs.pair_matrix(self.scored)
+
+    def pair(self, first: str, second: str, *, of_class: Any = None, show: int = 8) -> Explanation:
+        """One pair's term, which the model computes on a grid of `show` texts a side.
+
+        The texts are quantiles of numbers, the commonest values, or free texts from the records
+        that the pair moves most. A cell may join two texts that no record has together.
+        """
+        check_count("show", show, least=2)
+        return pairs.pair_heatmap(self.scored, first, second, of_class, show)
+
+    def what_if(
+        self, label: Any, component: str, texts: Any, *, of_class: Any = None
+    ) -> Explanation:
+        """A record's exact risk if `component` had another text, or each of a list of them.
+
+        Columns: `component`, and `text`, `logit` and `probability`, each with a `new_` twin.
+        """
+        several = isinstance(texts, Iterable) and not isinstance(texts, str | bytes)
+        row, new = self.scored.row(label), list(texts) if several else [texts]
+        if not new:
+            raise InputError('Give at least one new text; "" leaves the component empty.')
+        changes = [(row, component, component_text(text)) for text in new]
+        return what_if.what_if(self.scored, [changes], of_class)[0]
+
+    def wording_audit(self, *, least_gap: float = wording.LEAST_GAP, show: int = 20) -> Explanation:
+        """Values that nearly match a commoner one, but whose contribution is `least_gap` from its.
+
+        They differ in case or punctuation, an abbreviation in brackets, the order of a list, or
+        one letter of a long word. Values over 200 characters are not compared.
+        """
+        check_count("show", show)
+        return wording.wording_audit(self.scored, least_gap, show)
+
+    def curves(self) -> dict[str, Explanation]:
+        """The "roc", "precision_recall", "calibration" and "decision" curves."""
+        labels = self.scored.labels
+        if labels is None or labels.min() == labels.max():
+            raise InputError("Curves need outcomes of two classes or more: call explain(X, y).")
+        models = {"Model": self.scored.probabilities()}
+        return performance_curves(labels, models, self.scored.classes)

@@ -1,0 +1,46 @@
+"""One explanation: its numbers, and the figure that is drawn from them."""
+
+import dataclasses
+import html
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from common_jax.reporting.figures import figure_uri, save_figure
+from common_jax.reporting.spreadsheet import write_csv
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+NO_TEXT = "(no text)"
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Explanation:
+    """`table` has every row; the figure may show only the leading ones, and then says so."""
+
+    title: str
+    table: pd.DataFrame
+    draw: Callable[[str, pd.DataFrame], "Figure"] = dataclasses.field(repr=False)
+
+    def figure(self) -> "Figure":
+        """A new Matplotlib figure, unknown to pyplot."""
+        return self.draw(self.title, self.table)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the figure as .svg, .pdf or .png, or the table as .csv."""
+        if Path(path).suffix.lower() == ".csv":
+            write_csv(Path(path), self.table.reset_index(drop=self.table.index.names == [None]))
+        else:
+            save_figure(self.figure(), path)
+
+    def _repr_html_(self) -> str:
+        return f'<img src="{figure_uri(self.figure())}" alt="{html.escape(self.title)}">'
+
+
+def leading(title: str, shown: int, rows: int) -> str:
+    """`title`, with a note if the figure leaves rows out."""
+    return title if shown >= rows else f"{title} (first {shown:,} of {rows:,})"

@@ -1,0 +1,65 @@
+"""How much each term moves the predictions."""
+
+import functools
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from calm_jax.explanations.explanation import Explanation, leading
+from calm_jax.explanations.scored import ScoredRecords
+from common_jax.reporting.bootstrap import mean_intervals
+from common_jax.reporting.figures import PALE
+from common_jax.reporting.row_figure import Row, row_figure
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+def influence(scored: ScoredRecords, of_class: Any, show: int, seed: int) -> Explanation:
+    """See `Explainer.influence`."""
+    places = [scored.main_term(name) for name in scored.components]
+    table = mean_sizes(scored, places, of_class, seed).rename_axis("component")
+    if pairs := scored.pairs:
+        member = np.zeros((len(scored.terms), len(places)))
+        for place, parts in pairs.items():
+            member[place, scored.texts.columns.get_indexer(list(parts))] = 1
+        in_pairs = np.abs(_of_class(scored, of_class).transpose(2, 0, 1) @ member)
+        table["in_pairs"] = in_pairs.mean(axis=(0, 1))
+    return ranking("Influence of each component", scored, table, of_class, show)
+
+
+def mean_sizes(
+    scored: ScoredRecords, places: Sequence[int], of_class: Any, seed: int
+) -> pd.DataFrame:
+    """Some terms' mean absolute contributions, as `influence`, with `low` and `high`."""
+    sizes = np.abs(_of_class(scored, of_class).take(places, axis=1)).mean(axis=2)
+    low, high = mean_intervals(sizes, scored.groups, seed=seed)
+    names = pd.Index(list(scored.terms)).take(list(places))
+    return pd.DataFrame({"influence": sizes.mean(axis=0), "low": low, "high": high}, index=names)
+
+
+def ranking(
+    title: str, scored: ScoredRecords, sizes: pd.DataFrame, of_class: Any, show: int
+) -> Explanation:
+    """`mean_sizes`, largest first, as bars with whiskers."""
+    if of_class is not None:
+        title = scored.titled(title, scored.output(of_class, scored.intercept))
+    table = sizes.sort_values("influence", ascending=False, kind="stable")
+    return Explanation(title, table, functools.partial(_draw, unit=scored.unit, show=show))
+
+
+def _of_class(scored: ScoredRecords, of_class: Any) -> np.ndarray:
+    if of_class is None:
+        return scored.values
+    return scored.values[..., [scored.output(of_class, scored.intercept)]]
+
+
+def _draw(title: str, table: pd.DataFrame, unit: str, show: int) -> "Figure":
+    rows = [
+        Row([str(name)], 0, size, f"{size:.3f}", (low, high), PALE)
+        for name, size, low, high in table[["influence", "low", "high"]][:show].itertuples()
+    ]
+    axis = f"Mean absolute {unit}, with 95% interval"
+    return row_figure(leading(title, show, len(table)), axis, rows)

@@ -1,0 +1,64 @@
+"""One record's way from the intercept to its probability."""
+
+import functools
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from calm_jax.explanations.explanation import NO_TEXT, Explanation
+from calm_jax.explanations.scored import ScoredRecords
+from common_jax.reporting.page import percent, signed
+from common_jax.reporting.row_figure import Row, row_figure
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+def waterfall(scored: ScoredRecords, row: int, of_class: Any, show: int, name: Any) -> Explanation:
+    """See `Explainer.record`."""
+    scored.require_terms()
+    values, texts = scored.values[row], scored.texts.iloc[row].to_dict()
+    output = scored.output(of_class, values.sum(axis=0) + scored.intercept)
+    order = np.argsort(-np.abs(values[:, output]), kind="stable")
+    names, parts = list(scored.terms), list(scored.terms.values())
+    totals = np.cumsum(np.r_[scored.intercept[None], values[order]], axis=0)
+    table = pd.DataFrame(
+        {
+            "term": ["intercept", *(names[i] for i in order)],
+            "kind": ["intercept", *("pair" if parts[i][1:] else "component" for i in order)],
+            "text": ["", *("" if parts[i][1:] else texts[parts[i][0]] for i in order)],
+            "contribution": np.r_[scored.intercept[output], values[order, output]],
+            "logit": totals[:, output],
+            "probability": scored.risks(totals)[:, output],
+        }
+    )
+    draw = functools.partial(_draw, unit=scored.unit, show=show)
+    return Explanation(
+        scored.titled(f"Record {name}", output), scored.with_class(table, output), draw
+    )
+
+
+def condensed(table: pd.DataFrame, keep: pd.Series) -> pd.DataFrame:
+    """The terms of a waterfall that `keep` marks, then the sum of the other ones of each kind."""
+    columns, terms = ["term", "kind", "text", "contribution"], table["kind"] != "intercept"
+    rows = list(table.loc[terms & keep, columns].itertuples(index=False, name=None))
+    for kind, rest in table[terms & ~keep].groupby("kind")["contribution"]:
+        rows.append((f"{len(rest):,} other {kind}{'s' * (len(rest) > 1)}", "rest", "", rest.sum()))
+    return pd.DataFrame(rows, columns=columns)
+
+
+def _draw(title: str, table: pd.DataFrame, unit: str, show: int) -> "Figure":
+    origin, end = table["logit"].iloc[[0, -1]]
+    before, after = map(percent, table["probability"].iloc[[0, -1]])
+    rows, total = (
+        [Row(["Intercept", f"Probability {before}"], None, origin, signed(origin))],
+        origin,
+    )
+    steps = condensed(table, pd.Series(table.index <= show))
+    for _, term, kind, text, step in steps.itertuples():
+        labels = [term, text or NO_TEXT if kind == "component" else ""]
+        rows.append(Row(labels, total, total + step, signed(step)))
+        total += step
+    rows.append(Row(["Total", f"Probability {after}"], None, end, signed(end)))
+    return row_figure(f"{title}: {after}", f"Running total, {unit}", rows, line_at=origin)

@@ -1,0 +1,128 @@
+"""Records and what a model made of them, in the one form that every explanation reads."""
+
+import dataclasses
+import difflib
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float, Int
+from scipy.special import expit, softmax
+
+from common_jax.errors import InputError
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class ScoredRecords:
+    """Two classes have one output, the second's log-odds. More have an output each.
+
+    Attributes:
+        texts: a column a component. Its index names the records.
+        terms: each term's components, by its name. A black box's one term explains nothing.
+        values: what each term adds to each output.
+        score: gives `values` for other texts, from the model.
+        labels: indices into `classes`, if the outcomes are known.
+        groups: each record's patient.
+    """
+
+    texts: pd.DataFrame
+    terms: Mapping[str, tuple[str, ...]]
+    values: Float[np.ndarray, "records terms outputs"]
+    intercept: Float[np.ndarray, "outputs"]
+    classes: Sequence[Any]
+    score: Callable[[pd.DataFrame], Float[np.ndarray, "others terms outputs"]]
+    groups: np.ndarray
+    labels: Int[np.ndarray, "records"] | None = None
+    black_box: bool = False
+
+    @property
+    def binary(self) -> bool:
+        return len(self.classes) == 2
+
+    @property
+    def unit(self) -> str:
+        return "log-odds" if self.binary else "logit"
+
+    @property
+    def components(self) -> list[str]:
+        return list(self.texts.columns)
+
+    @property
+    def pairs(self) -> dict[int, tuple[str, ...]]:
+        """The components of each pair term, by the term's place."""
+        terms = () if self.black_box else self.terms.values()
+        return {place: parts for place, parts in enumerate(terms) if len(parts) == 2}
+
+    def logits(self, values: np.ndarray | None = None) -> Float[np.ndarray, "records outputs"]:
+        """The intercept plus the terms, of these records or of others."""
+        return (self.values if values is None else values).sum(axis=1) + self.intercept
+
+    def risks(self, logits: Float[np.ndarray, "... outputs"]) -> Float[np.ndarray, "... outputs"]:
+        """The probability of each output's class."""
+        return expit(logits) if self.binary else softmax(logits, axis=-1)
+
+    def probabilities(self, values: np.ndarray | None = None) -> Float[np.ndarray, "records all"]:
+        """A column a class, as `predict_proba` has."""
+        logits = self.logits(values)
+        return self.risks(np.c_[-logits, logits] if self.binary else logits)
+
+    def require_terms(self) -> None:
+        if self.black_box:
+            raise InputError(BLACK_BOX_HAS_NO_TERMS)
+
+    def main_term(self, component: str) -> int:
+        """The place of a component's own term."""
+        self.require_terms()
+        check_component(component, self.components)
+        return list(self.terms.values()).index((component,))
+
+    def row(self, record: Any) -> int:
+        """The place of the record with this label in the index."""
+        rows = np.flatnonzero(self.texts.index == record)
+        if len(rows) != 1:
+            raise InputError(
+                f"{len(rows)} records have the label {record!r}. Give a label that occurs once in "
+                f"the index of X, which starts {self.texts.index[:3].tolist()}."
+            )
+        return int(rows[0])
+
+    def output(self, of_class: Any, weights: Float[np.ndarray, "outputs"]) -> int:
+        """The output of `of_class` or, if that is None, the one with the greatest weight."""
+        if of_class is None:
+            return int(np.argmax(weights))
+        explained = list(self.classes[self.binary :])
+        if of_class not in explained:
+            raise InputError(f"of_class must be one of {explained}, not {of_class!r}.")
+        return explained.index(of_class)
+
+    def class_of(self, output: int) -> Any:
+        return self.classes[output + self.binary]
+
+    def titled(self, title: str, output: int) -> str:
+        """`title`, with the class that it concerns where there is a choice."""
+        return title if self.binary else f"{title}, class “{self.class_of(output)}”"
+
+    def with_class(self, table: pd.DataFrame, output: int) -> pd.DataFrame:
+        """`table`, with a column for the class that it concerns where there is a choice."""
+        return table if self.binary else table.assign(**{"class": self.class_of(output)})
+
+
+BLACK_BOX_HAS_NO_TERMS = (
+    "A black box reads the whole record at once, so it has no terms to explain or edit. "
+    "Use `what_if`, or train another variant."
+)
+
+
+def check_component(name: str, components: Sequence[str]) -> None:
+    """Refuses a name that is not a component's, and suggests the nearest."""
+    if name not in components:
+        nearest = difflib.get_close_matches(str(name), components, n=1)
+        cure = f"Did you mean {nearest[0]!r}?" if nearest else f"It has {list(components)}."
+        raise InputError(f"The model has no component {name!r}. {cure}")
+
+
+def check_count(name: str, value: int, least: int = 1) -> None:
+    """Refuses a number of rows that cannot be shown."""
+    if not isinstance(value, int | np.integer) or value < least:
+        raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")

@@ -1,0 +1,160 @@
+"""Risk by value: what one component adds for each of its texts."""
+
+import functools
+import re
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from calm_jax.explanations.explanation import NO_TEXT, Explanation
+from calm_jax.explanations.scored import ScoredRecords
+from common_jax.reporting import figures
+from common_jax.reporting.page import signed
+from common_jax.reporting.row_figure import Row, row_figure
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+# One number and its unit, as in "38.5 C". A leading zero marks a code, not a quantity.
+_QUANTITY = re.compile(r"([^\d<>+\-.]{0,24}?)([+-]?(?:(?:0|[1-9]\d*)(?:\.\d+)?|\.\d+))(\D{0,24})")
+_COMMON = 20  # As in the paper's Figure 2.
+_MOST_RECORDS = 0.8
+_FEWEST_POINTS = 4
+_MOST_LEVELS = 2
+
+
+def risk_by_value(scored: ScoredRecords, component: str, of_class: Any, show: int) -> Explanation:
+    """See `Explainer.risk_by_value`."""
+    table, by_value = distinct_values(scored, component)
+    output = scored.output(of_class, table["records"].to_numpy() @ np.abs(by_value))
+    table["contribution"] = by_value[:, output]
+    table["risk"] = scored.risks(by_value + scored.intercept)[:, output]
+    if scored.labels is not None:
+        outcome = pd.Series(scored.labels == output + scored.binary)
+        rates = outcome.groupby(scored.texts[component].to_numpy()).mean()
+        table["observed_rate"] = table["value"].map(rates)
+
+    axis = f"Contribution, {scored.unit}"
+    numbers, unit = quantities(table)
+    if numbers is not None:
+        table.insert(1, "number", numbers)
+        table["shown"] = np.where(table["number"].notna(), "curve", "")
+        table.loc[table.index[table["number"].isna()][:_MOST_LEVELS], "shown"] = "common"
+        table = table.sort_values("number", kind="stable")
+        draw = functools.partial(_draw_curve, axis=axis, unit=unit)
+    else:
+        table["shown"] = _choose(table, show)
+        table = table.sort_values("contribution", ascending=False, kind="stable")
+        draw = functools.partial(_draw_rows, axis=axis)
+    table = scored.with_class(table.reset_index(drop=True), output)
+    return Explanation(scored.titled(component, output), table, draw)
+
+
+def distinct_values(scored: ScoredRecords, component: str) -> tuple[pd.DataFrame, np.ndarray]:
+    """Each `value` with its `records`, the commonest first, and what it adds to each output."""
+    place = scored.main_term(component)
+    codes, values = pd.factorize(scored.texts[component])
+    _, first, counts = np.unique(codes, return_index=True, return_counts=True)
+    order = np.argsort(-counts, kind="stable")
+    table = pd.DataFrame({"value": np.asarray(values, object)[order], "records": counts[order]})
+    return table, scored.values[first[order], place]
+
+
+def quantities(table: pd.DataFrame) -> tuple[pd.Series | None, str]:
+    """Each value's number, and their unit, if most records give a number in the same unit."""
+    written = table[table["value"] != ""]
+    found = {row: _QUANTITY.fullmatch(value) for row, value in written["value"].items()}
+    matches = {row: match for row, match in found.items() if match}
+    if len(matches) < _FEWEST_POINTS:
+        return None, ""
+    units = pd.Series({row: f"{m[1].strip()} … {m[3].strip()}" for row, m in matches.items()})
+    records = written["records"].groupby(units).sum()
+    unit = str(records.idxmax())
+    rows = units.index[units == unit]
+    if len(rows) < _FEWEST_POINTS or records.max() < _MOST_RECORDS * written["records"].sum():
+        return None, ""
+    numbers = pd.Series({row: float(matches[row][2]) for row in rows})
+    return numbers.reindex(table.index), unit.strip(" …")
+
+
+def mostly_repeats(table: pd.DataFrame) -> bool:
+    """Whether the commonest values cover most records that have text, unlike free text."""
+    records = table.loc[table["value"] != "", "records"]
+    return bool(records[:_COMMON].sum() >= _MOST_RECORDS * records.sum())
+
+
+def spread(rows: pd.Index, count: int) -> pd.Index:
+    """At most `count` of `rows`, evenly spaced from the first to the last."""
+    return rows[np.linspace(0, len(rows) - 1, min(count, len(rows))).round().astype(int)]
+
+
+def _choose(table: pd.DataFrame, show: int) -> pd.Series:
+    """Why each value is in the figure, or "" if it is not. `table` has the commonest first."""
+    shown = pd.Series("", index=table.index, dtype=object)
+    common = table[:_COMMON]
+    if mostly_repeats(table):
+        shown[spread(common.sort_values("contribution").index, show)] = "common"
+        return shown
+    repeated = common.index[common["records"] > 1][: max(0, min(show // 3, show - 2))]
+    shown[repeated] = "common"
+    others = table.drop(index=repeated).sort_values("contribution").index
+    each_end = (show - len(repeated)) // 2
+    shown[others[:each_end]] = "lowest"
+    shown[others[::-1][:each_end]] = "highest"
+    return shown
+
+
+def selection_note(table: pd.DataFrame) -> str:
+    """Which of the values the figure shows."""
+    shown = table["shown"][table["shown"] != ""]
+    if len(shown) == len(table):
+        return f"all {len(table):,} values" if len(table) > 1 else "its only value"
+    if (shown == "curve").any():
+        return f"{len(shown):,} of {len(table):,} values"
+    if (shown == "common").all():
+        return f"{len(shown)} common values of {len(table):,}"
+    also = ", and the commonest," if (shown == "common").any() else ""
+    return f"highest and lowest{also} of {len(table):,} texts"
+
+
+def _draw_rows(title: str, table: pd.DataFrame, axis: str) -> "Figure":
+    shown = table.loc[table["shown"] != "", ["value", "records", "contribution"]]
+    rows = [
+        Row([value or NO_TEXT, f"n = {records:,}"], 0, contribution, signed(contribution))
+        for _, value, records, contribution in shown.itertuples()
+    ]
+    return row_figure(f"{title}: {selection_note(table)}", axis, rows)
+
+
+def _draw_curve(title: str, table: pd.DataFrame, axis: str, unit: str) -> "Figure":
+    from matplotlib.ticker import MaxNLocator
+
+    curve, levels = table[table["shown"] == "curve"], table[table["shown"] == "common"]
+    x, y, records = (curve[name].to_numpy() for name in ("number", "contribution", "records"))
+    width, height, above = (4.8, 2.9, 0.6) if title else (3.7, 2.2, 0.25)
+    with figures.styled_axes(width, height, margins=(0.62, 0.45, 0.2, above)) as axes:
+        if x[0] >= 0 and x[-1] > 15 * np.median(np.repeat(x, records)) > 0:
+            axes.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(x[x > 0][0])), linscale=0.3)
+            axes.xaxis.set_major_formatter("{x:,.10g}")
+        axes.axhline(0, color=figures.MUTED, lw=0.7)
+        axes.plot(x, y, color=figures.ACCENT, lw=1.2)
+        if len(x) <= 150:
+            sizes = 4 + 70 * records / records.max()
+            axes.scatter(x, y, sizes, figures.ACCENT, edgecolors="white", linewidths=0.5, zorder=3)
+        lines, names = [], []
+        described = levels[["value", "records", "contribution"]].itertuples(index=False)
+        for colour, (value, count, level) in zip(figures.SERIES[1:], described, strict=False):
+            lines += axes.plot(x[[0, -1]], [level] * 2, "--", color=colour, lw=1)
+            names.append(f"{figures.wrapped(value or NO_TEXT, 0.7, 7, 1)} n = {count:,}")
+        if lines:
+            placed = {"loc": "lower left", "bbox_to_anchor": (-0.1, 1), "borderaxespad": 0.1}
+            axes.legend(lines, names, ncols=2, fontsize=7, columnspacing=0.8, **placed)
+        axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+        area = "; larger dots have more records" if title and len(x) <= 150 else ""
+        axes.set(
+            xlabel=figures.printable(f"Value{f' ({unit})' if unit else ''}{area}"), ylabel=axis
+        )
+        if title:
+            figures.add_title(axes, f"{title}: {selection_note(table)}")
+        return figures.figure_of(axes)

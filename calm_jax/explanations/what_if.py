@@ -1,0 +1,68 @@
+"""The exact risk of a record once one of its components reads otherwise."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from calm_jax.explanations.explanation import NO_TEXT, Explanation
+from calm_jax.explanations.scored import ScoredRecords, check_component
+from common_jax.reporting.page import percent
+from common_jax.reporting.row_figure import Row, row_figure
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+Change = tuple[int, str, str]  # A record's place, a component, and its new text.
+
+
+def what_if(
+    scored: ScoredRecords, changes: Sequence[Sequence[Change]], of_class: Any = None
+) -> list[Explanation]:
+    """An explanation for each list of changes, which all concern one record.
+
+    The model scores every changed record anew, in one pass, so pairs and edits take part.
+    """
+    flat = [change for of_record in changes for change in of_record]
+    changed = scored.texts.iloc[[row for row, _, _ in flat]].to_numpy(dtype=object, copy=True)
+    for cells, (_, component, text) in zip(changed, flat, strict=True):
+        check_component(component, scored.components)
+        cells[scored.components.index(component)] = text
+    frame = pd.DataFrame(changed, columns=scored.texts.columns, dtype=object)
+    logits = np.split(scored.logits(scored.score(frame)), np.cumsum([len(c) for c in changes])[:-1])
+    return [_explain(scored, *each, of_class) for each in zip(changes, logits, strict=True)]
+
+
+def _explain(
+    scored: ScoredRecords, changes: Sequence[Change], logits: np.ndarray, of_class: Any
+) -> Explanation:
+    rows, components, texts = zip(*changes, strict=True)
+    (now,) = scored.logits(scored.values[[rows[0]]])
+    output = scored.output(of_class, now)
+    before, after = scored.risks(now)[output], scored.risks(logits)[:, output]
+    table = pd.DataFrame(
+        {
+            "component": components,
+            "text": scored.texts.iloc[rows[0]][list(components)].to_numpy(),
+            "new_text": texts,
+            "logit": now[output],
+            "new_logit": logits[:, output],
+            "probability": before,
+            "new_probability": after,
+        }
+    )
+    title = scored.titled(f"What if: record {scored.texts.index[rows[0]]}", output)
+    return Explanation(title, scored.with_class(table, output), _draw)
+
+
+def _draw(title: str, table: pd.DataFrame) -> "Figure":
+    now, rows = table["probability"].iloc[0], []
+    for component, changes in table.groupby("component", sort=False):
+        written = changes["text"].iloc[0] or NO_TEXT
+        rows.append(Row([str(component), "is", written], None, 100 * now, percent(now)))
+        rows += [
+            Row(["", "if", text or NO_TEXT], 100 * now, 100 * risk, percent(risk))
+            for text, risk in zip(changes["new_text"], changes["new_probability"], strict=True)
+        ]
+    return row_figure(title, "Probability, %", rows, line_at=100 * now)

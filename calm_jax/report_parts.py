@@ -1,0 +1,78 @@
+"""Lays explanations out for the report's templates: rows, bars and images."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from calm_jax.explanations.explanation import Explanation
+from calm_jax.explanations.findings import Example, Findings
+from calm_jax.explanations.record import condensed
+from calm_jax.explanations.values import selection_note
+from common_jax.reporting.bars import bars_from_zero, waterfall
+from common_jax.reporting.figures import figure_uri
+from common_jax.reporting.page import percent
+
+_PAIRS, _WORDINGS = 15, 20
+_COMPONENTS_OF_RECORD, _PAIRS_OF_RECORD = 60, 5
+
+
+def explanation_parts(found: Findings) -> dict[str, Any]:
+    """The values that the templates of explanations read; None for a part that is left out."""
+    audit, pairs = found.wording_audit, found.pairs
+    return {
+        "influences": found.influence and _ranked(found.influence.table),
+        "cards": [_card(name, each) for name, each in found.values.items()],
+        "pairs": pairs and _ranked(pairs.table[:_PAIRS]),
+        "pair_count": len(found.scored.pairs),
+        "pair_matrix": found.pair_matrix and figure_uri(found.pair_matrix.figure()),
+        "heatmaps": [{"label": h.title, "image": figure_uri(h.figure())} for h in found.heatmaps],
+        "audit": audit and {"title": audit.title, "count": len(audit.table)},
+        "wordings": audit and _with_bars(audit.table[:_WORDINGS], "gap"),
+        "records": [_record(found, n, example) for n, example in enumerate(found.examples, 1)],
+    }
+
+
+def _with_bars(table: pd.DataFrame, column: str, intervals: Any = None) -> list[dict[str, Any]]:
+    bars = bars_from_zero(table[column], intervals)
+    rows = table.to_dict("records")
+    return [{**row, "bar": bar} for row, bar in zip(rows, bars, strict=True)]  # type: ignore
+
+
+def _ranked(table: pd.DataFrame) -> list[dict[str, Any]]:
+    return _with_bars(table.assign(name=table.index), "influence", table[["low", "high"]])
+
+
+def _card(name: str, values: Explanation) -> dict[str, Any]:
+    table = values.table
+    of_class = f"; class “{table['class'].iloc[0]}”" if "class" in table else ""
+    card = {"name": name, "note": selection_note(table) + of_class}
+    if "number" in table:
+        return card | {"image": figure_uri(values.draw("", table))}
+    rows = _with_bars(table[table["shown"] != ""], "contribution")
+    return card | {"rows": rows, "long": max(len(row["value"]) for row in rows) > 80}
+
+
+def _record(found: Findings, number: int, example: Example) -> dict[str, Any]:
+    scored, row = found.scored, example.row
+    assert scored.labels is not None
+    (risks,) = scored.risks(scored.logits(scored.values[[row]]))
+    name = str(scored.texts.index[row]) if found.include_text else f"{number} on this page"
+    true_class = scored.classes[scored.labels[row]]
+    record = {
+        "name": name,
+        "group": example.reason,
+        "label": f"{percent(risks.max())} · {true_class} · record {name}",
+        "probability": risks.max(),
+        "explained_class": scored.class_of(int(risks.argmax())),
+        "true_class": true_class,
+        "changes": example.what_if.table.to_dict("records") if example.what_if else [],
+    }
+    if example.waterfall is None:
+        return record | {"texts": scored.texts.iloc[row].to_dict()}
+    table = example.waterfall.table
+    limits = np.where(table["kind"] == "pair", _PAIRS_OF_RECORD, _COMPONENTS_OF_RECORD)
+    steps = condensed(table, table.groupby("kind").cumcount() < limits)
+    steps["bar"] = waterfall(table["logit"].iloc[0], steps["contribution"])  # type: ignore
+    ends = {"first": table.iloc[0].to_dict(), "last": table.iloc[-1].to_dict()}
+    return record | ends | {"steps": steps.to_dict("records")}

@@ -1,0 +1,48 @@
+import numpy as np
+import pytest
+from scipy import stats
+from sklearn import metrics as oracle
+from sklearn.calibration import calibration_curve
+
+from calm_jax.explanations.curves import performance_curves
+
+RANDOM = np.random.default_rng(0)
+RISK = RANDOM.beta(1, 3, 300)
+LABELS = (RANDOM.random(300) < RISK).astype(int)
+
+
+def table(name, risk=RISK):
+    return performance_curves(LABELS, {"ours": np.c_[1 - risk, risk]}, "ab")[name].table
+
+
+def test_the_areas_under_the_drawn_curves_are_the_reported_ones():
+    roc, pr = table("roc"), table("precision_recall")
+    area = np.trapezoid(roc["sensitivity"], roc["false_positive_rate"])
+    assert area == pytest.approx(oracle.roc_auc_score(LABELS, RISK))
+    steps = -np.diff(pr["recall"]) @ pr["precision"][:-1]
+    assert steps == pytest.approx(oracle.average_precision_score(LABELS, RISK))
+
+
+def test_calibration_bins_match_scikit_learn_and_scipys_wilson_interval():
+    bins = table("calibration")
+    expected = calibration_curve(LABELS, RISK, n_bins=10, strategy="quantile")
+    np.testing.assert_allclose(bins[["observed_rate", "mean_risk"]].T, expected)
+    for row in bins.itertuples():
+        test = stats.binomtest(round(row.observed_rate * row.records), row.records)
+        assert (row.low, row.high) == pytest.approx(test.proportion_ci(method="wilson"))
+    assert table("calibration", np.full(300, 0.2))["records"].tolist() == [300]
+
+
+def test_net_benefit_follows_its_definition_where_risks_equal_the_threshold():
+    risk = RISK.round(1)
+    for row in table("decision", risk)[19::20].itertuples():
+        (_, alarms), (_, hits) = oracle.confusion_matrix(LABELS, risk >= row.threshold) / 300
+        odds = row.threshold / (1 - row.threshold)
+        assert row.net_benefit == pytest.approx(hits - alarms * odds)
+        assert row.treat_all == pytest.approx(LABELS.mean() - (1 - LABELS.mean()) * odds)
+
+
+def test_each_class_that_occurs_has_a_line_the_commonest_first():
+    labels, probabilities = np.array([2, 2, 2, 0]), RANDOM.dirichlet(np.ones(3), 4)
+    curves = performance_curves(labels, {"ours": probabilities}, "abc")
+    assert curves["roc"].table["line"].unique().tolist() == ["c", "a"]

@@ -1,0 +1,46 @@
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn import metrics as oracle
+
+from calm_jax.evaluation import Predictions, class_metrics, evaluate, subgroup_metrics
+
+RANDOM = np.random.default_rng(0)
+RISK = RANDOM.random(100)
+LABELS = (RANDOM.random(100) < RISK).astype(int)
+MODEL = Predictions(np.c_[1 - RISK, RISK], 0.4)
+
+
+def test_subgroups_have_counts_and_their_own_metrics_and_small_ones_share_a_row():
+    wards = np.array(["a"] * 50 + ["b"] * 30 + ["c"] * 12 + ["d"] * 8)
+    patients = np.arange(100) // 2
+    rows = subgroup_metrics(LABELS, MODEL, patients, pd.DataFrame({"ward": wards}), 0)
+    counts = [(row["value"], row["records"], row["patients"]) for row in rows]
+    assert counts == [("a", 50, 25), ("b", 30, 15), (None, 20, 10)]
+    for row, inside in zip(rows, [wards == "a", wards == "b", wards > "b"], strict=True):
+        expected = oracle.roc_auc_score(LABELS[inside], RISK[inside])
+        assert row["metrics"]["auc_roc"] == pytest.approx(expected)
+        assert row["intervals"]["auc_roc"][0] < expected < row["intervals"]["auc_roc"][1]
+        assert row["records_by_class"][1] == LABELS[inside].sum()
+
+
+def test_a_subgroup_of_one_class_has_no_areas():
+    for row in subgroup_metrics(LABELS, MODEL, np.arange(100), pd.DataFrame({"y": LABELS}), 0):
+        assert row["metrics"]["observed_rate"] == int(row["value"])
+        assert not {"auc_pr", "auc_roc"} & {*row["metrics"], *row["intervals"]}
+
+
+def test_f1_is_compared_only_where_both_thresholds_were_chosen():
+    others = {"tuned": MODEL, "untuned": Predictions(MODEL.probabilities)}
+    found = evaluate(LABELS, MODEL, others, np.arange(100), pd.DataFrame(), 0)
+    assert found["baselines"]["tuned"] == found["test"]
+    assert found["differences"]["tuned"]["f1"] == {"difference": 0, "low": 0, "high": 0}
+    assert "f1" not in found["baselines"]["untuned"] | found["differences"]["untuned"]
+
+
+def test_each_class_is_scored_against_the_rest():
+    labels, probabilities = np.arange(30) % 3, RANDOM.dirichlet(np.ones(4), 30)
+    *present, absent = class_metrics(labels, probabilities)
+    expected = oracle.average_precision_score(np.eye(3)[labels], probabilities[:, :3], average=None)
+    assert [scores["auc_pr"] for scores in present] == pytest.approx(expected)
+    assert "auc_pr" not in absent

@@ -1,0 +1,90 @@
+"""An additive model made of plain functions, with the estimator's explanations and no backbone."""
+
+import itertools
+import zlib
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator
+
+from calm_jax.explanations.methods import ExplanationMethods
+from calm_jax.predictions import class_probabilities
+from common_jax.data.cells import component_text
+
+
+def scrambled(*texts, outputs=1):
+    """A number for each output, which depends on the texts alone."""
+    numbers = np.array([zlib.crc32(repr((n, texts)).encode()) / 2**31 - 1 for n in range(outputs)])
+    return numbers if outputs == 1 else numbers - numbers.mean()
+
+
+class LookupModel(ExplanationMethods, BaseEstimator):
+    """`effects` maps a term's name to a function of its texts; other terms are `scrambled`."""
+
+    def __init__(self, components, classes=(0, 1), variant="calm", effects=None, seed=0):
+        self.components, self.classes, self.variant = components, classes, variant
+        self.effects, self.seed = effects, seed
+        self.variant_, self.classes_ = variant, np.array(classes)
+        self.feature_names_in_ = np.array(components, dtype=object)
+        self.terms_ = {name: (name,) for name in components}
+        if variant == "calm2":
+            self.terms_ |= {" & ".join(two): two for two in itertools.combinations(components, 2)}
+        if variant == "black_box":
+            self.terms_ = {"whole record": tuple(components)}
+        self.intercept_ = -1.0 if len(classes) == 2 else np.linspace(-0.5, 0.5, len(classes))
+        epoch = {"step": 40, "loss": 0.5, "validation_auc_pr": 0.6, "seconds": 3.0}
+        self.history_ = [{"epoch": n, "tokens_per_second": 4000.2, **epoch} for n in (1, 2)]
+        self.selected_epoch_ = 2
+        self._restore_edits(None)
+
+    def fit(self, X, y):
+        return self
+
+    def texts(self, X):
+        return pd.DataFrame(X).reindex(columns=self.components).map(component_text).astype(object)
+
+    def unedited_contributions(self, X):
+        texts, outputs, blocks = self.texts(X), np.size(self.intercept_), []
+        cells = {name: texts[name].tolist() for name in texts}
+        for name, parts in self.terms_.items():
+            rows = list(zip(*(cells[part] for part in parts), strict=True))
+            weight = 0.1 if " & " in name else 1
+            effect = (self.effects or {}).get(name)
+            known = {
+                row: effect(*row) if effect else weight * scrambled(name, *row, outputs=outputs)
+                for row in set(rows)
+            }
+            blocks.append(np.reshape([known[row] for row in rows], (len(texts), outputs)))
+        columns = list(self.terms_)
+        if outputs > 1:
+            columns = pd.MultiIndex.from_product([columns, self.classes])
+        return pd.DataFrame(np.hstack(blocks), texts.index, columns, dtype=float)
+
+    def contributions(self, X):
+        return self._apply_edits(self.unedited_contributions(X), self.texts(X))
+
+    def decision_function(self, X):
+        terms = self.contributions(X)
+        shape = len(terms), len(self.terms_), *np.shape(self.intercept_)
+        return terms.to_numpy().reshape(shape).sum(axis=1) + self.intercept_
+
+    def predict_proba(self, X):
+        return class_probabilities(self.decision_function(X))
+
+
+def ward(records=120, seed=0):
+    """A number, an answer with several wordings, and free text."""
+    random = np.random.default_rng(seed)
+    oxygen = ["Room air", "Room air", "Room air (RA)", "Nasal cannula", "Ventilator", ""]
+    table = {
+        "age": [f"{age} years" for age in random.choice(np.arange(30, 95, 5), records)],
+        "oxygen": random.choice(oxygen, records),
+        "note": [f"seen on day {day} at {day % 24} hours" for day in range(records)],
+    }
+    return pd.DataFrame(table, index=[f"stay-{n}" for n in range(records)], dtype=object)
+
+
+def outcomes(model, X, seed=0):
+    """Labels drawn from the model's own probabilities."""
+    draws = np.random.default_rng(seed).random((len(X), 1))
+    return model.classes_[(draws > model.predict_proba(X).cumsum(axis=1)).sum(axis=1)]
