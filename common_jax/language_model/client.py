@@ -1,0 +1,152 @@
+"""Asks a language model for JSON, many times over."""
+
+import collections
+import concurrent.futures
+import dataclasses
+import json
+import logging
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from tqdm import tqdm
+
+from common_jax.language_model.cache import ReplyCache, call_key
+from common_jax.language_model.connection import Connection, Rejected, ServerError, Unanswered
+from common_jax.language_model.endpoint import chat_url
+from common_jax.language_model.failures import Failure, summarise
+from common_jax.language_model.replies import InvalidReply
+from common_jax.language_model.settings import Settings
+
+_MOST_UNANSWERED_IN_A_ROW = 25
+
+_log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class Request:
+    """A prompt, and the JSON Schema that its reply must fit.
+
+    `example` is a prompt and its right reply, which show the form to a model whose server does
+    not enforce schemas.
+    """
+
+    instructions: str
+    example: tuple[str, Any]
+    prompt: str
+    schema: Mapping[str, Any]
+
+
+class Client:
+    """Checks the settings at once, and connects only for a reply that is not in the cache."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self._url = chat_url(settings)
+
+    def ask(self, requests: Iterable[Request], total: int | None = None) -> list[Any]:
+        """For each request, in order, its validated JSON or a `Failure`.
+
+        Raises:
+            ServerError: The server is down, refuses access, redirects or fails on every call.
+        """
+        cache, connection = ReplyCache(self.settings.cache), Connection(self._url, self.settings)
+        pool = concurrent.futures.ThreadPoolExecutor(self.settings.concurrency)
+        results: list[Any] = []
+        unanswered = 0
+        try:
+            futures = self._submitted(requests, pool, cache, connection)
+            for future in tqdm(futures, "Asking", total, leave=False, disable=None):
+                try:
+                    results.append(future.result())
+                    unanswered = 0
+                except Unanswered as error:
+                    results.append(Failure(str(error)))
+                    unanswered += 1
+                if unanswered == _MOST_UNANSWERED_IN_A_ROW:
+                    raise ServerError(
+                        f"{unanswered} requests in a row went unanswered: "
+                        f"{summarise(results[-unanswered:])}. Check the server, raise timeout "
+                        "or lower concurrency."
+                    )
+        except KeyboardInterrupt:
+            _log.info("Stopping once the calls in flight are answered and cached.")
+            raise
+        finally:
+            connection.stopping.set()
+            pool.shutdown(cancel_futures=True)
+            connection.close()
+        return results
+
+    def _submitted(
+        self,
+        requests: Iterable[Request],
+        pool: concurrent.futures.Executor,
+        cache: ReplyCache,
+        connection: Connection,
+    ) -> Iterator[concurrent.futures.Future[Any]]:
+        """Runs a bounded way ahead of its reader, so that a cohort's prompts are never all held.
+
+        Equal requests within that way share a future. One further on finds the reply cached.
+        """
+        ahead: collections.deque[tuple[str, concurrent.futures.Future[Any]]] = collections.deque()
+        running: dict[str, concurrent.futures.Future[Any]] = {}
+        for request in requests:
+            body = self._body(request)
+            if (key := call_key(body)) not in running:
+                running[key] = pool.submit(self._converse, body, request.schema, cache, connection)
+            ahead.append((key, running[key]))
+            if len(ahead) > 32 * self.settings.concurrency:
+                key, future = ahead.popleft()
+                yield future
+                running.pop(key, None)
+        yield from (future for _, future in ahead)
+
+    def _body(self, request: Request) -> dict[str, Any]:
+        shown, answer = request.example
+        return {
+            "model": self.settings.model,
+            "messages": [
+                {"role": "system", "content": request.instructions},
+                {"role": "user", "content": shown},
+                {"role": "assistant", "content": json.dumps(answer)},
+                {"role": "user", "content": request.prompt},
+            ],
+            "temperature": 0,
+            "max_tokens": self.settings.max_tokens,
+            "response_format": {
+                "type": "json_schema",
+                "json_schema": {"name": "reply", "strict": True, "schema": request.schema},
+            },
+        }
+
+    def _converse(
+        self,
+        body: dict[str, Any],
+        schema: Mapping[str, Any],
+        cache: ReplyCache,
+        connection: Connection,
+    ) -> Any:
+        """At temperature 0 the same call gets the same reply, so each retry changes the call."""
+        problem = ""
+        for _ in range(self.settings.attempts):
+            key = call_key(body)
+            if (reply := cache.get(key)) is None:
+                try:
+                    reply = connection.call(body)
+                except Rejected as error:
+                    return Failure(f"{problem}, and then {error}" if problem else str(error))
+                cache.put(key, reply)
+            try:
+                return reply.value(schema)
+            except InvalidReply as error:
+                problem = str(error)
+            if reply.cut_off:
+                body = body | {"max_tokens": 2 * body["max_tokens"]}
+            else:
+                again = f"That cannot be used: {problem}. Reply with JSON alone, in this schema: "
+                turns = [
+                    {"role": "assistant", "content": reply.text},
+                    {"role": "user", "content": again + json.dumps(schema)},
+                ]
+                body = body | {"messages": body["messages"] + turns}
+        return Failure(problem)

@@ -1,0 +1,156 @@
+"""One call over HTTP, with a time-out and retries."""
+
+import datetime
+import email.utils
+import json
+import logging
+import os
+import random
+import threading
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import httpx2
+
+from common_jax.errors import InputError, UserError
+from common_jax.language_model.replies import Reply
+from common_jax.language_model.settings import KEY_VARIABLE, Settings
+
+_FIRST_PAUSE = 0.5
+_LONGEST_PAUSE = 30.0
+_LONGEST_RETRY_AFTER = 3600.0
+_MOST_BYTES = 8 * 2**20
+_BUSY = (408, 409, 425, 429)
+_BAD_REQUEST = (400, 413, 422)
+_RESUME = "Finished calls are cached, so the same command goes on from here."
+
+_log = logging.getLogger(__name__)
+
+
+class ServerError(UserError):
+    """The server cannot be used at all, so the job stops."""
+
+    def __init__(self, problem: str) -> None:
+        super().__init__(f"{problem} {_RESUME}")
+
+
+class Rejected(Exception):
+    """The server will not take this call, as when a note exceeds its context. Others may pass."""
+
+
+class Unanswered(Exception):
+    """The server failed on this call. It may not fail on the next try."""
+
+
+class Connection:
+    """Shared by a job's threads. It uses no proxy and follows no redirect."""
+
+    def __init__(self, url: httpx2.URL, settings: Settings) -> None:
+        self._url, self._settings = url, settings
+        self._key = os.environ.get(KEY_VARIABLE, "").strip()
+        if not (self._key.isascii() and self._key.isprintable()):
+            raise InputError(f"{KEY_VARIABLE} holds a character that no key has. Set it again.")
+        self._http = httpx2.Client(
+            headers={"Authorization": f"Bearer {self._key}"} if self._key else {},
+            timeout=settings.timeout,
+            limits=httpx2.Limits(max_connections=settings.concurrency),
+            trust_env=False,
+            follow_redirects=False,
+        )
+        self._quiet_until = 0.0
+        self.stopping = threading.Event()
+
+    def close(self) -> None:
+        self._http.close()
+
+    def call(self, body: Mapping[str, Any]) -> Reply:
+        """The model's reply, or `Rejected`, `Unanswered` or `ServerError`."""
+        attempts, pause = self._settings.attempts, 0.0
+        for attempt in range(attempts):
+            self._wait(pause)
+            try:
+                return self._post(body)
+            except (Unanswered, httpx2.RequestError) as error:
+                failure = error
+            pause = min(_FIRST_PAUSE * 2**attempt, _LONGEST_PAUSE) * random.uniform(0.75, 1.25)
+        if isinstance(failure, httpx2.ConnectError | httpx2.ConnectTimeout):
+            raise ServerError(
+                f"Cannot connect to {self._url} ({failure}). Start the server, or correct endpoint."
+            )
+        if isinstance(failure, httpx2.TimeoutException):
+            raise Unanswered(f"no reply within the timeout of {self._settings.timeout:g} s")
+        if isinstance(failure, httpx2.RequestError):
+            raise Unanswered(f"the connection broke ({type(failure).__name__})")
+        raise failure
+
+    def _wait(self, pause: float) -> None:
+        """Another thread may be told to wait longer meanwhile, and that holds for all."""
+        earliest = time.monotonic() + pause
+        while not self.stopping.is_set():
+            left = max(earliest, self._quiet_until) - time.monotonic()
+            if left <= 0:
+                return
+            self.stopping.wait(left)
+        raise Unanswered("the job was stopped")
+
+    def _post(self, body: Mapping[str, Any]) -> Reply:
+        # The library's time-out is for each read, which a trickle of bytes never reaches.
+        deadline = time.monotonic() + self._settings.timeout
+        content = bytearray()
+        headers = {"Content-Type": "application/json"}
+        with self._http.stream("POST", self._url, content=json.dumps(body), headers=headers) as r:
+            for chunk in r.iter_bytes():
+                content += chunk
+                if time.monotonic() > deadline:
+                    raise httpx2.ReadTimeout("The reply took too long.")
+                if len(content) > _MOST_BYTES:
+                    raise Unanswered(f"the reply exceeds {_MOST_BYTES // 2**20} MiB")
+        text = content.decode(errors="replace")
+        if self._key and not r.is_success:
+            text = text.replace(self._key, "[key]")
+        self._check_status(r, text)
+        try:
+            return Reply.from_completion(json.loads(text))
+        except (ValueError, LookupError, TypeError):
+            raise Unanswered("the reply is not a chat completion") from None
+
+    def _check_status(self, response: httpx2.Response, text: str) -> None:
+        status = response.status_code
+        if response.is_success:
+            return
+        said = f"HTTP {status} {' '.join(text.split())[:300]}".strip()
+        if status in _BUSY or response.is_server_error:
+            self._honour(response.headers.get("Retry-After", ""))
+            raise Unanswered(said)
+        if status in _BAD_REQUEST:
+            raise Rejected(said)
+        if status < 400:
+            raise ServerError(
+                f"{self._url} redirects (HTTP {status}). Redirects are not followed, since they "
+                "could lead notes off this machine. Set endpoint to the server's final address."
+            )
+        if status in (401, 403):
+            raise ServerError(
+                f"{self._url} refuses access (HTTP {status}). Put its key in {KEY_VARIABLE}."
+            )
+        raise ServerError(f"{self._url} answers {said}. Check endpoint and model.")
+
+    def _honour(self, retry_after: str) -> None:
+        seconds = retry_seconds(retry_after)
+        if seconds > _LONGEST_RETRY_AFTER:
+            raise ServerError(f"{self._url} asks to wait {seconds / 60:,.0f} minutes. Try then.")
+        if seconds >= 10 and time.monotonic() > self._quiet_until:
+            _log.info("The server asks to wait %.0f s.", seconds)
+        self._quiet_until = max(self._quiet_until, time.monotonic() + seconds)
+
+
+def retry_seconds(retry_after: str) -> float:
+    """The wait that a Retry-After header asks for, as seconds or a date; 0 if it is neither."""
+    if retry_after.replace(".", "", 1).isdecimal():
+        return float(retry_after)
+    try:
+        date = email.utils.parsedate_to_datetime(retry_after)
+    except ValueError:
+        return 0.0
+    return max(0.0, date.replace(tzinfo=date.tzinfo or datetime.UTC).timestamp() - time.time())
