@@ -1,0 +1,1 @@
+"""ClinStructor: a language model turns free-text notes into questions and answers."""

@@ -1,0 +1,69 @@
+"""Turns free-text notes into a table of questions and answers, with a language model.
+
+python -m experiments.structure --input=NOTES --workdir=DIR --endpoint=URL --model=NAME
+    [--text=COLUMN --label=COLUMN] [--questions=default|propose|FILE]
+
+Then train on it with --config=calm_clinstructor.py:DIR. docs/extraction.md has examples.
+"""
+
+from pathlib import Path
+
+from absl import flags
+
+from common_jax.data.read_options import OPTION_HELP, OPTION_TYPES
+from experiments.command import run_command
+from experiments.language_model_flags import define_language_model_flags
+
+_INPUT = flags.DEFINE_string(
+    "input", None, "A table of notes, or a folder of MIMIC-III's tables.", required=True
+)
+_WORKDIR = flags.DEFINE_string("workdir", None, "The folder to write.", required=True)
+_SOURCE = flags.DEFINE_string(
+    "source", None, "The kind of input: by default table for a file, and mimic for a folder."
+)
+_TEXT = flags.DEFINE_string("text", None, "A table's column of notes; or several, with commas.")
+_ROLES = {
+    "label": "A table's column to predict. Leave it out for notes that are only to be scored.",
+    "positive": "Of two labels, the one to predict.",
+    "id": "The column that names each record.",
+    "group": "The column that names the patient.",
+    "split": "The column that says train, validation or test.",
+    "subgroups": "Columns by which to break results down, with commas.",
+}
+_DEFINE = {str: flags.DEFINE_string, int: flags.DEFINE_integer}
+_DATA_OPTIONS = [
+    *(flags.DEFINE_string(name, None, text) for name, text in _ROLES.items()),
+    *(_DEFINE[kind](name, None, OPTION_HELP[name]) for name, kind in OPTION_TYPES.items()),
+]
+
+_QUESTIONS = flags.DEFINE_string(
+    "questions",
+    "default",
+    "default: 50 on an intensive-care admission. propose: the model's own, from training notes. "
+    "Or a table with the columns name and question.",
+)
+_TASK = flags.DEFINE_string("task", None, "propose: what is predicted, as in 'death in hospital'.")
+_SAMPLE = flags.DEFINE_integer("sample", 500, "propose: the training notes to read.", lower_bound=1)
+_KEEP = flags.DEFINE_integer("keep", 50, "propose: the questions to keep.", lower_bound=1)
+_SEED = flags.DEFINE_integer("seed", 0, "propose: chooses the sample.", lower_bound=0)
+_ANSWER = flags.DEFINE_bool("answer", True, "With --noanswer, stop once the questions are written.")
+_PER_CALL = flags.DEFINE_integer("per_call", 25, "The questions in one call.", lower_bound=1)
+_LANGUAGE_MODEL = define_language_model_flags()
+
+
+def main() -> None:
+    from common_jax.language_model.settings import Settings
+    from experiments.structure_run import Job, run_structure
+
+    job = Job(
+        path=Path(_INPUT.value).expanduser(),
+        source=_SOURCE.value,
+        text=_TEXT.value,
+        data_options={f.name: f.value for f in _DATA_OPTIONS if f.value is not None},
+        **{f.name: f.value for f in (_QUESTIONS, _TASK, _SAMPLE, _KEEP, _SEED, _ANSWER, _PER_CALL)},
+    )
+    run_structure(job, Settings(**_LANGUAGE_MODEL()), Path(_WORKDIR.value).expanduser())
+
+
+if __name__ == "__main__":
+    run_command(main)
