@@ -11,3 +11,7 @@ class InputError(UserError, ValueError):
 
 class TrainingError(UserError, RuntimeError):
     """Training that cannot go on, such as after a non-finite loss."""
+
+
+class OutOfMemoryError(UserError, MemoryError):
+    """Work that does not fit in the memory of a device or of the host."""

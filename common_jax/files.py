@@ -1,35 +1,61 @@
 """Files that are either written whole or left as they were."""
 
+import contextlib
+import errno
+import io
 import json
 import os
 import uuid
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
 from common_jax.errors import InputError
 
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_TEMPORARY_PATTERN = f".{'[0-9a-f]' * 32}.tmp"
 
-def write_bytes(path: str | Path, content: bytes) -> None:
-    """Replaces `path` with `content` in one step, creating its folder if need be."""
+
+@contextlib.contextmanager
+def atomic_file(path: str | Path) -> Iterator[BinaryIO]:
+    """A file that replaces `path` in one step when the block ends, and is dropped if it fails.
+
+    The folder is created if need be.
+    """
     path = Path(path)
     # The tempfile module would make a file that only its owner can read.
     temporary = path.parent / f".{uuid.uuid4().hex}.tmp"
-    try:
+    with _writing(path):
+        if path.is_dir():
+            raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR))
         path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with temporary.open("xb") as file:
-                file.write(content)
-                file.flush()
-                os.fsync(file.fileno())
+        file = io.BufferedWriter(_Draft(temporary, path))
+    try:
+        yield file
+        with _writing(path):
+            file.flush()
+            os.fsync(file.fileno())
+            file.close()
             temporary.replace(path)
-        finally:
-            temporary.unlink(missing_ok=True)
-    except OSError as error:
-        raise InputError(
-            f"Cannot write {path}: {error.strerror}. Choose a place that you can write a file to."
-        ) from error
+    finally:
+        # Closing flushes, which fails again on a full disk and would hide the first error.
+        with contextlib.suppress(InputError, OSError):
+            file.close()
+        temporary.unlink(missing_ok=True)
+
+
+def remove_drafts(folder: Path) -> None:
+    """Deletes what killed writers left under `folder`. No other process may be writing there."""
+    for path in folder.rglob(_TEMPORARY_PATTERN):
+        path.unlink(missing_ok=True)
+
+
+def write_bytes(path: str | Path, content: bytes) -> None:
+    """Replaces `path` with `content` in one step."""
+    with atomic_file(path) as file:
+        file.write(content)
 
 
 def write_text(path: str | Path, text: str) -> None:
@@ -39,7 +65,7 @@ def write_text(path: str | Path, text: str) -> None:
 
 def write_json(path: str | Path, value: Any) -> None:
     """Writes strict JSON. NumPy values are converted; NaN and infinity raise `ValueError`."""
-    text = json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False, default=_plain)
+    text = json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False, default=plain_value)
     write_text(path, text + "\n")
 
 
@@ -57,7 +83,33 @@ def read_json(path: str | Path) -> Any:
         ) from error
 
 
-def _plain(value: object) -> Any:
+def plain_value(value: object) -> Any:
+    """A NumPy value as JSON can hold it: the `default` of `json.dumps`."""
     if isinstance(value, np.generic | np.ndarray):
         return value.tolist()
     raise TypeError(f"JSON cannot hold a value of type {type(value).__name__}.")
+
+
+class _Draft(io.FileIO):
+    """Names its own write errors, so that other errors in the caller's block stay as they are."""
+
+    def __init__(self, temporary: Path, destination: Path) -> None:
+        super().__init__(temporary, "xb")
+        self._destination = destination
+
+    def write(self, content: Any) -> int:
+        with _writing(self._destination):
+            return super().write(content)
+
+
+@contextlib.contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        cure = (
+            "Free some space there, or choose another disk."
+            if error.errno in _NO_ROOM
+            else "Choose a place that you can write a file to."
+        )
+        raise InputError(f"Cannot write {path}: {error.strerror}. {cure}") from error

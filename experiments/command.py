@@ -5,13 +5,13 @@ import os
 import platform
 import sys
 from collections.abc import Callable
-from pathlib import Path
 
 from absl import app, flags
 
+from common_jax.cache_folder import cache_folder
 from common_jax.errors import InputError, UserError
 
-_OUR_LOGGERS = ("calm_jax", "calm_kernels", "common_jax", "experiments", "__main__")
+_OUR_LOGGERS = ("calm_jax", "thcm_jax", "calm_kernels", "common_jax", "experiments", "__main__")
 _HUGE_PAGES = "glibc.malloc.hugetlb"
 
 
@@ -33,6 +33,11 @@ def run_command(
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         sys.exit(130)
+    except SystemExit:
+        # absl ends with status 1 after giving help.
+        if {"-?", "--help", "--helpshort", "--helpfull"} & set(sys.argv[1:]):
+            sys.exit(0)
+        raise
 
 
 def enable_compilation_cache() -> None:
@@ -40,8 +45,7 @@ def enable_compilation_cache() -> None:
     import jax
 
     if jax.config.values["jax_compilation_cache_dir"] is None:
-        caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-        jax.config.update("jax_compilation_cache_dir", str(caches / "calm-jax" / "programs"))
+        jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "programs"))
 
 
 def huge_page_environment() -> dict[str, str]:

@@ -10,6 +10,9 @@ from common_jax.errors import InputError
 
 _FOLDER = Path(__file__).with_name("configs")
 
+# The flag then counts as the calling command's own, which are those that `--help` lists.
+flags.disclaim_key_flags()
+
 
 class ConfigFlag:
     """ml_collections' flag, which also finds our configs by name and takes `None` as a value."""
@@ -24,6 +27,7 @@ class ConfigFlag:
             "Change any of its keys with --config.KEY=VALUE.",
             sys_argv=self._arguments,
         )
+        flags.declare_key_flag("config")
 
     def parse(self, arguments: list[str]) -> list[str]:
         """Parses the command line, and returns what is not a flag."""
@@ -59,7 +63,8 @@ class ConfigFlag:
 
 
 def _built_in() -> str:
-    return ", ".join(sorted(path.name for path in _FOLDER.glob("*_*.py") if path.stem[0] != "_"))
+    configs = (path for path in _FOLDER.glob("*.py") if b"def get_config" in path.read_bytes())
+    return ", ".join(sorted(path.name for path in configs))
 
 
 def _locate(value: str) -> str:

@@ -1,8 +1,11 @@
 """One run over several hosts."""
 
 import logging
+from collections.abc import Callable
 
-from common_jax.errors import InputError
+from common_jax.errors import InputError, UserError
+
+_MESSAGE_BYTES = 2048
 
 
 def join_hosts(detect: bool, coordinator: str | None, count: int | None, index: int | None) -> None:
@@ -16,6 +19,8 @@ def join_hosts(detect: bool, coordinator: str | None, count: int | None, index: 
         return
     import jax
 
+    # JAX's own handler would swallow SIGTERM, which the training loop answers by saving.
+    jax.config.update("jax_enable_preemption_service", False)
     method = "deactivate" if coordinator else None
     try:
         jax.distributed.initialize(coordinator, count, index, cluster_detection_method=method)
@@ -42,3 +47,24 @@ def wait_for_hosts(name: str) -> None:
 
     if jax.process_count() > 1:
         multihost_utils.sync_global_devices(name)
+
+
+def on_writer(action: Callable[[], object]) -> None:
+    """Has the writer alone do `action`. If that is refused, every process gets the error."""
+    import jax
+    import numpy as np
+    from jax.experimental import multihost_utils
+
+    if jax.process_count() == 1:
+        action()
+        return
+    message = b""
+    try:
+        if is_writer():
+            action()
+    except UserError as error:
+        message = str(error).encode(errors="replace")[:_MESSAGE_BYTES]
+    padded = np.frombuffer(message.ljust(_MESSAGE_BYTES, b"\0"), np.uint8)
+    shared = np.asarray(multihost_utils.broadcast_one_to_all(padded), np.uint8)
+    if shared.any():
+        raise InputError(shared.tobytes().rstrip(b"\0").decode(errors="replace"))

@@ -1,57 +1,99 @@
-"""Scores new records with a saved model, and writes each one's risk and contributions.
+"""Scores new records with a saved model of either kind, a bounded number at a time.
 
 python -m experiments.predict --model=DIR/model --input=FILE --output=FILE.csv
 """
 
 import logging
+import signal
+import sys
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from absl import flags
 
+from common_jax.data.read_options import OPTION_HELP, OPTION_TYPES
 from common_jax.errors import InputError
 from experiments.command import enable_compilation_cache, restart_with_huge_pages, run_command
-from experiments.run_folder import read_reader
+from experiments.language_model_flags import define_language_model_flags
 
 logger = logging.getLogger(__name__)
 
 _MODEL = flags.DEFINE_string("model", None, "A saved model's folder.", required=True)
 _INPUT = flags.DEFINE_string("input", None, "The records, in the form trained on.", required=True)
 _OUTPUT = flags.DEFINE_string("output", None, "The CSV file to write.", required=True)
-_ID = flags.DEFINE_string("id", None, "A table's id column, if not the one in training.")
-_ENCODING = flags.DEFINE_string("encoding", None, "The input's encoding, if not as in training.")
 _BACKBONE = flags.DEFINE_string("backbone", None, "Where the base checkpoint is, if it has moved.")
-_BUDGET = flags.DEFINE_integer("token_budget", None, "The most tokens on a device at once.")
-_FSDP = flags.DEFINE_integer("fsdp", 1, "Devices that split the frozen weights.")
-_TENSOR = flags.DEFINE_integer("tensor", 1, "Devices that split the heads and the MLP.")
+_FSDP = flags.DEFINE_integer("fsdp", None, "Devices that split the frozen weights.")
+_TENSOR = flags.DEFINE_integer("tensor", None, "Devices that split the heads and the MLP.")
+_DEFINE: dict[type, Any] = {str: flags.DEFINE_string, int: flags.DEFINE_integer}
+_READING = [_DEFINE[kind](name, None, OPTION_HELP[name]) for name, kind in OPTION_TYPES.items()]
+_ID = flags.DEFINE_string("id", None, "A table's id column, if not the one in training.")
+
+_BUDGET = flags.DEFINE_integer("token_budget", None, "CALM: the most tokens on a device at once.")
+_CHUNK = flags.DEFINE_integer("chunk_rows", 2048, "CALM: the records held at once.", lower_bound=1)
+_EPSILON = flags.DEFINE_float("epsilon", None, "THCM-CAL: the share of codes that sets may miss.")
+_GRAPHS = flags.DEFINE_string("graphs", None, "THCM-CAL: a folder for the patients' graphs.")
+_CONFORMAL = flags.DEFINE_string(
+    "conformal", None, "THCM-CAL: risk_control, pooled, per_code or none."
+)
+_language_model = define_language_model_flags(prefix="llm_")
+
+_NOT_FOR = {
+    "calm": ("epsilon", "conformal", "graphs", "llm_endpoint"),
+    "thcm": ("token_budget", "chunk_rows"),
+}
 
 
 def main() -> None:
-    folder, source_path, output = (Path(f.value).expanduser() for f in (_MODEL, _INPUT, _OUTPUT))
-    if output.resolve() == source_path.resolve():
-        raise InputError(f"--output would overwrite the input, {source_path}. Choose another file.")
+    folder, records, output = (Path(f.value).expanduser() for f in (_MODEL, _INPUT, _OUTPUT))
+    graphs = Path(_GRAPHS.value).expanduser() if _GRAPHS.value else None
+    _check_output(output, records, folder)
+    # As an exception, SIGTERM lets the unfinished output be cleared away.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     enable_compilation_cache()
-    from calm_jax.classifier import CalmClassifier
-    from calm_jax.predictions import prediction_table
-    from calm_jax.storage import read_description
-    from common_jax.data.sources import read_records
-    from common_jax.reporting.spreadsheet import write_csv
+    from common_jax.stored_model import read_model
 
-    components = read_description(folder)["components"]
-    source, options = read_reader(folder)
-    options |= {flag.name: flag.value for flag in (_ID, _ENCODING) if flag.value}
-    records = read_records(source, source_path, components, **options)
+    kind = read_model(folder).kind
+    if misplaced := [name for name in _NOT_FOR[kind] if flags.FLAGS[name].present]:
+        raise InputError(f"--{misplaced[0]} is for the other kind of model. Leave it out.")
+    reading = _given((flag.name, flag) for flag in _READING)
+    reading |= _given([("id" if kind == "calm" else "patient", _ID)])
+    machine = _given([("backbone", _BACKBONE), ("fsdp_axis", _FSDP), ("tensor_axis", _TENSOR)])
+    if kind == "calm":
+        from experiments.predict_calm import predict_calm
 
-    machine = {
-        "token_budget": _BUDGET.value,
-        "fsdp_axis": _FSDP.value,
-        "tensor_axis": _TENSOR.value,
-    }
-    moved = {"backbone": _BACKBONE.value} if _BACKBONE.value else {}
-    model = CalmClassifier.load(folder, **machine, **moved)
-    contributions = model.contributions(records.texts)
-    terms = model.logits_from(contributions), model.intercept_, contributions
-    write_csv(output, prediction_table(records.ids, None, *terms, model.classes_))
-    logger.info(f"Wrote {len(records):,} predictions to {output}.")
+        machine |= _given([("token_budget", _BUDGET)])
+        count = predict_calm(folder, records, output, reading, _CHUNK.value, **machine)
+    else:
+        from experiments.thcm_predict import predict_thcm
+
+        extras = _given([("epsilon", _EPSILON), ("conformal", _CONFORMAL)])
+        extras |= {"graphs": graphs, **machine, **_extractor()}
+        count = predict_thcm(folder, records, output, reader_overrides=reading, **extras)
+    logger.info(f"Wrote {count:,} predictions to {output}.")
+
+
+def _given(named: Iterable[tuple[str, flags.FlagHolder]]) -> dict[str, Any]:
+    return {name: flag.value for name, flag in named if flag.value is not None}
+
+
+def _extractor() -> dict[str, Any]:
+    """A stored model never names a server, so notes go only where the user says."""
+    options = _language_model()
+    if not options["endpoint"]:
+        return {}
+    from thcm_jax.llm_propositions import LanguageModelExtractor
+
+    return {"extractor": LanguageModelExtractor(**options)}
+
+
+def _check_output(output: Path, records: Path, folder: Path) -> None:
+    if not output.exists():
+        return
+    if records.exists() and output.samefile(records):
+        raise InputError(f"--output would overwrite the input, {records}. Choose another file.")
+    if output.resolve().parent == folder.resolve() and output.suffix != ".csv":
+        raise InputError(f"--output would overwrite {output}, in the model. Choose another file.")
 
 
 if __name__ == "__main__":

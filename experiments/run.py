@@ -4,6 +4,7 @@ python -m experiments.run --config=calm_mimic.py[:DATA] [--config.KEY=VALUE] [--
 """
 
 import logging
+import secrets
 import time
 from pathlib import Path
 
@@ -17,7 +18,14 @@ from experiments.hosts import join_hosts
 logger = logging.getLogger(__name__)
 
 _CONFIG = ConfigFlag()
-_WORKDIR = flags.DEFINE_string("workdir", None, "The run folder; by default a new one in runs/.")
+_WORKDIR = flags.DEFINE_string(
+    "workdir",
+    None,
+    "The run folder, which the same command resumes; by default a new one in runs/.",
+)
+_DRY_RUN = flags.DEFINE_bool(
+    "dry_run", False, "Print the cohort, sections and token counts; load no weights, train nothing."
+)
 _DISTRIBUTED = flags.DEFINE_bool(
     "distributed", False, "Find the other hosts on Slurm or a TPU pod."
 )
@@ -31,22 +39,36 @@ _PROCESS = flags.DEFINE_integer("process_id", None, "With --coordinator: this on
 def main() -> None:
     started = time.perf_counter()
     config = _CONFIG.value
+    if _DRY_RUN.value:
+        from experiments.dry_run import dry_run
+
+        dry_run(config)
+        return
     if (_DISTRIBUTED.value or _COORDINATOR.value) and not _WORKDIR.value:
         raise InputError("Several hosts need --workdir, a folder that all of them can reach.")
     join_hosts(_DISTRIBUTED.value, _COORDINATOR.value, _PROCESSES.value, _PROCESS.value)
     enable_compilation_cache()
-    from experiments.calm_run import run_calm
     from experiments.compile_clock import CompileClock
+    from experiments.runner import run_config
 
-    default = f"runs/{_CONFIG.name}-{time.strftime('%Y%m%d-%H%M%S')}"
-    workdir, clock = Path(_WORKDIR.value or default).expanduser(), CompileClock()
+    workdir = Path(_WORKDIR.value).expanduser() if _WORKDIR.value else _new_folder()
+    clock = CompileClock()
     with clock.running():
-        run_calm(config, workdir)
+        if not run_config(config, workdir):
+            return
     logger.info(
         f"Finished in {time.perf_counter() - started:.0f} s, with {clock.seconds:.0f} s of "
         f"compiling and {time.thread_time() - clock.thread_seconds:.0f} s of other work on the "
         f"host's main thread. The report is {workdir / 'report.html'}"
     )
+
+
+def _new_folder() -> Path:
+    stem = f"runs/{_CONFIG.name}-{time.strftime('%Y%m%d-%H%M%S')}"
+    # Runs that a script starts together would share the time.
+    folder = Path(f"{stem}-{secrets.token_hex(2)}")
+    logger.info(f"If this run is stopped, add --workdir={folder} to go on with it.")
+    return folder
 
 
 if __name__ == "__main__":

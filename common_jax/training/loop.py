@@ -1,9 +1,10 @@
 """The training loop: epochs, validation, selection, early stopping and checkpoints."""
 
+import contextlib
 import dataclasses
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Protocol
 
 import jax
@@ -12,23 +13,28 @@ from jax.sharding import Mesh
 from jaxtyping import Array, Float
 from tqdm import tqdm
 
-from common_jax.errors import TrainingError
 from common_jax.training.checkpoints import Checkpoints
 from common_jax.training.mesh import replicate
 from common_jax.training.profiling import trace_steps
-from common_jax.training.step import Params, TrainState, TrainStep
+from common_jax.training.progress import Progress
+from common_jax.training.signals import StopRequest, exception_for
+from common_jax.training.step import Params, TrainStep
 
 logger = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
 class Batch:
-    """One update's microbatches, on their devices."""
+    """One update's work.
 
-    microbatches: list[Any]
-    tokens: int  # in the records, as a model without packing would read them
-    computed_tokens: int  # after prefix sharing, without padding
-    row_tokens: int  # after prefix sharing, with padding
+    Attributes:
+        microbatches: on their devices. An update that needs passes of its own first gives a
+            function from the current parameters to them.
+        counts: added up in the history. One of them is the task's `unit`.
+    """
+
+    microbatches: Iterable[Any] | Callable[[Params], Iterable[Any]]
+    counts: Mapping[str, int]
 
 
 class Task(Protocol):
@@ -38,12 +44,16 @@ class Task(Protocol):
     frozen: Any
     steps_per_epoch: int
     metric: str
+    unit: str  # what throughput counts, such as "tokens"
 
-    def batches(self, epoch: int) -> Iterator[Batch]:
-        """An epoch's batches, which depend on the seed and the epoch alone."""
+    def batches(self, epoch: int, start: int) -> Iterator[Batch]:
+        """An epoch's batches from index `start` on.
 
-    def validate(self, params: Params) -> float:
-        """The validation metric; higher is better."""
+        Each depends on the seed, the epoch and its index alone, which is what lets a run resume.
+        """
+
+    def validate(self, params: Params, epoch: int) -> float:
+        """The validation metric after an epoch; higher is better."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,20 +77,12 @@ def train(
     profile_dir: str | None = None,
     progress_bar: bool = True,
 ) -> Trained:
-    """Trains until `epochs`, or until `patience` epochs in a row have not beaten the best one."""
-    state, best = step.initial_state(params), replicate(params, task.mesh)
-    history: list[dict[str, float]] = []
-    key = f"validation_{task.metric}"
-    if checkpoints and (restored := checkpoints.restore(_stored(state, best))):
-        arrays, progress = restored
-        state = TrainState(arrays["params"], arrays["optimizer"], state.sums)
-        best, history = arrays["best"], progress["history"]
-        logger.info(f"Resuming after epoch {len(history)}.")
-    resumed_from_step = len(history) * task.steps_per_epoch
+    """Trains until `epochs`, or until `patience` epochs in a row have not beaten the best one.
 
-    def selected() -> int:
-        return 1 + int(np.argmax([epoch[key] for epoch in history])) if history else 0
-
+    With `checkpoints` it goes on from the newest, and saves before it yields to SIGTERM or Ctrl-C.
+    """
+    run = _Run(task, step, params, checkpoints)
+    progress, resumed_from_step = run.progress, run.progress.step
     bar = tqdm(
         total=epochs * task.steps_per_epoch,
         initial=resumed_from_step,
@@ -90,69 +92,96 @@ def train(
         disable=not progress_bar or jax.process_index() > 0,
     )
     with bar:
-        while len(history) < epochs and (patience is None or len(history) - selected() < patience):
-            epoch = len(history) + 1
-            bar.set_description(f"epoch {epoch}/{epochs}", refresh=False)
-            batches = task.batches(epoch)
-            if profile_dir:
-                batches, profile_dir = trace_steps(batches, profile_dir), None
-            state, summary = _run_epoch(task, step, state, batches, epoch, bar)
-            history.append(summary | {key: task.validate(state.params)})
-            if selected() == epoch:
-                best = replicate(jax.device_get(state.params), task.mesh)
-            with tqdm.external_write_mode():
-                logger.info(
-                    f"Epoch {epoch}: loss {summary['loss']:.4f}, validation {task.metric} "
-                    f"{history[-1][key]:.4f}, {summary['tokens_per_second']:,.0f} tokens/s "
-                    f"(sharing saves {summary['tokens'] / summary['computed_tokens']:.1f}x)."
-                )
-            if checkpoints:
-                checkpoints.save(int(summary["step"]), _stored(state, best), {"history": history})
-    logger.info(f"Selected epoch {selected()} of {len(history)}.")
-    return Trained(jax.device_get(best), history, selected(), resumed_from_step)
+        while not progress.is_over(epochs, patience):
+            bar.set_description(f"epoch {progress.epoch}/{epochs}", refresh=False)
+            if len(progress.losses) < task.steps_per_epoch:
+                batches = task.batches(progress.epoch, len(progress.losses))
+                if profile_dir:
+                    batches, profile_dir = trace_steps(batches, profile_dir), None
+                run.take_steps(batches, bar)
+            run.end_epoch()
+    logger.info(f"Selected epoch {progress.selected_epoch} of {len(progress.history)}.")
+    return Trained(run.best, progress.history, progress.selected_epoch, resumed_from_step)
 
 
-def _stored(state: TrainState, best: Params) -> dict[str, Any]:
-    return {"params": state.params, "optimizer": state.optimizer, "best": best}
+class _Run:
+    """The state on the devices, the best parameters on the host, and the progress to match."""
 
+    def __init__(
+        self, task: Task, step: TrainStep, params: Params, checkpoints: Checkpoints | None
+    ) -> None:
+        self._task, self._step, self._checkpoints = task, step, checkpoints
+        self._state, self.best = step.initial_state(params), jax.tree.map(np.asarray, params)
+        self._stop = StopRequest(task.mesh)
+        self.progress = Progress(f"validation_{task.metric}")
+        if checkpoints and (restored := checkpoints.restore(self._arrays())):
+            arrays, progress = restored
+            self.best, self.progress = arrays.pop("best"), Progress(**progress)
+            self._state = dataclasses.replace(self._state, **replicate(arrays, task.mesh))
+            logger.info(f"Resuming from step {self.progress.step:,}, in {checkpoints.folder}.")
 
-def _run_epoch(
-    task: Task, step: TrainStep, state: TrainState, batches: Iterator[Batch], epoch: int, bar: tqdm
-) -> tuple[TrainState, dict[str, float]]:
-    started, first_step = time.perf_counter(), (epoch - 1) * task.steps_per_epoch
-    losses: list[float] = []
-    counts = {"tokens": 0, "computed_tokens": 0, "row_tokens": 0}
+    def take_steps(self, batches: Iterator[Batch], bar: tqdm) -> None:
+        """Saves at the end too, so that whatever stops a long validation loses no step."""
+        with self._stop.listening() if self._checkpoints else contextlib.nullcontext():
+            self._update_on(batches, bar)
+            saved = self._save()
+        if self._checkpoints and (number := self._stop.settle()):
+            bar.close()
+            if saved:
+                logger.info(f"Saved a checkpoint at step {self.progress.step:,}, to resume from.")
+            raise exception_for(number)
 
-    def finish(batch: Batch, figures: Float[Array, "2"]) -> None:
-        loss, norm = np.asarray(figures).tolist()
-        if not np.isfinite([loss, norm]).all():
-            raise TrainingError(
-                f"Training reached a non-finite loss or gradient at step "
-                f"{first_step + len(losses) + 1} (loss {loss}, gradient norm {norm}). Lower "
-                "learning_rate and head_learning_rate, or use dtype float32."
+    def end_epoch(self) -> None:
+        task, progress = self._task, self.progress
+        row = progress.end_epoch(task.validate(self._state.params, progress.epoch), task.unit)
+        if progress.selected_epoch == row["epoch"]:
+            # A copy: on a CPU a view would share the buffer that the next step takes over.
+            self.best = jax.tree.map(np.array, self._state.params)
+        computed = row.get(f"computed_{task.unit}")
+        sharing = f" (sharing saves {row[task.unit] / computed:.1f}x)" if computed else ""
+        with tqdm.external_write_mode():
+            logger.info(
+                f"Epoch {row['epoch']}: loss {row['loss']:.4f}, validation {task.metric} "
+                f"{row[progress.score_key]:.4f}, {row[f'{task.unit}_per_second']:,.0f} "
+                f"{task.unit}/s{sharing}."
             )
-        losses.append(loss)
-        for name in counts:
-            counts[name] += getattr(batch, name)
-        rate = counts["tokens"] / (time.perf_counter() - started)
-        bar.set_postfix_str(f"{rate:,.0f} tokens/s, loss {np.mean(losses[-50:]):.3f}", False)
-        bar.update()
+        self._save()
 
-    # Figures are read a step late, so the devices work while the host packs the next batch.
-    running = None
-    for batch in batches:
-        state, figures = step(state, task.frozen, batch.microbatches)
-        if running:
-            finish(*running)
-        running = batch, figures
-    if running:
-        finish(*running)
-    seconds = time.perf_counter() - started
-    return state, {
-        "epoch": epoch,
-        "step": first_step + len(losses),
-        "loss": float(np.mean(losses)),
-        "seconds": seconds,
-        "tokens_per_second": counts["tokens"] / seconds,
-        **counts,
-    }
+    def _update_on(self, batches: Iterator[Batch], bar: tqdm) -> None:
+        task, progress, checkpoints = self._task, self.progress, self._checkpoints
+        unread: list[tuple[Float[Array, "2"], Mapping[str, int]]] = []
+        clock = time.perf_counter()
+
+        def read_figures(leave: int) -> None:
+            nonlocal clock
+            while len(unread) > leave:
+                figures, counts = unread.pop(0)
+                loss, norm = np.asarray(figures).tolist()
+                started, clock = clock, time.perf_counter()
+                progress.add_step(loss, norm, counts, clock - started)
+                rate = progress.counts[task.unit] / progress.seconds
+                recent = np.mean(progress.losses[-50:])
+                bar.set_postfix_str(f"{rate:,.0f} {task.unit}/s, loss {recent:.3f}", False)
+                bar.update()
+
+        for batch in batches:
+            parts = batch.microbatches
+            parts = parts(self._state.params) if callable(parts) else parts
+            self._state, figures = self._step(self._state, task.frozen, parts)
+            unread.append((figures, batch.counts))
+            # Figures are read a step late, so the devices work while the host packs the next batch.
+            read_figures(leave=1)
+            if checkpoints and self._stop.poll():
+                break
+            if checkpoints and checkpoints.due:
+                read_figures(leave=0)
+                self._save()
+        read_figures(leave=0)
+
+    def _save(self) -> bool:
+        if self._checkpoints is None:
+            return False
+        return self._checkpoints.save(self.progress.step, self._arrays(), vars(self.progress))
+
+    def _arrays(self) -> dict[str, Any]:
+        return {"params": self._state.params, "optimizer": self._state.optimizer, "best": self.best}

@@ -12,7 +12,8 @@ from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 from jaxtyping import Array, Float
 
-from common_jax.training.mesh import replicate
+from common_jax.training.memory import check_host_memory
+from common_jax.training.mesh import mesh_platform, replicate
 
 Params = dict[str, Any]
 # (trained parameters, frozen arrays, microbatch) -> the microbatch's share of the batch's loss
@@ -75,6 +76,7 @@ class TrainStep:
         self.accumulate = jax.jit(accumulate, donate_argnums=0, out_shardings=everywhere)
         self.apply = jax.jit(apply, donate_argnums=0, out_shardings=everywhere)
         self._optimizer, self._mesh = optimizer, mesh
+        self._fitting: set[tuple[Any, ...]] = set()
 
     def abstract_state(self, params: Params) -> TrainState:
         """The shapes of `initial_state(params)`."""
@@ -95,5 +97,14 @@ class TrainStep:
         """The next state, and the batch's loss and gradient norm. `state` is used up."""
         sums = state.sums
         for microbatch in microbatches:
+            self._check_memory(sums, state.params, frozen, microbatch)
             sums = self.accumulate(sums, state.params, frozen, microbatch)
         return self.apply(dataclasses.replace(state, sums=sums))
+
+    def _check_memory(self, sums: Any, params: Params, frozen: Any, microbatch: Any) -> None:
+        """Once a shape, on a CPU. The call that follows reuses the compiled program."""
+        shapes = tuple(np.shape(x) for x in jax.tree.leaves(microbatch))
+        if shapes not in self._fitting and mesh_platform(self._mesh) == "cpu":
+            program = self.accumulate.lower(sums, params, frozen, microbatch).compile()
+            check_host_memory(program, copies=len(self._mesh.local_devices))
+            self._fitting.add(shapes)

@@ -1,8 +1,10 @@
+import resource
+
 import numpy as np
 import pytest
 
 from common_jax.errors import InputError
-from common_jax.files import read_json, write_json, write_text
+from common_jax.files import atomic_file, read_json, remove_drafts, write_json, write_text
 
 
 def test_text_is_written_as_utf8_with_its_line_ends_into_a_new_folder(tmp_path):
@@ -25,6 +27,40 @@ def test_a_failed_write_keeps_the_old_file_and_leaves_no_other(tmp_path):
         write_text(path, "\ud800")
     assert path.read_text() == "old"
     assert list(tmp_path.iterdir()) == [path]
+
+
+def test_a_streamed_file_appears_only_when_whole_and_other_errors_keep_their_name(tmp_path):
+    path = tmp_path / "out.csv"
+    with pytest.raises(FileNotFoundError), atomic_file(path) as file:
+        file.write(b"half")
+        (tmp_path / "input.csv").read_text()
+    assert not list(tmp_path.iterdir())
+    with atomic_file(path) as file:
+        file.write(b"x" * 100_000)
+        assert not path.exists()
+    assert path.stat().st_size == 100_000
+
+
+@pytest.mark.parametrize("excess", [1, 100_000])
+def test_a_file_that_outgrows_the_disk_is_named_and_the_old_one_stays(tmp_path, excess):
+    path, room = tmp_path / "note.txt", 2**22
+    write_text(path, "old")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
+    try:
+        with pytest.raises(InputError, match=r"Cannot write .*note\.txt.*Free some space"):
+            write_text(path, "x" * (room + excess))
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert (list(tmp_path.iterdir()), path.read_text()) == ([path], "old")
+
+
+def test_only_our_own_drafts_are_cleared_away(tmp_path):
+    theirs = tmp_path / ".notes.tmp"
+    theirs.touch()
+    with pytest.raises(InputError), atomic_file(tmp_path / "below" / "a.txt"):
+        remove_drafts(tmp_path)
+    assert [path for path in tmp_path.rglob("*") if path.is_file()] == [theirs]
 
 
 @pytest.mark.parametrize("name", ["folder", "file/below"])

@@ -1,0 +1,101 @@
+"""What makes two runs the same run: the settings that decide the result, and the data."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from common_jax.files import plain_value
+
+Identity = dict[str, Any]
+
+# These describe a machine, not a model, so they may change when a run resumes.
+MACHINE_SETTINGS = (
+    "dtype",
+    "attention",
+    "remat",
+    "token_budget",
+    "data_axis",
+    "fsdp_axis",
+    "tensor_axis",
+    "checkpoint_dir",
+    "checkpoint_seconds",
+    "cache",
+    "cache_dir",
+    "profile",
+    "profile_dir",
+    "verbose",
+)
+_MACHINE_KEYS = (
+    "data.path",
+    *(f"mesh.{axis}" for axis in ("data", "fsdp", "tensor")),
+    *(f"llm.{key}" for key in ("endpoint", "allow_remote", "concurrency", "timeout", "attempts")),
+)
+# The keys of these are a user's column names, which may be spelled like a machine setting.
+_KEYED_BY_COLUMN = ("prompts", "sections")
+
+
+def run_identity(settings: Mapping[str, Any], *data: Any) -> Identity:
+    """The settings that decide a result, as flat JSON, and under "data" a hash of the data.
+
+    Args:
+        settings: an estimator's parameters, or a nested config.
+        data: tables, arrays, or anything that JSON holds, such as another fingerprint.
+    """
+    digest = hashlib.sha256()
+    for part in data:
+        for piece in _pieces(part):
+            digest.update(_dump(piece).encode() + b"\n")
+    return json.loads(_dump(dict(_deciding(settings)))) | {"data": digest.hexdigest()}
+
+
+def differences(earlier: Identity, later: Identity) -> list[str]:
+    """What differs, in words. A setting that one side lacks counts as None there."""
+    found = [
+        f"{key} (it was {earlier.get(key)!r}, and is now {later.get(key)!r})"
+        for key in sorted((earlier.keys() | later.keys()) - {"data"})
+        if earlier.get(key) != later.get(key)
+    ]
+    return found + ["data set"] * (earlier.get("data") != later.get("data"))
+
+
+def _deciding(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in settings.items():
+        key = f"{prefix}{name}"
+        if isinstance(value, Mapping) and name not in _KEYED_BY_COLUMN:
+            yield from _deciding(value, f"{key}.")
+        elif name not in MACHINE_SETTINGS and key not in _MACHINE_KEYS:
+            yield key, value
+
+
+def _pieces(part: Any) -> Iterator[Any]:
+    """Values alone: neither the index, the dtype nor pandas' version plays a part."""
+    if isinstance(part, pd.DataFrame):
+        yield list(part.columns)
+        yield from (column.tolist() for _, column in part.items())
+    else:
+        yield part
+
+
+def _dump(value: Any) -> str:
+    return json.dumps(value, default=_plain)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, pd.Series | pd.Index):
+        return value.tolist()
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, set | frozenset):
+        return sorted(value, key=str)
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, np.generic | np.ndarray):
+        return plain_value(value)
+    # The default text of an object holds its address, which differs between runs.
+    unprintable = type(value).__repr__ is object.__repr__ and type(value).__str__ is object.__str__
+    return type(value).__qualname__ if unprintable else str(value)

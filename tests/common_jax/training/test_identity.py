@@ -1,0 +1,45 @@
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from common_jax.training.identity import differences, run_identity
+
+TABLE = pd.DataFrame({"a": ["x", "yz"], "codes": [("1", "2"), ()]})
+
+
+def test_the_machine_plays_no_part():
+    here = {"train": {"epochs": 2, "token_budget": 64}, "mesh": {"data": 1}, "data": {"path": "a"}}
+    there = {"train": {"token_budget": 99, "epochs": 2}, "mesh": {"data": 8}, "data": {"path": "b"}}
+    assert run_identity(here) == run_identity(there) == run_identity({"train": {"epochs": 2}})
+
+
+def test_the_same_values_in_other_containers_are_the_same_run():
+    first = run_identity({"n": np.int64(2), "t": ("q",), "f": Path("a")}, TABLE, np.arange(2))
+    moved = TABLE.astype(object).set_axis([7, 3])
+    assert first == run_identity({"n": 2, "t": ["q"], "f": "a"}, moved, pd.Series([0, 1]))
+
+
+def test_an_objects_address_plays_no_part():
+    first, second = object(), object()
+    assert run_identity({"extractor": first}) == run_identity({"extractor": second})
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        TABLE.assign(a=["xy", "z"]),
+        TABLE.assign(codes=[("1",), ("2",)]),
+        TABLE.rename(columns={"a": "b"}),
+        TABLE[::-1],
+        TABLE[:1],
+    ],
+)
+def test_any_change_in_the_data_is_another_run(other):
+    assert differences(run_identity({}, TABLE), run_identity({}, other)) == ["data set"]
+
+
+def test_a_prompt_counts_whatever_its_column_is_called():
+    first, second = (run_identity({"prompts": {"attention": text}}) for text in ("Alert?", "Ill?"))
+    assert len(differences(first, second)) == 1
