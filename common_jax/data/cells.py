@@ -3,24 +3,30 @@
 import datetime
 import decimal
 import json
+import re
+import unicodedata
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from common_jax.data.limits import CELL_TOO_LONG, MAX_CELL_CHARACTERS
 from common_jax.errors import InputError
+
+_FLOAT = re.compile(r"-?[0-9]{1,17}(?:\.[0-9]{1,21})?(?:e[+-][0-9]{2,3})?")
+_BOOLEANS = {"true": "True", "TRUE": "True", "false": "False", "FALSE": "False"}
 
 
 def cell_text(value: Any) -> str:
-    """Returns what the language model reads for `value`.
+    """Returns `value` as text, which stays as it was typed.
 
     Missing values give "". Text is stripped, with plain spaces and "\\n" for line breaks.
     Whole numbers have no decimal point: one missing value turns a column of integers into floats,
     and that must not change the other rows' text.
     """
     if isinstance(value, str):
-        return value.replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " ").strip()
+        return _plain(value)
     if isinstance(value, bytes):
         try:
             return cell_text(value.decode())
@@ -39,3 +45,28 @@ def cell_text(value: Any) -> str:
     if isinstance(value, datetime.datetime | np.datetime64):
         return str(pd.Timestamp(value)).removesuffix(" 00:00:00")
     return str(value)
+
+
+def component_text(value: Any) -> str:
+    """Returns what the language model reads for `value`, the same from every file format.
+
+    Text that is exactly how Python writes a float, such as "3.0", reads as that number does, and
+    "TRUE" as the boolean. Any other spelling, such as "007" or "250.00", may be a code and stays.
+    """
+    text = cell_text(value)
+    if _FLOAT.fullmatch(text) and repr(float(text)) == text:
+        return cell_text(float(text))
+    return _BOOLEANS.get(text) or unicodedata.normalize("NFC", text)
+
+
+def _plain(text: str) -> str:
+    if len(text) > MAX_CELL_CHARACTERS:
+        raise InputError(f"Too much text: {CELL_TOO_LONG}.")
+    if not text.isascii():
+        try:
+            text.encode()
+        except UnicodeEncodeError as error:
+            raise InputError(
+                f"A cell holds half of a character, {text[error.start]!a}. Remove it."
+            ) from None
+    return text.replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " ").strip()

@@ -10,6 +10,8 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Int, Shaped
 
+from common_jax.data.leaks import leak_warnings
+from common_jax.data.limits import check_components
 from common_jax.errors import InputError
 
 SPLITS = ("train", "validation", "test")
@@ -44,6 +46,8 @@ class Cohort:
         description: What the data are, for logs and reports.
         synthetic: Whether the records are generated.
         prompts: What the language model reads before a column's text, if not the column's name.
+        section_report: Where the notes' text went, if they were split into sections.
+        warnings: What the checks found that could flatter the scores.
     """
 
     ids: Shaped[np.ndarray, " records"]
@@ -57,6 +61,8 @@ class Cohort:
     description: str = ""
     synthetic: bool = False
     prompts: dict[str, str] = dataclasses.field(default_factory=dict)
+    section_report: str = ""
+    warnings: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -121,7 +127,8 @@ def check_ids(ids: Shaped[np.ndarray, " records"], origin: object) -> None:
 
 
 def checked(cohort: Cohort, origin: object) -> Cohort:
-    """Returns `cohort` if a model can be trained and judged on it."""
+    """Returns `cohort` if a model can be trained and judged on it, with its warnings."""
+    check_components(cohort.texts.shape[1], origin)
     check_ids(cohort.ids, origin)
     present = np.unique(cohort.labels)
     if len(present) < 2:
@@ -135,7 +142,10 @@ def checked(cohort: Cohort, origin: object) -> Cohort:
     _check_groups(cohort, origin)
     for name in SPLITS:
         _check_split(cohort, name, origin)
-    return cohort
+    warnings = leak_warnings(cohort.texts, cohort.labels, cohort.split)
+    for warning in warnings:
+        _log.warning("%s", warning)
+    return dataclasses.replace(cohort, warnings=tuple(warnings))
 
 
 def _check_groups(cohort: Cohort, origin: object) -> None:

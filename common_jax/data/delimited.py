@@ -2,79 +2,89 @@
 
 import contextlib
 import csv
-import gzip
 import itertools
-import zlib
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import IO
+from typing import Any
 
+from common_jax.data.header import SAMPLE_ROWS, Grid, under_header, usual_width
+from common_jax.data.limits import CELL_TOO_LONG, MAX_CELL_CHARACTERS
+from common_jax.data.read_options import ReadOptions
+from common_jax.data.text_file import text_lines
 from common_jax.errors import InputError
 
-# The csv module's default of 131,072 characters is below the longest clinical notes.
-_LONGEST_CELL = 2**27
+_SAMPLE_CHARACTERS = 2**18
+_EXCEL_HINT = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
 
 
-def format_suffix(path: Path) -> str:
-    """Returns the suffix that names the format: ".csv" for both a.CSV and a.csv.gz."""
-    return Path(path.name.lower().removesuffix(".gz")).suffix
+def delimited_rows(path: Path, options: ReadOptions | None = None) -> Grid:
+    """Yields each row, the header first, with the line on which it starts."""
+    options = options or ReadOptions()
+    return under_header(_grid(path, options), path, "line", options.header_row)
 
 
-@contextlib.contextmanager
-def open_text(path: Path, encoding: str | None = None) -> Iterator[IO[str]]:
-    """Opens a text file, gzipped or not, and turns a failure to read it into an `InputError`."""
-    opener = gzip.open if path.suffix.lower() == ".gz" else open
-    try:
-        "".encode(encoding or "utf-8")
-    except LookupError:
-        raise InputError(f"data.encoding={encoding} is unknown. Try utf-16 or cp1252.") from None
-    try:
-        with opener(path, "rt", encoding=encoding or "utf-8", newline="") as file:
-            if file.read(1) != "\ufeff":
-                file.seek(0)
-            yield file
-    except UnicodeError as error:
+def _grid(path: Path, options: ReadOptions) -> Grid:
+    # The csv module's default of 131,072 characters is below the longest clinical notes.
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARACTERS))
+    lines = text_lines(path, options.encoding)
+    head = list(_sample(lines))
+    if head and ("\0" in head[0] or head[0].startswith("PK\x03\x04")):
         raise InputError(
-            f"{path} is not {encoding or 'UTF-8'} text ({error}). Save it as UTF-8, or name its "
-            "encoding in data.encoding, such as cp1252 or utf-16."
+            f"{path} is not text. If it is a workbook, end its name in .xlsx; if it is an archive, "
+            "unpack it; otherwise name its encoding in data.encoding."
+        )
+    if hint := _EXCEL_HINT.fullmatch(head[0] if head else ""):
+        head[0] = "\n"
+    separator = _given(options.separator) or (hint[1] if hint else _likeliest(head, path))
+    reader = _reader(itertools.chain(head, lines), separator)
+    line = 1
+    try:
+        for row in reader:
+            yield line, row
+            line = reader.line_num + 1
+    except csv.Error as error:
+        problem = (
+            f"{CELL_TOO_LONG}, unless a quote is left open" if "limit" in str(error) else error
+        )
+        raise InputError(
+            f"{path}, line {line}: {problem}. Close each quoted cell right before a {separator!r} "
+            'or a line end, and write a quote inside one as "".'
         ) from None
-    except (OSError, EOFError, zlib.error) as error:
-        raise InputError(f"Cannot read {path}: {error}. Check the path and the file.") from None
 
 
-def delimited_rows(path: Path, encoding: str | None = None) -> Iterator[tuple[int, list[str]]]:
-    """Yields each row, the header first, with the line on which it starts.
+def _reader(lines: Iterable[str], separator: str) -> Any:
+    return csv.reader(lines, delimiter=separator, strict=True, skipinitialspace=separator != " ")
 
-    The separator is whichever of comma, tab, semicolon and bar gives the header the most columns.
-    Empty lines are not rows, except in a file of one column, where they are empty cells.
-    """
-    csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
-    with open_text(path, encoding) as file:
-        line, first = next(((n, text) for n, text in enumerate(file, 1) if text.strip()), (0, ""))
-        if not first:
-            raise InputError(f"{path} is empty. It needs a header and a row a record.")
-        if "\0" in first:
-            raise UnicodeError("it holds zero bytes")
-        separators = "\t,;|" if format_suffix(path) == ".tsv" else ",\t;|"
-        separator = max(separators, key=lambda s: len(next(csv.reader([first], delimiter=s))))
-        reader = csv.reader(itertools.chain([first], file), delimiter=separator, strict=True)
-        offset, width = line, 0
-        try:
-            for row in reader:
-                width = width or len(row)
-                if len(row) == width:
-                    yield line, row
-                elif any(cell.strip() for cell in row):
-                    raise InputError(
-                        f"{path}, line {line}: {len(row)} cells under a header of {width}. The "
-                        "first line must be the header, every row needs a cell a column, and a "
-                        f"cell that holds {separator!r} or a line break needs double quotes."
-                    )
-                elif width == 1:
-                    yield line, [""]
-                line = offset + reader.line_num
-        except csv.Error as error:
-            raise InputError(
-                f"{path}, line {line}: {error}. Close each quoted cell, and write a quote inside "
-                'one as "".'
-            ) from None
+
+def _sample(lines: Iterator[str]) -> Iterator[str]:
+    characters = 0
+    for line in lines:
+        yield line
+        if (characters := characters + len(line)) > _SAMPLE_CHARACTERS:
+            return
+
+
+def _given(separator: str | None) -> str | None:
+    separator = "\t" if separator in ("tab", "\\t") else separator
+    if separator and (len(separator) > 1 or separator in '"\r\n'):
+        raise InputError(
+            f"data.separator is {separator!r}. Write one character, such as ;, or tab."
+        )
+    return separator
+
+
+def _likeliest(head: list[str], path: Path) -> str:
+    """Returns the separator that gives the most rows of one length, and then the most columns."""
+
+    def merit(separator: str) -> tuple[int, int]:
+        rows = []
+        with contextlib.suppress(csv.Error):
+            for row in itertools.islice(filter(None, _reader(head, separator)), SAMPLE_ROWS):
+                rows.append(row)
+        width = usual_width(rows)
+        # One odd row is more likely a stray semicolon in a single column of text.
+        agreeing = sum(len(row) == width for row in rows)
+        return (agreeing, width) if width > 1 and (agreeing > 1 or len(rows[0]) > 1) else (0, 0)
+
+    return max("\t,;|" if ".tsv" in path.name.lower() else ",\t;|", key=merit)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -12,18 +12,18 @@ from common_jax.data.cohort import Cohort, Funnel, Records, check_ids, checked, 
 from common_jax.data.icu_questions import QUESTIONS
 from common_jax.data.icu_stays import holds_stays, read_stays
 from common_jax.data.labels import read_flags
+from common_jax.data.read_options import ReadOptions
+from common_jax.data.records import table_records
 from common_jax.data.splits import hash_split
-from common_jax.data.table import table_records
-from common_jax.data.table_file import Table, read_table
+from common_jax.data.table_file import Table, read_table, table_chunks
 from common_jax.errors import InputError
 
 
 @dataclasses.dataclass(frozen=True)
-class IcuSource:
+class IcuSource(ReadOptions):
     """Each parameter's last known value. Rounding lets more stays share an answer's tokens."""
 
     rounded: bool = True
-    encoding: str | None = None
     id: str | None = None  # The id column of a table to score.
 
     def cohort(self, path: Path) -> Cohort:
@@ -55,7 +55,7 @@ class IcuSource:
         )
         return checked(cohort, path)
 
-    def records(self, path: Path, components: Sequence[str]) -> Records:
+    def records(self, path: Path, components: Sequence[str]) -> Iterator[Records]:
         if unknown := [name for name in components if name not in QUESTIONS]:
             raise InputError(
                 f"The model's component {unknown[0]!r} is no parameter of the 2012 challenge. "
@@ -63,15 +63,17 @@ class IcuSource:
             )
         if holds_stays(path):
             stays = read_stays(path)
-            return Records(strings(stays), self._answers(stays, components))
-        table = read_table(path, self.encoding)
+            return iter([Records(strings(stays), self._answers(stays, components))])
+        chunks, ids = table_chunks(path, self), ["RecordID", "id"]
+        return table_records(chunks, lambda t: self._table_texts(t, components), self.id, ids)
+
+    def _table_texts(self, table: Table, names: Sequence[str]) -> pd.DataFrame:
         if table.has("Parameter", "Value"):
             raise InputError(
-                f"{path} has a row a measurement, but not in the challenge's form. Save it with "
-                "commas, and with only the columns Time,Parameter,Value in that order."
+                f"{table.path} has a row a measurement, but not in the challenge's form. Save it "
+                "with commas, and with only the columns Time,Parameter,Value in that order."
             )
-        texts = pd.DataFrame({name: self._table_answers(table, name) for name in components})
-        return table_records(table, texts, self.id, ["RecordID", "id"])
+        return pd.DataFrame({name: self._table_answers(table, name) for name in names})
 
     def _answers(self, stays: dict[str, dict[str, float]], names: Sequence[str]) -> pd.DataFrame:
         columns = {}

@@ -5,7 +5,7 @@ import re
 import numpy as np
 from jaxtyping import Int
 
-from common_jax.data.cells import cell_text
+from common_jax.data.cells import cell_text, component_text
 from common_jax.data.table_file import Table
 from common_jax.errors import InputError
 
@@ -65,7 +65,7 @@ def _spelling(label: str) -> str:
 
 
 def _key(label: str) -> str:
-    return _spelling(label).casefold()
+    return component_text(_spelling(label)).casefold()
 
 
 def _yes_or_no(key: str) -> str:

@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from common_jax.data.columns import find_column
 from common_jax.data.delimited import delimited_rows
-from common_jax.data.table_file import find_column
+from common_jax.data.read_options import ReadOptions
 from common_jax.errors import InputError
 
 
@@ -22,11 +23,11 @@ def require_table(folder: Path, name: str, cure: str) -> Path:
 
 
 def stream_columns(
-    path: Path, names: Sequence[str], encoding: str | None = None
+    path: Path, names: Sequence[str], options: ReadOptions | None = None
 ) -> Iterator[tuple[int, list[str]]]:
     """Yields each row's line number and its cells in the columns `names`."""
-    rows = delimited_rows(path, encoding)
-    _, header = next(rows)
+    rows = delimited_rows(path, options)
+    header = next(rows)[1]
     places = [header.index(find_column(header, name, path)) for name in names]
     for line, row in rows:
         yield line, [row[place].strip() for place in places]

@@ -1,54 +1,19 @@
-"""Splits a clinical note at its headings, and picks out what was known on admission."""
+"""Splits a clinical note at its headings, for both models."""
 
 import dataclasses
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Sequence
 
-# Patterns for whole headings, in lower case with single spaces.
-_ON_ADMISSION = r"(?:on|at|upon|prior to) (?:admission|presentation|arrival|transfer)"
-_EXAM = r"(?:physical(?: exam(?:ination)?)?|exam(?:ination)?|pe)"
-_MEDICATIONS = r"(?:medications?|meds)"
-ADMISSION_HEADINGS = {
-    "chief complaint": r"(?:chief|presenting) complaint|cc|reason for admission",
-    "present illness": r"(?:history of (?:the )?)?present(?:ing)? illness|hpi",
-    "medical history": r"(?:past )?(?:medical(?: and|/) ?)?(?:medical|surgical) history|p[ms]hx?",
-    "medications on admission": (
-        rf"(?:(?:pre-?)?admission |home |outpatient )?{_MEDICATIONS}(?: {_ON_ADMISSION}| at home)?"
-    ),
-    "allergies": r"(?:drug )?allerg(?:y|ies)",
-    "physical exam": rf"(?:admission |initial )?{_EXAM}(?: {_ON_ADMISSION})?",
-    "family history": r"family (?:medical )?(?:history|hx)|fhx?",
-    "social history": r"social (?:history|hx)|shx?",
-}
-ADMISSION_SECTIONS = tuple(ADMISSION_HEADINGS)
+from common_jax.data.heading_marks import LINE_MARK, Mark, find_marks
+from common_jax.data.heading_patterns import AFTER_ADMISSION, OTHER
+from common_jax.data.headings import ADMISSION, DISCHARGE, Headings, heading_key
 
+ADMISSION_SECTIONS = ADMISSION.names
 PREAMBLE = "preamble"
-AFTER_ADMISSION = "after admission"
-OTHER = "other"
 
-_FINDINGS = rf"(?:{_EXAM}|{_MEDICATIONS}|vitals?(?: signs)?|vs|labs|condition|status|weight)"
-_AT_DISCHARGE = r"(?:on|at|upon|prior to) (?:the )?(?:(?:time|day) of )?(?:discharge|d/c|death)"
-_HEADINGS = {
-    **ADMISSION_HEADINGS,
-    OTHER: (
-        r"(?:admission|discharge) date|date of birth|service|attending|review of systems|ros"
-        r"|(?:pertinent |admission )?(?:results|labs|laboratory(?: data| studies| values)?)"
-        r"(?: on admission)?|imaging|studies|impression|assessment(?: and plan)?"
-    ),
-    AFTER_ADMISSION: (
-        rf"(?:{_FINDINGS} )?{_AT_DISCHARGE}(?: {_FINDINGS})?|(?:day of )?discharge"
-        rf"|(?:discharge|d/c|death|final) (?:{_FINDINGS}|diagnos[ie]s|disposition|instructions)"
-        r"|(?:(?:brief |concise )?summary of |brief )?(?:hospital|[a-z]{0,2}icu|ccu) course"
-        r"(?: by [a-z]+)?|major surgical or invasive procedures?|disposition|facility|addendum"
-        r"|follow[ -]?up(?: instructions| plans?)?|completed by|dictated by"
-    ),
-}
-_CANDIDATE = re.compile(
-    r"^[ \t=*#_-]*(?P<start>[A-Za-z][A-Za-z/ \t-]{0,60})(?:\([^()\n]{0,40}\)|\[\*\*[^\]\n]*\])?"
-    r"[ \t=*]*(?P<end>:|\r?$)"
-    r"|(?P<inline>\b(?i:discharge (?:physical )?exam(?:ination)?|exam (?:on|at) discharge))[ \t]*:",
-    re.MULTILINE,
-)
+_LINE_MARK = re.compile(rf" ?{LINE_MARK} ?")
+_NARRATIVES = ("present illness", "hospital course")
+_ASIDE = re.compile(r"exam|pe|labs|results|imaging|studies|meds|medications|disposition|follow.?up")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,54 +24,82 @@ class Section:
     heading: str
     body: str
 
+    @property
+    def text(self) -> str:
+        """The body, with real line breaks in place of marks for them."""
+        return _LINE_MARK.sub("\n", self.body).strip()
 
-def split_sections(note: str, headings: Mapping[str, str] = _HEADINGS) -> list[Section]:
-    """Cuts `note` at each known heading. Any other, such as "In the ED:", is ordinary text."""
-    sections = []
-    name, heading, position = PREAMBLE, "", 0
-    for next_name, match in _known_headings(note, headings):
-        sections.append(Section(name, heading, note[position : match.start()]))
-        name, heading, position = next_name, match.group(), match.end()
-    return [*sections, Section(name, heading, note[position:])]
+
+def split_sections(note: str, headings: Headings = DISCHARGE) -> list[Section]:
+    """Cuts `note` at each known heading. Any other, such as "In the ED:", is ordinary text.
+
+    The first section is always the `PREAMBLE`, which may be empty.
+    """
+    return cut_at(note, find_marks(note, headings), headings)
+
+
+def section_texts(note: str, headings: Headings) -> dict[str, str]:
+    """Returns each section of the set on one line, with "" for a missing one."""
+    return gather(split_sections(note, headings), headings)
 
 
 def admission_sections(note: str) -> dict[str, str]:
-    """Returns the eight admission sections, each on one line, with "" for a missing one."""
-    bodies: dict[str, list[str]] = {name: [] for name in ADMISSION_SECTIONS}
+    """Returns the eight sections that were known on admission."""
+    return section_texts(note, ADMISSION)
+
+
+def cut_at(note: str, marks: Iterable[Mark], headings: Headings) -> list[Section]:
+    """Returns the sections that `marks` open."""
+    known = [(mark.name, mark) for mark in marks if mark.name]
+    last_start = {name: mark.start for name, mark in known if not _is_aside(mark)}
+    sections = []
+    name, heading, position = PREAMBLE, "", 0
+    for next_name, mark in known:
+        # "Labs:" within the story of an illness is not the section of results that comes later.
+        if name in _NARRATIVES and _is_aside(mark) and last_start.get(next_name, 0) > mark.start:
+            continue
+        sections.append(Section(name, heading, note[position : mark.start]))
+        name, heading, position = next_name, note[mark.start : mark.stop], mark.stop
+    sections.append(Section(name, heading, note[position:]))
+    return _without_hindsight(sections) if headings.at_discharge == AFTER_ADMISSION else sections
+
+
+def gather(sections: Iterable[Section], headings: Headings) -> dict[str, str]:
+    """Joins the stretches of each section. Those of no section in the set are left out."""
+    words: dict[str, list[str]] = {name: [] for name in headings.names}
+    for section in sections:
+        name = component_of(section)
+        if name in words and (body := section.text.split()):
+            if name in headings.mixed:
+                words[name] += section.heading.replace(LINE_MARK, " ").strip(" ,").split()
+            words[name] += body
+    return {name: " ".join(found) for name, found in words.items()}
+
+
+def component_of(section: Section) -> str:
+    """Returns the name under which a section's text is kept."""
+    return OTHER if section.name == PREAMBLE and not section.heading else section.name
+
+
+def _is_aside(mark: Mark) -> bool:
+    return bool(_ASIDE.fullmatch(heading_key(mark.words)))
+
+
+def _without_hindsight(sections: Sequence[Section]) -> list[Section]:
+    """Renames the admission headings that, after the hospital course, belong to that course."""
+    renamed: list[Section] = []
+    filled: set[str] = set()
     later = False
-    previous = PREAMBLE
-    for section in split_sections(note):
-        name = section.name
-        if name in bodies and later and _describes_discharge(section, previous, bodies[name]):
-            name = AFTER_ADMISSION
-        if name in bodies:
-            bodies[name] += section.body.split()
+    for section in sections:
+        name, heading = section.name, section.heading.lower()
+        explicit = re.search("admission|home|outpatient|initial|presentation", heading)
+        if later and name in ADMISSION_SECTIONS and not explicit:
+            changes_in_hospital = name in ("physical exam", "medications on admission")
+            if name in filled or (changes_in_hospital and renamed[-1].name == AFTER_ADMISSION):
+                name = AFTER_ADMISSION
+        if section.text:
+            filled.add(name)
         # The list of procedures comes before the present illness in MIMIC's template.
-        later |= name == AFTER_ADMISSION and "procedure" not in section.heading.lower()
-        previous = name
-    return {name: " ".join(words) for name, words in bodies.items()}
-
-
-def _describes_discharge(section: Section, previous: str, earlier_words: list[str]) -> bool:
-    """Whether an admission heading that follows the hospital course belongs to that course."""
-    if re.search("admission|home|outpatient|initial|presentation", section.heading.lower()):
-        return False
-    changes_in_hospital = section.name in ("physical exam", "medications on admission")
-    return bool(earlier_words) or (changes_in_hospital and previous == AFTER_ADMISSION)
-
-
-def _known_headings(note: str, headings: Mapping[str, str]) -> Iterator[tuple[str, re.Match[str]]]:
-    known = re.compile("|".join(f"({pattern})" for pattern in headings.values()))
-    names = list(headings)
-    position = 0
-    while match := _CANDIDATE.search(note, position):
-        words = match["start"] or match["inline"]
-        found = known.fullmatch(" ".join(words.lower().split()).strip(" -"))
-        # Without a colon, one short or lower-case word on a line is likelier wrapped prose.
-        bare = match["start"] and match["end"] != ":"
-        if found and found.lastindex and not (bare and (words[0].islower() or len(words) < 5)):
-            qualified = re.search(r"\(.*discharge", match.group().lower())
-            yield AFTER_ADMISSION if qualified else names[found.lastindex - 1], match
-            position = match.end()
-        else:
-            position = match.start() + 1
+        later |= name == AFTER_ADMISSION and "procedure" not in heading
+        renamed.append(Section(name, section.heading, section.body))
+    return renamed

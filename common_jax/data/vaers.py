@@ -1,16 +1,17 @@
 """Reports to the US Vaccine Adverse Event Reporting System, labelled by death."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from common_jax.data.cohort import Cohort, Funnel, Records, checked, strings
+from common_jax.data.read_options import ReadOptions
+from common_jax.data.records import table_records
 from common_jax.data.splits import hash_split
-from common_jax.data.table import table_records
-from common_jax.data.table_file import Table, read_table
+from common_jax.data.table_file import Table, read_table, table_chunks
 
 FILE_NAME = "vaers_2021_patients.csv.gz"
 PROMPTS = {
@@ -26,14 +27,13 @@ _SEXES = {"f": "female", "m": "male", "female": "female", "male": "male", "u": "
 
 
 @dataclasses.dataclass(frozen=True)
-class VaersSource:
+class VaersSource(ReadOptions):
     """Five free-text fields, age and sex. The other columns follow the outcome, and leak it."""
 
-    encoding: str | None = None
     id: str | None = None  # The id column of a table to score.
 
     def cohort(self, path: Path) -> Cohort:
-        table = self._read(path).without_blank_rows()
+        table = read_table(*self._file(path)).without_blank_rows()
         funnel = Funnel(table.path)
         funnel.count("reports", len(table))
         column = table.column("VAERS_ID")
@@ -62,16 +62,17 @@ class VaersSource:
         )
         return checked(cohort, table.path)
 
-    def records(self, path: Path, components: Sequence[str]) -> Records:
-        table = self._read(path)
-        return table_records(table, _components(table, components), self.id, ["VAERS_ID", "id"])
+    def records(self, path: Path, components: Sequence[str]) -> Iterator[Records]:
+        chunks, ids = table_chunks(*self._file(path)), ["VAERS_ID", "id"]
+        return table_records(chunks, lambda table: _components(table, components), self.id, ids)
 
-    def _read(self, path: Path) -> Table:
+    def _file(self, path: Path) -> tuple[Path, ReadOptions]:
         path = path / FILE_NAME if path.is_dir() else path
         # The published files are Latin-1. Any bytes decode as Latin-1, so assuming it for a
         # user's own table would garble UTF-8 without an error.
         published = path.name.lower().startswith("vaers_2021_patients") or "VAERSDATA" in path.name
-        return read_table(path, self.encoding or ("latin-1" if published else None))
+        encoding = self.encoding or ("latin-1" if published else None)
+        return path, dataclasses.replace(self, encoding=encoding)
 
 
 def _components(table: Table, names: Sequence[str]) -> pd.DataFrame:

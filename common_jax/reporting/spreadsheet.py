@@ -9,11 +9,16 @@ from pandas.api.types import is_float_dtype, is_numeric_dtype
 from common_jax.files import write_text
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
-_NEGATIVE_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?")
+_NEGATIVE_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?(e[+-][0-9]+)?")
 
 
 def write_csv(path: str | Path, frame: pd.DataFrame) -> None:
-    """Writes `frame`, without its index, atomically and with every digit of its floats.
+    """Writes `csv_text(frame)` atomically."""
+    write_text(path, csv_text(frame))
+
+
+def csv_text(frame: pd.DataFrame, header: bool = True) -> str:
+    """Returns `frame` as CSV, without its index and with every digit of its floats.
 
     A cell or header that a spreadsheet would run as a formula gets a leading apostrophe. Numbers
     get none, even when held as text, as an id such as "-12" is.
@@ -27,10 +32,11 @@ def write_csv(path: str | Path, frame: pd.DataFrame) -> None:
             cells.isetitem(position, pd.array([_inert(cell) for cell in column], dtype=object))
     cells.columns = pd.Index([_inert(header) for header in frame.columns])
     # With CRLF as the line end, every Python version quotes a cell that holds either character.
-    write_text(path, cells.to_csv(index=False, lineterminator="\r\n"))
+    return cells.to_csv(index=False, header=header, lineterminator="\r\n")
 
 
 def _inert(cell: object) -> object:
     if not isinstance(cell, str) or _NEGATIVE_NUMBER.fullmatch(cell):
         return cell
-    return f"'{cell}" if cell.startswith(_FORMULA_STARTS) else cell
+    # A spreadsheet may trim spaces before it looks for a formula.
+    return f"'{cell}" if cell.lstrip(" \n").startswith(_FORMULA_STARTS) else cell

@@ -1,6 +1,8 @@
-"""Your own table, with a column for each component.
+"""Your own table, with a column for each component, or with a column of notes to split.
 
     python -m experiments.run --config=calm_table.py:FILE --config.data.label=COLUMN
+
+Add `--config.data.text=COLUMN` to split that column into its sections.
 
 It trains all of Qwen3-0.6B-Base's layers. On a CPU, add
 `--config.backbone.name=HuggingFaceTB/SmolLM2-135M --config.backbone.num_layers=4`.
@@ -12,7 +14,17 @@ from ml_collections.config_dict import placeholder
 
 from experiments.configs.defaults import calm_config
 
-_OPTIONS = ("label", "positive", "id", "group", "split", "subgroups", "components")
+_OPTIONS = (
+    "label",
+    "positive",
+    "id",
+    "group",
+    "split",
+    "subgroups",
+    "components",
+    "text",
+    "sections",
+)
 
 
 def get_config(path: str = "") -> ConfigDict:

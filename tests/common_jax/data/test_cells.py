@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from common_jax.data.cells import cell_text
+from common_jax.data.cells import cell_text, component_text
 
 
 @pytest.mark.parametrize("value", [None, float("nan"), np.float32("nan"), pd.NA, pd.NaT, "  ", []])
@@ -46,3 +46,18 @@ def test_no_digit_of_a_float_is_lost(number):
 @given(st.text("a \t\r\n\xa0"))
 def test_text_is_stable_under_a_second_pass(text):
     assert cell_text(cell_text(text)) == cell_text(text)
+
+
+@given(st.floats(allow_nan=False, allow_infinity=False) | st.booleans() | st.integers())
+def test_a_value_reads_the_same_after_pandas_writes_it_to_csv(value):
+    cell = pd.DataFrame({"a": [value]}).to_csv(index=False, header=False)
+    assert component_text(cell) == component_text(value) == component_text(component_text(cell))
+
+
+@pytest.mark.parametrize("code", ["007", "250.00", "038.0", "3.50", "V10.0", "1e5", "nan", "+3.0"])
+def test_codes_stay_as_typed(code):
+    assert component_text(code) == code
+
+
+def test_only_components_lose_a_needless_decimal():
+    assert (cell_text("428.0"), component_text("428.0")) == ("428.0", "428")

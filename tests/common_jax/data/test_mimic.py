@@ -7,6 +7,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
+from common_jax.data import mimic_notes
 from common_jax.data.sources import read_cohort, read_records
 from common_jax.data.synthetic import (
     NOISE_SECTION,
@@ -15,6 +16,7 @@ from common_jax.data.synthetic import (
     write_synthetic_mimic,
 )
 from common_jax.errors import InputError
+from experiments.benchmarks.large_notes import write_large_notes
 
 
 @pytest.fixture(scope="module")
@@ -154,3 +156,41 @@ def test_the_real_demo_is_refused_for_having_no_notes(real_data):
 def test_the_synthetic_tables_have_the_real_columns(real_data, folder, name):
     real = pd.read_csv(real_data / "mimic-iii-demo" / name, nrows=0).columns.str.upper()
     assert list(pd.read_csv(folder / name, nrows=0)) == list(real)
+
+
+@pytest.fixture
+def large(tmp_path, monkeypatch):
+    monkeypatch.setenv("CALM_CACHE", str(tmp_path / "cache"))
+    write_large_notes(tmp_path / "notes", 5000)
+    return tmp_path / "notes"
+
+
+def test_a_second_run_reads_the_cache_and_not_the_notes(large, monkeypatch):
+    first = read_cohort("mimic", large)
+    assert (first.counts[0][1], len(first)) == (5000, 150)
+    monkeypatch.delattr(mimic_notes, "stream_columns")
+    second = read_cohort("mimic", large)
+    assert second.fingerprint() == first.fingerprint()
+    assert (second.counts, second.section_report) == (first.counts, first.section_report)
+    [entry] = (large.parent / "cache" / "cohorts").iterdir()
+    assert entry.stat().st_mode & 0o077 == 0
+
+
+def test_a_changed_table_or_a_damaged_cache_is_read_anew(large, caplog):
+    first = read_cohort("mimic", large)
+    [entry] = (large.parent / "cache" / "cohorts").iterdir()
+    content = entry.read_bytes()
+    middle = len(content) // 2
+    entry.write_bytes(content[:middle] + b"!!!!" + content[middle + 4 :])
+    assert read_cohort("mimic", large).fingerprint() == first.fingerprint()
+    assert "Cannot use the cache" in caplog.text
+    admissions = large / "ADMISSIONS.csv"
+    admissions.write_text(admissions.read_text().replace("False", "True ", 1))
+    assert read_cohort("mimic", large).labels.sum() == first.labels.sum() + 1
+
+
+def test_the_cache_can_be_refused_or_unwritable(large):
+    assert len(read_cohort("mimic", large, cache=False)) == 150
+    assert not (large.parent / "cache").exists()
+    (large.parent / "cache").write_text("a file")
+    assert len(read_cohort("mimic", large)) == 150

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from common_jax.data.sources import read_cohort, read_records
+from common_jax.data.sources import read_cohort, read_records, stored_options, stream_records
 from common_jax.errors import InputError
 
 ROLES = {"label": "died", "id": "id", "group": "patient", "subgroups": "ward"}
@@ -126,3 +126,65 @@ def test_records_need_no_label_and_match_columns_by_name(tmp_path):
     assert records.texts.to_dict("list") == {"history": ["asthma", "NA"], "exam": ["clear", ""]}
     with pytest.raises(InputError, match="no column 'labs'"):
         read_records("table", path, ["labs"])
+
+
+def test_numbers_read_the_same_from_csv_and_parquet(write):
+    changes = {"exam": [3.0, 0.5, np.nan], "patient": np.arange(ROWS) // 2 * 1.0}
+    text, typed = (
+        read_cohort("table", write(n, **changes), **ROLES) for n in ("t.csv", "t.parquet")
+    )
+    assert text.texts["exam"][:3].tolist() == ["3", "0.5", ""]
+    assert text.fingerprint() == typed.fingerprint()
+
+
+def test_blank_rows_change_no_row_number(write):
+    path = write()
+    clean = read_cohort("table", path, label="died")
+    path.write_text(path.read_text().replace("\n0004", "\n,,,,,\n\n0004"))
+    assert read_cohort("table", path, label="died").fingerprint() == clean.fingerprint()
+    assert read_records("table", path, ["exam"], id="none").ids.tolist() == clean.ids.tolist()
+
+
+def test_a_blank_row_of_nothing_but_components_is_a_record(tmp_path):
+    (tmp_path / "t.csv").write_text("a,b\nx,y\n,\nz,\n")
+    assert read_records("table", tmp_path / "t.csv", ["a", "b"]).texts["a"].tolist() == [
+        "x",
+        "",
+        "z",
+    ]
+
+
+def test_a_column_of_notes_is_split_alike_in_training_and_scoring(write, tmp_path):
+    headings = tmp_path / "headings.json"
+    headings.write_text('{"story": ["HPI"], "Plan": []}')
+    options = ROLES | {"text": "History", "sections": str(headings), "encoding": "latin-1"}
+    cohort = read_cohort("table", write(history=["Seen.\nHPI: é\nPLAN: rest", ""]), **options)
+    assert cohort.texts.iloc[0, 1:].to_dict() == {"Plan": "rest", "other": "Seen.", "exam": "clear"}
+    stored = stored_options(options)
+    headings.unlink()
+    records = read_records("table", tmp_path / "t.csv", list(cohort.texts), **stored)
+    assert records.texts["story"][0] == "é"
+    pd.testing.assert_frame_equal(records.texts.iloc[:, 1:], cohort.texts.iloc[:, 1:])
+
+
+def test_a_stream_gives_the_records_in_order_and_finds_a_late_repeat(tmp_path):
+    path = tmp_path / "t.csv"
+    path.write_text("id,a\n" + "".join(f"{n},t{n}\n" for n in range(5000)))
+    pieces = list(stream_records("table", path, ["a"], chunk_rows=700))
+    assert max(map(len, pieces)) == 700
+    pairs = [pair for piece in pieces for pair in zip(piece.ids, piece.texts["a"], strict=True)]
+    assert pairs == [(str(n), f"t{n}") for n in range(5000)]
+    path.write_text(path.read_text() + "17,again\n")
+    with pytest.raises(InputError, match=r"line 5002: 'id' is '17'.*more than once"):
+        read_records("table", path, ["a"])
+
+
+def test_too_many_components_are_refused(write):
+    with pytest.raises(InputError, match="1,002 components, and the limit is 1,000"):
+        read_cohort("table", write(**{f"c{n}": ["x"] for n in range(1000)}), **ROLES)
+
+
+def test_a_leak_is_logged_and_kept_with_the_cohort(write, caplog):
+    cohort = read_cohort("table", write(exam=["home", "morgue"]), **ROLES)
+    assert "'exam' gives the label away" in cohort.warnings[-1]
+    assert cohort.warnings[-1] in caplog.text

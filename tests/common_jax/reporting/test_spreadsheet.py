@@ -21,7 +21,9 @@ def written(tmp_path_factory):
     return rows
 
 
-@pytest.mark.parametrize("text", ["=1+1", "+1", "-1+A1", "@SUM(A1)", "\t=1", "\r=1"])
+@pytest.mark.parametrize(
+    "text", ["=1+1", "+1", "-1+A1", "@SUM(A1)", "\t=1", "\r=1", " =1", "- aspirin"]
+)
 @pytest.mark.parametrize("dtype", [object, "string", "category"])
 def test_a_formula_in_a_cell_or_header_stays_text(written, text, dtype):
     frame = pd.DataFrame({text: [text]}, dtype=dtype)

@@ -1,0 +1,89 @@
+"""Keeps a cohort that took long to build, so that the next run on the same files reads it back."""
+
+import hashlib
+import json
+import logging
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from common_jax.cache_folder import cache_folder
+from common_jax.data.cohort import Funnel
+from common_jax.errors import InputError, UserError
+from common_jax.files import atomic_file
+
+FORMAT_VERSION = 1
+
+_log = logging.getLogger(__name__)
+
+
+def cached_frame(
+    name: str,
+    files: Sequence[Path],
+    settings: Any,
+    funnel: Funnel,
+    build: Callable[[], pd.DataFrame],
+    enabled: bool = True,
+) -> pd.DataFrame:
+    """Returns `build()`, with its `attrs` and what it counts in `funnel`.
+
+    An entry serves only files with the same bytes, the same `settings`, and the same code in this
+    package, so it cannot go stale.
+    """
+    if not enabled:
+        return build()
+    path = cache_folder() / "cohorts" / f"{name}-v{FORMAT_VERSION}-{_key(files, settings)}.parquet"
+    frame = _read(path)
+    if frame is not None:
+        _log.info("Read the cohort from the cache %s", path)
+        for step, left in frame.attrs.pop("counts"):
+            funnel.count(step, left)
+        return frame
+    earlier = len(funnel.counts)
+    frame = build()
+    _write(path, frame, funnel.counts[earlier:])
+    return frame
+
+
+def _key(files: Sequence[Path], settings: Any) -> str:
+    digest = hashlib.sha256(json.dumps(settings, sort_keys=True, default=str).encode())
+    for path in [*files, *sorted(Path(__file__).parent.glob("*.py"))]:
+        try:
+            with path.open("rb") as file:
+                digest.update(hashlib.file_digest(file, "sha256").digest())
+        except OSError as error:
+            raise InputError(f"Cannot read {path}: {error.strerror}. Check the file.") from None
+    return digest.hexdigest()[:32]
+
+
+def _read(path: Path) -> pd.DataFrame | None:
+    import pyarrow
+
+    try:
+        frame = pd.read_parquet(path, page_checksum_verification=True)
+        if frame.attrs.pop("format_version", None) != FORMAT_VERSION:
+            raise ValueError("it has another format")
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except (OSError, ValueError, pyarrow.ArrowException) as error:
+        _log.warning("Cannot use the cache %s (%s), so the cohort is built again.", path, error)
+        return None
+    return frame
+
+
+def _write(path: Path, frame: pd.DataFrame, counts: Sequence[tuple[str, int]]) -> None:
+    stored = frame.copy(deep=False)
+    numbers = [(step, int(left)) for step, left in counts]
+    stored.attrs = {**frame.attrs, "counts": numbers, "format_version": FORMAT_VERSION}
+    try:
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with atomic_file(path) as file:
+            os.fchmod(file.fileno(), 0o600)
+            stored.to_parquet(file, write_page_checksum=True)
+    except (OSError, UserError) as error:
+        _log.warning("The cohort is not cached: %s", error)
+    else:
+        _log.info("Cached the cohort, with its text, in %s. data.cache=False keeps none.", path)
