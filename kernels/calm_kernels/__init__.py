@@ -1,18 +1,22 @@
-"""Attention over packed rows, skipping the empty tiles of an interval mask."""
+"""Attention over packed rows, the acyclicity penalty, and Gumbel-Softmax."""
 
+from calm_kernels.acyclicity import acyclicity
 from calm_kernels.attention import (
     IMPLEMENTATIONS,
     choose_implementation,
     packed_attention,
     prepare_layout,
 )
+from calm_kernels.gumbel import gumbel_softmax
 from calm_kernels.layout import AttentionLayout, attention_layout
 
 __all__ = [
     "IMPLEMENTATIONS",
     "AttentionLayout",
+    "acyclicity",
     "attention_layout",
     "choose_implementation",
+    "gumbel_softmax",
     "packed_attention",
     "prepare_layout",
 ]
