@@ -1,0 +1,162 @@
+"""A batch as the network reads it: a grid of slots, each holding one admission or padding."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import jax
+import numpy as np
+from jax.sharding import Mesh
+from jaxtyping import ArrayLike, Bool, Float, Int, Shaped, UInt32
+
+from common_jax.training.mesh import place_shards, shard_count
+from thcm_jax.histories import CODES, Histories
+
+_CONTRAST_NODES = 4
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Nodes:
+    """One kind of node. Each distinct string has a row of `inputs`; the rest name rows, or are -1.
+
+    `earlier` holds the nodes of the admission that sends messages to this one, and `contrast`
+    nodes drawn from the whole training set, for the parent-fit term.
+    """
+
+    inputs: Shaped[ArrayLike, "strings *features"]
+    ids: Int[ArrayLike, "steps lanes width"]
+    earlier: Int[ArrayLike, "steps lanes width"]
+    contrast: Int[ArrayLike, "steps lanes drawn"]
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Slices:
+    """One shard of a batch. Without `seeds` there is no Gumbel noise and no dropout.
+
+    `shares` are what one target and one admission weigh in the whole batch's means.
+    """
+
+    nodes: dict[str, Nodes]
+    depth: Int[ArrayLike, "steps lanes"]
+    labels: Int[ArrayLike, "steps lanes codes"] | None
+    temperature: Float[ArrayLike, "1"]
+    seeds: UInt32[ArrayLike, "steps lanes"] | None = None
+    targets: Bool[ArrayLike, "steps lanes vocabulary"] | None = None
+    shares: Float[ArrayLike, "2"] | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Draws:
+    """An epoch's randomness. It belongs to admissions, not slots, so no layout can change it."""
+
+    seeds: UInt32[np.ndarray, "admissions"]
+    contrast: dict[str, Int[np.ndarray, "admissions drawn"]]
+
+
+def draw(histories: Histories, rng: np.random.Generator) -> Draws:
+    """Contrast nodes are as frequent as real ones: a node of an admission picked at random."""
+    count, contrast = len(histories.depth), {}
+    for (kind, table), sizes in zip(histories.nodes.items(), histories.sizes.T, strict=True):
+        sources = rng.choice(np.flatnonzero(sizes), (count, _CONTRAST_NODES))
+        contrast[kind] = table.ids[sources, rng.integers(sizes[sources])]
+    return Draws(rng.integers(2**32, size=count, dtype=np.uint32), contrast)
+
+
+@dataclasses.dataclass(frozen=True)
+class Packer:
+    """Makes batches of one shape.
+
+    Attributes:
+        lanes: the most in a batch, over all shards.
+        widths: the nodes of each kind that a slot has room for.
+        strings: the rows of each kind's `inputs`. A batch that needs more doubles them.
+    """
+
+    histories: Histories
+    mesh: Mesh
+    lanes: int
+    widths: Sequence[int]
+    strings: Sequence[int]
+
+    def shards(self, slots: Int[np.ndarray, "steps _"]) -> Int[np.ndarray, "shards steps lanes"]:
+        """Deals the lanes to the shards, and pads them."""
+        count = shard_count(self.mesh)
+        padded = np.full((len(slots), -(-self.lanes // count) * count), -1)
+        padded[:, : slots.shape[1]] = slots
+        return padded.reshape(len(slots), -1, count).transpose(2, 0, 1)
+
+    def needed_strings(self, slots: Int[np.ndarray, "steps _"], draws: Draws | None) -> list[int]:
+        """For each kind, the most distinct strings in any shard."""
+        return [
+            max(len(self._distinct(kind, shard, draws)) for shard in self.shards(slots))
+            for kind in self.histories.nodes
+        ]
+
+    def pack(
+        self, slots: Int[np.ndarray, "steps _"], temperature: float, draws: Draws | None = None
+    ) -> Slices:
+        """The admissions in `slots`, on the mesh. With `draws`, as a training batch."""
+        histories, shards = self.histories, self.shards(slots)
+        rows = [
+            room << (max(1, -(-needed // room)) - 1).bit_length()
+            for room, needed in zip(self.strings, self.needed_strings(slots, draws), strict=True)
+        ]
+
+        def make_shard(shard: int) -> Slices:
+            own, nodes, labels = shards[shard], {}, None
+            for kind, width, count in zip(histories.nodes, self.widths, rows, strict=True):
+                nodes[kind] = self._nodes(kind, own, draws, width, count)
+                if kind == CODES:
+                    labels = _take(histories.labels, self._ids(kind, own, width), -1)
+            depth = _take(histories.depth, own, 0)
+            slices = Slices(nodes, depth, labels, np.array([temperature], np.float32))
+            return slices if draws is None else self._for_training(slices, own, slots, draws)
+
+        return place_shards(make_shard, self.mesh)
+
+    def _for_training(
+        self, slices: Slices, own: np.ndarray, whole_batch: np.ndarray, draws: Draws
+    ) -> Slices:
+        targets, admissions = self.histories.targets, whole_batch[whole_batch >= 0]
+        assert targets is not None
+        marked = np.zeros((*own.shape, targets.shape[1]), bool)
+        marked[own >= 0] = targets[own[own >= 0]].toarray()
+        with_codes = np.count_nonzero(targets.indptr[admissions + 1] - targets.indptr[admissions])
+        shares = 1 / np.array([max(1, with_codes), len(admissions)], np.float32)
+        return dataclasses.replace(slices, seeds=draws.seeds[own], targets=marked, shares=shares)
+
+    def _ids(
+        self, kind: str, slots: np.ndarray, width: int
+    ) -> Int[np.ndarray, "steps lanes width"]:
+        ids = _take(self.histories.nodes[kind].ids[:, :width], slots, -1)
+        return np.pad(ids, [(0, 0), (0, 0), (0, width - ids.shape[2])], constant_values=-1)
+
+    def _distinct(self, kind: str, slots: np.ndarray, draws: Draws | None) -> Int[np.ndarray, "_"]:
+        admissions = slots[slots >= 0]
+        ids = self.histories.nodes[kind].ids[admissions]
+        if draws is not None:
+            ids = np.hstack([ids, draws.contrast[kind][admissions]])
+        return np.unique(ids[ids >= 0])
+
+    def _nodes(
+        self, kind: str, slots: np.ndarray, draws: Draws | None, width: int, rows: int
+    ) -> Nodes:
+        distinct, source = self._distinct(kind, slots, draws), self.histories.nodes[kind].inputs
+        inputs = np.zeros((rows, *source.shape[1:]), source.dtype)
+        inputs[: len(distinct)] = source[distinct]
+        own = self._ids(kind, slots, width)
+        earlier = self._ids(kind, _take(self.histories.earlier, slots, -1), width)
+        contrast = own[..., :0] if draws is None else _take(draws.contrast[kind], slots, -1)
+
+        def local(ids: np.ndarray) -> np.ndarray:
+            return np.where(ids >= 0, np.searchsorted(distinct, ids), -1).astype(np.int32)
+
+        return Nodes(inputs, local(own), local(earlier), local(contrast))
+
+
+def _take(values: np.ndarray, rows: np.ndarray, fill: int) -> np.ndarray:
+    """`values[rows]`, with `fill` where a row is -1."""
+    taken = np.full((*rows.shape, *values.shape[1:]), fill, np.int32)
+    taken[rows >= 0] = values[rows[rows >= 0]]
+    return taken

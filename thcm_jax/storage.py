@@ -1,0 +1,82 @@
+"""A THCM-CAL model in the stored-model envelope: arrays and settings, and no text of any note."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from common_jax.errors import InputError
+from common_jax.stored_model import StoredModel
+from thcm_jax.conformal import Calibration
+from thcm_jax.histories import CODES, PROPOSITIONS
+from thcm_jax.node_inputs import Encode, Standardiser, StringIndex
+from thcm_jax.node_reading import NodeReader
+from thcm_jax.propositions import Extractor, rule_propositions
+from thcm_jax.trained_model import TrainedModel, make_scorer
+
+_RULES = "rules"
+
+
+def extractor_name(extractor: Extractor | None) -> str:
+    """All that is stored of an extractor, so that opening a model cannot send a note anywhere."""
+    if extractor in (None, rule_propositions):
+        return _RULES
+    named = getattr(extractor, "name", None) or getattr(extractor, "__name__", None)
+    return str(named or type(extractor).__name__)
+
+
+def model_contents(
+    model: TrainedModel, calibration: Calibration
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The description and the arrays that `restore_model` reads."""
+    reader = model.reader
+    description = {
+        "vocabulary": list(reader.vocabulary),
+        "caps": dict(reader.caps),
+        "temperature": model.temperature,
+    }
+    arrays = {
+        "params": model.params,
+        "inputs": {kind: dataclasses.asdict(fitted) for kind, fitted in reader.inputs.items()},
+        "recalibration": model.recalibration,
+        "calibration": calibration.to_arrays(),
+    }
+    return description, arrays
+
+
+def restore_model(
+    stored: StoredModel, settings: Mapping[str, Any], encode: Encode | None
+) -> tuple[TrainedModel, Calibration]:
+    """The model, to run with this machine's `settings` and BERT."""
+    description, arrays = stored.description, stored.arrays
+    fitted = StringIndex if encode is None else Standardiser
+    kinds = [kind for kind in (PROPOSITIONS, CODES) if kind in description["caps"]]
+    reader = NodeReader(
+        {kind: description["caps"][kind] for kind in kinds},
+        _same_extractor(stored, settings["extractor"]),
+        settings["keywords"],
+        encode,
+        description["vocabulary"],
+        {kind: fitted(**arrays["inputs"][kind]) for kind in kinds},
+    )
+    scorer, temperature = make_scorer(settings, reader), description["temperature"]
+    model = TrainedModel(reader, scorer, arrays["params"], temperature, arrays["recalibration"])
+    return model, Calibration.from_arrays(arrays["calibration"])
+
+
+def _same_extractor(stored: StoredModel, given: Extractor | None) -> Extractor:
+    """Another extractor's propositions would give other predictions, without any sign."""
+    name = stored.description["settings"]["extractor"]
+    if extractor_name(given) == name:
+        return given or rule_propositions
+    trained = f"The model in {stored.folder} was trained with the extractor {name!r}"
+    if given is not None:
+        raise InputError(f"{trained}, not {extractor_name(given)!r}. Give that one.")
+    return functools.partial(_refuse_notes, trained)
+
+
+def _refuse_notes(trained: str, _: Sequence[str]) -> Sequence[Sequence[str]]:
+    raise InputError(
+        f"{trained}, which it needs to read notes: pass extractor= to load, or for a language "
+        "model --llm_endpoint and --llm_model."
+    )

@@ -1,0 +1,164 @@
+"""THCM-CAL with its data, as the training loop wants it."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+from flax.traverse_util import flatten_dict, unflatten_dict
+from jaxtyping import Array, Bool, Float, Int
+
+from common_jax.errors import TrainingError
+from common_jax.training.loop import Batch
+from common_jax.training.mesh import replicate
+from common_jax.training.step import Params
+from thcm_jax.buckets import training_buckets
+from thcm_jax.histories import Histories
+from thcm_jax.objective import Objective
+from thcm_jax.scoring import Scorer, on_shards
+from thcm_jax.slices import Draws, Packer, Slices, draw
+
+_FIRST_TEMPERATURE, _LAST_TEMPERATURE = 1.0, 0.1
+_TYPICAL_BATCHES = 32
+_STRINGS_MARGIN, _STRINGS_STEP = 1.15, 32
+# Layers that start small: the first logits are then the codes' frequencies.
+_SMALL_START = {"output": 0.1, "seen": 0.0}
+
+
+class ThcmTask:
+    """Batches of training patients, the loss on them, and NDCG on the stopping patients.
+
+    Args:
+        stopping: histories, and the codes of the admission that follows each.
+        epochs: how long the temperature takes to fall.
+    """
+
+    metric, unit = "ndcg", "admissions"
+
+    def __init__(
+        self,
+        scorer: Scorer,
+        objective: Objective,
+        histories: Histories,
+        stopping: tuple[Histories, Bool[np.ndarray, "patients vocabulary"]],
+        batch_size: int,
+        epochs: int,
+        seed: int,
+    ) -> None:
+        self._scorer, self._histories, self._stopping = scorer, histories, stopping
+        self._seed, self._epochs = seed, epochs
+        self._buckets = training_buckets(histories, batch_size)
+        self.mesh = scorer.mesh
+        self.frozen = replicate(jax.tree.map(np.float32, objective), self.mesh)
+        self.steps_per_epoch = sum(bucket.batch_count for bucket in self._buckets)
+        draws, plan = self._plan(1)
+        self._packers = [
+            self._fit_packer(index, [slots for own, slots in plan if own == index], draws)
+            for index in range(len(self._buckets))
+        ]
+        first, slots = plan[0]
+        self.params = self._initial_params(self._packers[first].pack(slots, 1, draws), objective)
+
+    def loss(self, params: Params, objective: Objective, slices: Slices) -> Float[Array, ""]:
+        def share(outputs: Any, shard: Slices) -> Float[Array, "1"]:
+            return objective(outputs, shard)[None]
+
+        return on_shards(self._scorer.network, self.mesh, share)(params, slices).sum()
+
+    def learning_rates(self, peak: float) -> dict[str, float]:
+        """Adam moves every weight alike, so a layer that reads many features needs a lower rate."""
+        rates = dict.fromkeys(self.params, peak)
+        for kind in self._histories.nodes:
+            if "kernel" in self.params[kind]:
+                features, hidden = self.params[kind]["kernel"].shape
+                rates[kind] = peak * min(1, hidden / features) ** 0.5
+        return rates
+
+    def batches(self, epoch: int, start: int) -> Iterator[Batch]:
+        draws, plan = self._plan(epoch)
+        for step, (bucket, slots) in enumerate(plan[start:], start):
+            temperature = self._temperature((epoch - 1) * self.steps_per_epoch + step)
+            packer, admissions = self._packers[bucket], slots[slots >= 0]
+            counts = {
+                "admissions": len(admissions),
+                "nodes": int(self._histories.sizes[admissions].sum()),
+                "padded_nodes": packer.shards(slots).size * sum(packer.widths),
+            }
+            yield Batch([packer.pack(slots, temperature, draws)], counts)
+
+    def validate(self, params: Params, epoch: int) -> float:
+        histories, present = self._stopping
+        logits = self._scorer.logits(params, self.temperature_after(epoch), histories)
+        if not np.isfinite(logits).all():
+            raise TrainingError(
+                "The model gives non-finite logits for the stopping patients. Lower learning_rate."
+            )
+        return ndcg(logits, present)
+
+    def temperature_after(self, epoch: int) -> float:
+        """The temperature of an epoch's last step, at which its weights are evaluated."""
+        return self._temperature(epoch * self.steps_per_epoch - 1)
+
+    def _temperature(self, step: int) -> float:
+        progress = step / max(1, self._epochs * self.steps_per_epoch - 1)
+        return _FIRST_TEMPERATURE * (_LAST_TEMPERATURE / _FIRST_TEMPERATURE) ** progress
+
+    def _plan(self, epoch: int) -> tuple[Draws, list[tuple[int, Int[np.ndarray, "steps _"]]]]:
+        """An epoch's draws, and each batch's bucket and slots."""
+        rng = np.random.default_rng([self._seed, 1, epoch])
+        plan = [
+            (index, slots)
+            for index, bucket in enumerate(self._buckets)
+            for slots in bucket.batches(self._histories, rng)
+        ]
+        return draw(self._histories, rng), [plan[at] for at in rng.permutation(len(plan))]
+
+    def _fit_packer(self, index: int, batches: list[np.ndarray], draws: Draws) -> Packer:
+        """Leaves room for a few more distinct strings than the bucket's first batches have."""
+        bucket, histories = self._buckets[index], self._histories
+        most = [len(table.inputs) for table in histories.nodes.values()]
+        roomy = Packer(histories, self.mesh, bucket.lanes, bucket.widths, most)
+        seen = np.max([roomy.needed_strings(b, draws) for b in batches[:_TYPICAL_BATCHES]], axis=0)
+        strings = np.ceil(np.maximum(seen, 1) * _STRINGS_MARGIN / _STRINGS_STEP) * _STRINGS_STEP
+        room = np.minimum(strings, most).astype(int).tolist()
+        return Packer(histories, self.mesh, bucket.lanes, bucket.widths, room)
+
+    def _initial_params(self, batch: Slices, objective: Objective) -> Params:
+        """Drawn on the host, which compiles nothing and is the same on any device."""
+        rng = np.random.default_rng([self._seed, 0])
+        shapes = jax.eval_shape(lambda: self._scorer.network.init(jax.random.key(0), batch))
+        params = {}
+        for path, array in sorted(flatten_dict(shapes["params"]).items()):
+            values = np.full(array.shape, float(path[-1] == "scale"))
+            if path[-1].endswith("kernel"):
+                spread = _SMALL_START.get(path[0], 1) * array.shape[-2] ** -0.5
+                values = rng.normal(0, spread, array.shape)
+            elif path[-1] == "embedding":
+                values = rng.normal(0, 1, array.shape)
+            params[path] = values.astype(np.float32)
+        params["output", "bias"] = _best_constant_logits(self._histories, objective)
+        return unflatten_dict(params)
+
+
+def ndcg(
+    scores: Float[np.ndarray, "patients codes"], present: Bool[np.ndarray, "patients codes"]
+) -> float:
+    """Mean normalised discounted gain, which is steadier than R@k on a few hundred patients."""
+    discounts = 1 / np.log2(np.arange(scores.shape[1]) + 2)
+    gains = np.take_along_axis(present, np.argsort(-scores, axis=1, kind="stable"), 1) @ discounts
+    best = np.cumsum(discounts)[np.maximum(present.sum(axis=1), 1) - 1]
+    return float(np.mean(gains / best))
+
+
+def _best_constant_logits(
+    histories: Histories, objective: Objective
+) -> Float[np.ndarray, "vocabulary"]:
+    """What minimises the focal loss for a model that knows only each code's frequency."""
+    targets, grid = histories.targets, np.linspace(-14, 6, 401)
+    assert targets is not None
+    rates = (targets.sum(axis=0)[:, None] + 0.5) / (np.count_nonzero(np.diff(targets.indptr)) + 1)
+    alpha, gamma = objective.focal_alpha, objective.focal_gamma
+    if_true, if_false = np.logaddexp(0, -grid), np.logaddexp(0, grid)
+    loss = rates * alpha * np.exp(-gamma * if_false) * if_true
+    loss += (1 - rates) * (1 - alpha) * np.exp(-gamma * if_true) * if_false
+    return grid[loss.argmin(axis=1)].astype(np.float32)
