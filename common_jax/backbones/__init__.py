@@ -1,5 +1,6 @@
 """Hugging Face checkpoints as Flax modules, with LoRA, tokenising and tree packing."""
 
-from common_jax.backbones.backbone import Backbone, load_backbone, random_backbone
+from common_jax.backbones.backbone import Backbone, load_backbone, load_decoder, random_backbone
+from common_jax.backbones.bert_backbone import Bert
 
-__all__ = ["Backbone", "load_backbone", "random_backbone"]
+__all__ = ["Backbone", "Bert", "load_backbone", "load_decoder", "random_backbone"]

@@ -11,6 +11,8 @@ import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Float
 
+from common_jax.backbones.bert import is_bert
+from common_jax.backbones.bert_backbone import Bert, load_bert
 from common_jax.backbones.decoder import Decoder
 from common_jax.backbones.encoding import encode
 from common_jax.backbones.execution import Execution, choose_execution
@@ -18,6 +20,7 @@ from common_jax.backbones.hub import Checkpoint
 from common_jax.backbones.lora import LoraSpec
 from common_jax.backbones.packing import PrefixTree, Segment
 from common_jax.backbones.spec import DecoderSpec, read_spec
+from common_jax.backbones.token_ids import checked_token_ids
 from common_jax.backbones.tokenizing import SegmentTokenizer
 from common_jax.backbones.weights import Weights, random_weights, read_weights
 from common_jax.errors import InputError
@@ -28,7 +31,7 @@ logger = logging.getLogger(__name__)
 # An accelerator needs long rows to be busy. A CPU gains from them only the prefixes that they
 # share, and pays in memory.
 _LITTLE_SHARING = 1.25
-_CPU_BUDGET, _ACCELERATOR_BUDGET = 2560, 16384
+_CPU_BUDGET, _CPU_UNSHARED_BUDGET, _ACCELERATOR_BUDGET = 2560, 1280, 16384
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -44,7 +47,7 @@ class Backbone:
 
     @functools.cached_property
     def tokenizer(self) -> SegmentTokenizer:
-        return SegmentTokenizer(self.name)
+        return SegmentTokenizer(self.name, self.revision)
 
     @property
     def default_token_budget(self) -> int:
@@ -54,9 +57,8 @@ class Backbone:
     def training_token_budget(self, sharing: float) -> int:
         """The same, for batches whose tokens fall by a factor of `sharing` in one tree."""
         on_cpu = mesh_platform(self.execution.mesh) == "cpu"
-        return (
-            _CPU_BUDGET // 2 if on_cpu and sharing < _LITTLE_SHARING else self.default_token_budget
-        )
+        little = on_cpu and sharing < _LITTLE_SHARING
+        return _CPU_UNSHARED_BUDGET if little else self.default_token_budget
 
     def decoder(self, lora: LoraSpec | None = None) -> Decoder:
         """The Flax module. Apply it to `{"params": backbone.weights, "lora": adapters}`."""
@@ -64,18 +66,7 @@ class Backbone:
 
     def tree(self, segments: Sequence[Segment], share: bool = True) -> PrefixTree:
         """The prefix tree of segments, checked against this model."""
-        if not len(segments):
-            raise InputError("There are no segments to encode.")
-        arrays = [np.asarray(segment) for segment in segments]
-        for index, ids in enumerate(arrays):
-            if ids.ndim != 1 or not ids.size or ids.dtype.kind not in "iu":
-                raise InputError(f"Segment {index} must be a non-empty list of token ids.")
-        joined = np.concatenate(arrays)
-        if joined.min() < 0 or joined.max() >= self.spec.vocab_size:
-            raise InputError(
-                f"Token ids run from {joined.min()} to {joined.max()}, but {self.name} has ids 0 "
-                f"to {self.spec.vocab_size - 1}. Use the checkpoint's own tokenizer."
-            )
+        arrays = checked_token_ids(segments, self.name, self.spec.vocab_size)
         return PrefixTree(arrays, self.spec.long_after, share)
 
     def embed(self, token_id_lists: Sequence[Segment]) -> Float[np.ndarray, "lists hidden"]:
@@ -96,23 +87,47 @@ def load_backbone(
     dtype: str = "auto",
     attention: str = "auto",
     remat: bool = False,
-) -> Backbone:
-    """Loads a Qwen3, Gemma 3, Phi-3.5, Llama or Qwen2 checkpoint, without torch.
+    revision: str | None = None,
+) -> Backbone | Bert:
+    """Loads a Qwen3, Gemma 3, Phi-3.5, Llama, Qwen2 or BERT checkpoint, without torch.
 
     Args:
         name_or_folder: a Hugging Face Hub name, or a folder with the same files.
-        num_layers: keep only the first layers, and the final norm.
+        num_layers: keep only the first layers, and a decoder's final norm.
         mesh: from `make_mesh`; by default, every device on the data axis.
         dtype: "auto" is bfloat16 on accelerators and float32 on CPU.
         attention: an implementation of `packed_attention`.
         remat: recompute each layer in the backward pass, to save memory.
+        revision: the Hub commit; by default, the newest.
     """
-    checkpoint = Checkpoint(name_or_folder)
+    checkpoint = Checkpoint(name_or_folder, revision)
+    load = load_bert if is_bert(checkpoint.settings) else _read_decoder
+    return load(checkpoint, num_layers, mesh=mesh, dtype=dtype, attention=attention, remat=remat)
+
+
+def load_decoder(
+    name_or_folder: str | os.PathLike[str],
+    num_layers: int | None = None,
+    *,
+    revision: str | None = None,
+    **execution: Any,
+) -> Backbone:
+    """`load_backbone`, for a caller that cannot use BERT."""
+    checkpoint = Checkpoint(name_or_folder, revision)
+    if is_bert(checkpoint.settings):
+        raise InputError(
+            f"{checkpoint.name} is a BERT, and this needs a causal language model. Name one, such "
+            "as Qwen/Qwen3-0.6B-Base."
+        )
+    return _read_decoder(checkpoint, num_layers, **execution)
+
+
+def _read_decoder(checkpoint: Checkpoint, num_layers: int | None, **settings: Any) -> Backbone:
     try:
         spec = read_spec(checkpoint.settings, num_layers)
     except InputError as error:
         raise InputError(f"{checkpoint.name}: {error}") from error
-    execution = choose_execution(spec, mesh, dtype, attention, remat)
+    execution = choose_execution(spec, **settings)
     weights, fingerprint = read_weights(checkpoint, spec, execution)
     logger.info(
         f"Loaded {len(spec.layers)} layers of {checkpoint.name} in {execution.dtype}; attention "

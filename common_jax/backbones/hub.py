@@ -1,6 +1,7 @@
 """The files of a Hugging Face checkpoint, from a folder or from the Hub."""
 
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -19,19 +20,25 @@ class Checkpoint:
         settings: the content of `config.json`.
     """
 
-    def __init__(self, name_or_folder: str | os.PathLike[str]) -> None:
+    def __init__(self, name_or_folder: str | os.PathLike[str], revision: str | None = None) -> None:
         name, folder = os.fspath(name_or_folder), Path(name_or_folder).expanduser()
         self._folder = folder.resolve() if name and folder.is_dir() else None
+        if self._folder is None and re.fullmatch(r"bert-(base|large)-[a-z-]+", name):
+            name = f"google-bert/{name}"
         if self._folder is None and (name.count("/") != 1 or name.startswith((".", "/", "~"))):
             raise InputError(
                 f"The backbone {name!r} is neither a folder nor a Hub name such as "
                 "'Qwen/Qwen3-0.6B-Base'."
             )
         self.name = str(self._folder or name)
+        self.revision = revision
         config = self.file("config.json")
         self._local = config.parent
+        # Every later file comes from the same commit, and from the cache with no connection.
         self.revision = None if self._folder else config.parent.name
         self.settings: dict[str, Any] = read_json(config)
+        if not isinstance(self.settings, dict):
+            raise InputError(f"{config} is not a JSON object. Use the checkpoint's own file.")
 
     def file(self, filename: str) -> Path:
         """The local path of a file that the checkpoint must have."""
@@ -52,10 +59,15 @@ class Checkpoint:
         """The local path of a file, or None if the checkpoint has no such file."""
         if self._folder is not None:
             return self._folder / filename if (self._folder / filename).is_file() else None
-        from huggingface_hub import errors, hf_hub_download
+        from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
 
         try:
-            return Path(hf_hub_download(self.name, filename))
+            if self.revision and re.fullmatch(r"[0-9a-f]{40}", self.revision):
+                # The cache also remembers which files a commit does not have.
+                known = try_to_load_from_cache(self.name, filename, revision=self.revision)
+                if known is not None:
+                    return Path(known) if isinstance(known, str) else None
+            return Path(hf_hub_download(self.name, filename, revision=self.revision))
         except errors.RemoteEntryNotFoundError:
             return None
         except (errors.HfHubHTTPError, errors.HFValidationError, OSError) as error:

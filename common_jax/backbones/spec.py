@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -50,6 +51,19 @@ class DecoderSpec:
     def long_after(self) -> int | None:
         """The length past which a segment takes LongRoPE's long frequencies."""
         return self.layers[0].rope.long_after
+
+    def habits(self) -> list[Any]:
+        """All that changes the output beside the weights, as JSON. Stored models hash it."""
+        layers = []
+        for layer in self.layers:
+            rope = layer.rope
+            # A frequency's last bit differs between machines, and their rounded sum does not.
+            turns = [sum(map(math.log, f)) for f in (rope.frequencies, rope.long_frequencies)]
+            rounded = [f"{value:.3f}" for value in (*turns, rope.gain)]
+            layers.append([layer.window, rope.long_after, *rounded])
+        scales = [self.norm_epsilon, self.attention_scale or 0, self.embedding_scale]
+        kinds = [self.heads, self.kv_heads, self.activation, self.gemma_norms]
+        return [*kinds, *(f"{scale:.6g}" for scale in scales), layers]
 
     def shape(self, matrix: str) -> tuple[int, int]:
         """A projection's or a fused matrix's (outputs, inputs)."""

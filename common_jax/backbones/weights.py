@@ -1,6 +1,7 @@
 """A decoder's frozen weights: their shapes and shardings, and reading them from safetensors."""
 
 import hashlib
+import json
 import re
 from collections.abc import Callable
 from typing import Any
@@ -21,6 +22,7 @@ from common_jax.files import read_json
 Weights = dict[str, Any]
 
 _PREFIX = re.compile(r"^(model\.|language_model\.)+")
+_HASHED_ROWS = 4096
 
 
 def abstract_weights(spec: DecoderSpec, execution: Execution) -> Weights:
@@ -48,12 +50,13 @@ def abstract_weights(spec: DecoderSpec, execution: Execution) -> Weights:
 def read_weights(
     checkpoint: Checkpoint, spec: DecoderSpec, execution: Execution
 ) -> tuple[Weights, str]:
-    """The weights, and a fingerprint of them: a hash of the first row of each.
+    """The weights, and a fingerprint of them: a hash of every value and of the settings.
 
     Each device's part of a tensor is read on its own, and only the files that hold the layers
     asked for are downloaded.
     """
-    open_tensor, digest, weights = _tensor_opener(checkpoint), hashlib.sha256(), {}
+    open_tensor, weights = tensor_opener(checkpoint, lambda name: _PREFIX.sub("", name)), {}
+    digest = hashlib.sha256(json.dumps(spec.habits()).encode())
     for path, wanted in sorted(flatten_dict(abstract_weights(spec, execution)).items()):
         name, first_row, stored_rows = _stored_name(path, spec, wanted.shape[0])
         tensor = open_tensor(name)
@@ -64,7 +67,9 @@ def read_weights(
                 f"{name} in {checkpoint.name} is {kind} {shape}, but its config.json implies "
                 f"floats of shape {expected}. Use an unquantised checkpoint with its own config."
             )
-        digest.update(np.asarray(tensor[0:1] if len(shape) > 1 else tensor[:], "<f4").tobytes())
+        stop = first_row + wanted.shape[0]
+        for row in range(first_row, stop, _HASHED_ROWS):
+            digest.update(tensor[row : min(row + _HASHED_ROWS, stop)].view(np.uint8).data)
         weights[path] = _read_shards(tensor, first_row, wanted)
     return unflatten_dict(weights), digest.hexdigest()
 
@@ -101,8 +106,8 @@ def _stored_name(path: tuple[str, ...], spec: DecoderSpec, rows: int) -> tuple[s
     return name, first_row, rows if matrix == module else spec.shape(matrix)[0]
 
 
-def _tensor_opener(checkpoint: Checkpoint) -> Callable[[str], Any]:
-    """A function from a tensor's name, without the model's prefix, to a lazy view of it."""
+def tensor_opener(checkpoint: Checkpoint, rename: Callable[[str], str]) -> Callable[[str], Any]:
+    """A function from a tensor's name, as `rename` gives it, to a lazy view of it."""
     paths: dict[str, Any] = {}
 
     def open_file(filename: str) -> Any:
@@ -117,14 +122,18 @@ def _tensor_opener(checkpoint: Checkpoint) -> Callable[[str], Any]:
         files = dict.fromkeys(open_file(WEIGHTS).keys(), WEIGHTS)
     else:
         files = read_json(index)["weight_map"]
-    stored = {_PREFIX.sub("", name): name for name in files}
+    stored = {rename(name): name for name in files}
 
     def open_tensor(name: str) -> Any:
         if name not in stored:
-            raise InputError(
-                f"{checkpoint.name} has no tensor {name}, which its config.json implies. "
-                "The checkpoint is incomplete, or of another model."
-            )
+            raise absent_tensor(checkpoint, name)
         return open_file(files[stored[name]]).get_slice(stored[name])
 
     return open_tensor
+
+
+def absent_tensor(checkpoint: Checkpoint, name: str) -> InputError:
+    return InputError(
+        f"{checkpoint.name} has no tensor {name}, which its config.json implies. "
+        "The checkpoint is incomplete, or of another model."
+    )

@@ -28,6 +28,7 @@ _COLUMNS = {
         "ROW_ID,SUBJECT_ID,HADM_ID,CHARTDATE,CHARTTIME,STORETIME,CATEGORY,DESCRIPTION,CGID,"
         "ISERROR,TEXT"
     ),
+    "DIAGNOSES_ICD.csv": "ROW_ID,SUBJECT_ID,HADM_ID,SEQ_NUM,ICD9_CODE",
     TRUTH_FILE: "SUBJECT_ID,HADM_ID,excluded,died,logit,additive_logit,interaction,"
     + ",".join(f"effect:{name}" for name in ADMISSION_SECTIONS),
 }
@@ -39,15 +40,22 @@ _Row = dict[str, Any]
 
 def write_synthetic_mimic(folder: str | Path, patients: int, seed: int) -> None:
     """Writes NOTEEVENTS, ADMISSIONS and PATIENTS, and the true logit of each admission."""
-    folder = Path(folder)
-    if patients < 1:
-        raise InputError(f"Cannot generate {patients} patients. Ask for one or more.")
-    _refuse_foreign_tables(folder)
+    check_patients(patients)
     hospital = _Hospital(patients, seed)
     for patient in range(1, patients + 1):
         hospital.add_patient(patient)
     hospital.rng.shuffle(hospital.rows["NOTEEVENTS.csv"])
+    write_tables(Path(folder), hospital.rows, patients, seed)
 
+
+def check_patients(patients: int) -> None:
+    if patients < 1:
+        raise InputError(f"Cannot generate {patients} patients. Ask for one or more.")
+
+
+def write_tables(folder: Path, tables: dict[str, list[_Row]], patients: int, seed: int) -> None:
+    """Writes generated tables and their marker, over nothing but earlier generated ones."""
+    _refuse_foreign_tables(folder)
     marker: _Row = {
         "about": "Generated data. No real patients.",
         "patients": patients,
@@ -57,14 +65,16 @@ def write_synthetic_mimic(folder: str | Path, patients: int, seed: int) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         # The marker comes first, so that tables from an interrupted call never pass for real.
         (folder / SYNTHETIC_MARKER).write_text(json.dumps(marker))
-        for name, rows in hospital.rows.items():
+        for name in _COLUMNS.keys() - tables.keys():
+            (folder / name).unlink(missing_ok=True)
+        for name, rows in tables.items():
             with (folder / name).open("w", encoding="utf-8", newline="") as file:
                 writer = csv.DictWriter(
                     file, _COLUMNS[name].split(","), extrasaction="ignore", lineterminator="\n"
                 )
                 writer.writeheader()
                 writer.writerows({"ROW_ID": n, **row} for n, row in enumerate(rows, 1))
-        marker["sha256"] = {name: _digest(folder / name) for name in _COLUMNS}
+        marker["sha256"] = {name: _digest(folder / name) for name in tables}
         (folder / SYNTHETIC_MARKER).write_text(json.dumps(marker, indent=2))
     except OSError as error:
         raise InputError(f"Cannot write to {folder}: {error}. Choose another folder.") from None
@@ -96,7 +106,9 @@ class _Hospital:
 
     def __init__(self, patients: int, seed: int) -> None:
         self.rng = random.Random(seed)
-        self.rows: dict[str, list[_Row]] = {name: [] for name in _COLUMNS}
+        self.rows: dict[str, list[_Row]] = {
+            name: [] for name in ("PATIENTS.csv", "ADMISSIONS.csv", "NOTEEVENTS.csv", TRUTH_FILE)
+        }
         # As in MIMIC, the order of admission ids says nothing about time.
         self._ids = list(range(100_001, 100_001 + _MOST_STAYS * patients))
         self.rng.shuffle(self._ids)

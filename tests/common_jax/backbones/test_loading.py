@@ -104,3 +104,16 @@ def test_a_refused_download_says_how_to_log_in(tmp_path):
     assert "refused org/gated (HTTP 401" in gated
     assert "hf auth login" in gated
     assert "refused org/blocked (HTTP 403" in blocked
+
+
+def test_the_fingerprint_follows_every_weight_and_setting(tmp_path):
+    weights = save_checkpoint(tmp_path) / "model.safetensors"
+    fingerprints = [load_backbone(tmp_path).fingerprint]
+    assert load_backbone(tmp_path, dtype="bfloat16").fingerprint == fingerprints[0]
+    for change in ({"rope_theta": 1.1e4}, {"rms_norm_eps": 1e-3}, {"hidden_act": "gelu"}):
+        (tmp_path / "config.json").write_text(json.dumps(SETTINGS | change))
+        fingerprints.append(load_backbone(tmp_path).fingerprint)
+    tensors = load_file(weights)
+    tensors["model.layers.1.mlp.up_proj.weight"][-1, -1] += 1
+    save_file(tensors, weights)
+    assert len({*fingerprints, load_backbone(tmp_path).fingerprint}) == 5

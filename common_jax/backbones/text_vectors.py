@@ -1,0 +1,102 @@
+"""Stage 2's frozen part: a text's [CLS] vector, computed once and kept on disk."""
+
+import logging
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import jax
+import numpy as np
+from jaxtyping import Float
+
+from common_jax.backbones.bert_backbone import load_bert
+from common_jax.backbones.hub import Checkpoint
+from common_jax.backbones.vector_cache import VectorCache
+from common_jax.cache_folder import cache_folder
+from common_jax.errors import InputError
+from common_jax.training.mesh import make_mesh
+
+DEFAULT_BERT = "google-bert/bert-base-uncased"
+
+_TEXTS_AT_ONCE = 4096
+
+logger = logging.getLogger(__name__)
+
+
+class TextEncoder:
+    """BERT behind a cache. The weights reach the devices only if a text is not in it.
+
+    It runs in float32 everywhere: [CLS] vectors lie so close together that bfloat16 would blur
+    their differences.
+
+    Args:
+        name: a Hugging Face Hub name, or a folder with the same files.
+        num_layers: keep only the first layers.
+        cache: a folder; True for `$CALM_CACHE` or `~/.cache/calm-jax`; False for none.
+        revision: the Hub commit; by default, the newest.
+
+    Attributes:
+        truncated: the distinct texts of the last `encode` that were longer than BERT's positions.
+        encoded: the distinct texts of the last `encode` that were not in the cache.
+    """
+
+    def __init__(
+        self,
+        name: str | os.PathLike[str] = DEFAULT_BERT,
+        num_layers: int | None = None,
+        cache: str | os.PathLike[str] | bool = True,
+        revision: str | None = None,
+    ) -> None:
+        # Hosts may find different texts in their caches, so none may wait for another.
+        mesh = make_mesh(devices=jax.local_devices())
+        bert = load_bert(Checkpoint(name, revision), num_layers, mesh=mesh, dtype="float32")
+        self._bert, self._arguments = bert, (bert.name, num_layers, cache, bert.revision)
+        self.name, self.revision, self.fingerprint = bert.name, bert.revision, bert.fingerprint
+        self.hidden, self.tokenizer = bert.spec.hidden, bert.tokenizer
+        self.tokenizer_fingerprint = self.tokenizer.fingerprint()
+        self.truncated = self.encoded = 0
+        self._cache = None
+        if cache is not False:
+            root = cache_folder() if cache is True else Path(cache).expanduser()
+            self._cache = VectorCache(root, self.fingerprint + self.tokenizer_fingerprint)
+
+    def __reduce__(self) -> tuple[type, tuple]:
+        return type(self), self._arguments
+
+    def encode(self, texts: Sequence[str]) -> Float[np.ndarray, "texts hidden"]:
+        """Each text's vector, in float32."""
+        if isinstance(texts, str) or not all(isinstance(text, str) for text in texts):
+            raise InputError("encode takes a list of strings.")
+        places: dict[str, int] = {}
+        rows = [places.setdefault(text, len(places)) for text in texts]
+        # A lone surrogate, which JSON can carry, has no UTF-8 form.
+        distinct = [_without_surrogates(text) for text in places]
+        vectors = np.empty((len(distinct), self.hidden), np.float32)
+        lost = np.full(len(distinct), -1, np.int32)
+        for found, stored, stored_lost in self._cache.find(distinct) if self._cache else ():
+            vectors[found], lost[found] = stored, stored_lost
+
+        missing = np.flatnonzero(lost < 0)
+        for first in range(0, len(missing), _TEXTS_AT_ONCE):
+            logger.info(
+                f"Encoding texts with {self.name}: {len(missing) - first:,} of "
+                f"{len(distinct):,} distinct ones are left."
+            )
+            batch = missing[first : first + _TEXTS_AT_ONCE]
+            new = [distinct[index] for index in batch]
+            ids, lost[batch] = self.tokenizer.segments(new)
+            vectors[batch] = self._bert.embed(ids)
+            if self._cache:
+                self._cache.add(new, vectors[batch], lost[batch])
+
+        self.encoded, self.truncated = len(missing), int(np.count_nonzero(lost))
+        if self.truncated:
+            logger.warning(
+                f"Truncated {self.truncated:,} of {len(distinct):,} distinct texts to BERT's "
+                f"{self._bert.spec.max_positions} tokens, which leaves out {lost.sum():,} tokens."
+            )
+        return vectors if len(rows) == len(distinct) else vectors[rows]
+
+
+def _without_surrogates(text: str) -> str:
+    return text.encode(errors="replace").decode()
