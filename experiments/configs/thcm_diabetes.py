@@ -1,0 +1,16 @@
+"""The diagnoses of a patient's last stay in the UCI data on diabetes at 130 US hospitals.
+
+    python -m experiments.run --config=thcm_diabetes.py:DIR
+
+DIR holds diabetic_data.csv and IDs_mapping.csv. docs/results.md has the time and the scores.
+"""
+
+from ml_collections import ConfigDict
+
+from experiments.configs.thcm_defaults import thcm_config
+
+
+def get_config(path: str = "") -> ConfigDict:
+    config = thcm_config("diabetes130", path)
+    config.train.update(epochs=12, batch_size=64)
+    return config

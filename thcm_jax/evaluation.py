@@ -1,0 +1,157 @@
+"""A fitted model on a cohort's test patients, beside the baselines."""
+
+import collections
+import dataclasses
+import itertools
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from common_jax.data.admissions import Admissions
+from thcm_jax.baselines import baseline_scores
+from thcm_jax.conformal import CONFORMAL_METHODS, Calibration
+from thcm_jax.metrics import (
+    Scores,
+    Sets,
+    Truth,
+    code_metrics,
+    metric_intervals,
+    paired_differences,
+    patient_scores,
+    set_metrics,
+)
+from thcm_jax.predictions import prediction_table
+
+if TYPE_CHECKING:
+    from thcm_jax.predictor import ThcmPredictor
+
+CALIBRATED_METHODS = tuple(method for method in CONFORMAL_METHODS if method != "none")
+
+_EPSILONS = (0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5)
+_FREQUENCY_BANDS = {"1 to 9": 1, "10 to 99": 10, "100 to 999": 100, "1,000 or more": 1000}
+
+
+@dataclasses.dataclass(frozen=True)
+class Evaluation:
+    """`metrics` is what metrics.json holds; the rest have a row a test patient."""
+
+    metrics: dict[str, Any]
+    predictions: pd.DataFrame
+    probabilities: pd.DataFrame
+
+
+@dataclasses.dataclass(frozen=True)
+class Outcomes:
+    """Patients' last admissions, and the codes of those before, once for each that has them."""
+
+    patients: list[str]
+    targets: list[tuple[str, ...]]
+    earlier: list[list[str]]
+
+    @classmethod
+    def of(cls, admissions: Admissions) -> "Outcomes":
+        stays: dict[str, list[tuple[str, ...]]] = {}
+        for patient, codes in admissions.table[["patient_id", "codes"]].itertuples(index=False):
+            stays.setdefault(patient, []).append(codes)
+        return cls(
+            list(stays),
+            [codes[-1] for codes in stays.values()],
+            [list(itertools.chain(*codes[:-1])) for codes in stays.values()],
+        )
+
+
+def evaluate(model: "ThcmPredictor", cohort: Admissions) -> Evaluation:
+    """Predicts each test patient's last admission from the earlier ones.
+
+    `model` has just been fitted on the rest of `cohort`. The validation figures are those of its
+    stopping patients: coverage on the calibration patients would be right by construction.
+    """
+    vocabulary = list(model.vocabulary_)
+    level = model.epsilon, model.conformal
+
+    def predict(part: Admissions) -> tuple[Outcomes, Scores, Truth, Sets]:
+        outcomes = Outcomes.of(part)
+        scores = model.predict_proba(part.history()).loc[outcomes.patients].to_numpy()
+        truth = Truth.of(outcomes.targets, vocabulary, outcomes.earlier)
+        return outcomes, scores, truth, model.calibration_.sets(scores, *level)
+
+    _, *stopping = predict(cohort.of_patients(model.stopping_patients_))
+    test, scores, truth, sets = predict(cohort.part("test"))
+    held_out = {*model.stopping_patients_, *model.calibration_patients_}
+    in_train = list(cohort.part("train").patients)
+    # A lone training patient also stops the training.
+    train = cohort.of_patients([p for p in in_train if p not in held_out] or in_train)
+    calibration = Outcomes.of(cohort.of_patients(model.calibration_patients_))
+
+    baselines, differences = {}, {}
+    training, earlier = Outcomes.of(train), test.earlier + calibration.earlier
+    rivals = baseline_scores(training.earlier, training.targets, earlier, vocabulary)
+    for name, both in rivals.items():
+        rival, calibrating = both[: len(scores)], both[len(scores) :]
+        calibrated = Calibration.from_scores(calibrating, calibration.targets, vocabulary)
+        baselines[name] = code_metrics(rival, truth, calibrated.sets(rival, *level, warn=False))
+        differences[name] = paired_differences(
+            patient_scores(scores, truth), patient_scores(rival, truth), model.seed
+        )
+    occurrences = collections.Counter(itertools.chain(*train.table["codes"]))
+    frequencies = np.array([occurrences[code] for code in vocabulary])
+    metrics = {
+        "validation": code_metrics(*stopping),
+        "test": code_metrics(scores, truth, sets),
+        "intervals": metric_intervals(scores, truth, sets, model.seed),
+        "baselines": baselines,
+        "differences": differences,
+        "epsilon": model.epsilon,
+        "conformal": model.conformal,
+        "levels": _levels(model.calibration_, scores, truth, sorted({*_EPSILONS, model.epsilon})),
+        "coverage_by_frequency": _coverage_by_frequency(
+            model.calibration_, scores, truth, model.epsilon, frequencies
+        ),
+        "patients": {
+            "train": len(training.patients),
+            "stopping": len(model.stopping_patients_),
+            "calibration": len(calibration.patients),
+            "test": len(test.patients),
+        },
+        "counts": dict(cohort.remarks)
+        | {name: n for name, n in model.counts_.items() if name not in dict(cohort.remarks)},
+        "vocabulary_size": len(vocabulary),
+        "warnings": list(dict.fromkeys([*model.calibration_.warnings(*level), *model.warnings_])),
+    }
+    return Evaluation(
+        metrics,
+        prediction_table(test.patients, test.targets, scores, sets, vocabulary),
+        pd.DataFrame(scores, index=test.patients, columns=vocabulary),
+    )
+
+
+def _levels(
+    calibration: Calibration, scores: Scores, truth: Truth, epsilons: Sequence[float]
+) -> list[dict[str, Any]]:
+    return [
+        {"method": method, "epsilon": epsilon}
+        | set_metrics(calibration.sets(scores, epsilon, method, warn=False), truth)
+        for method in CALIBRATED_METHODS
+        for epsilon in epsilons
+    ]
+
+
+def _coverage_by_frequency(
+    calibration: Calibration, scores: Scores, truth: Truth, epsilon: float, frequencies: np.ndarray
+) -> list[dict[str, Any]]:
+    """The share of true codes that each method's sets hold, by their training admissions."""
+    true = truth.present.sum(axis=0)
+    caught = {
+        method: (calibration.sets(scores, epsilon, method, warn=False) & truth.present).sum(axis=0)
+        for method in CALIBRATED_METHODS
+    }
+    unseen = int(truth.counts.sum() - true.sum())
+    rows = [{"training_admissions": "0", "true_codes": unseen} | dict.fromkeys(caught, 0.0)]
+    bands = np.digitize(np.maximum(frequencies, 1), list(_FREQUENCY_BANDS.values()))
+    for band, name in enumerate(_FREQUENCY_BANDS, 1):
+        total = int(true[bands == band].sum())
+        shares = {key: float(n[bands == band].sum() / max(total, 1)) for key, n in caught.items()}
+        rows.append({"training_admissions": name, "true_codes": total} | shares)
+    return [row for row in rows if row["true_codes"]]
