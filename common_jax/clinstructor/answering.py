@@ -43,7 +43,7 @@ def answer(
         for reply in [next(replies) for _ in forms] if note else []:
             if isinstance(reply, Failure):
                 return reply
-            answers |= {name: " ".join((text or "").split()) for name, text in reply.items()}
+            answers |= {name: _cell(text) for name, text in reply.items()}
         return answers
 
     return [gathered(note) for note in notes]
@@ -52,4 +52,10 @@ def answer(
 def _prompt(note: str, questions: Mapping[str, str]) -> str:
     # The note comes first, so that a server's prefix cache reads it once for all its calls.
     listed = "\n".join(f'"{name}": {question}' for name, question in questions.items())
-    return f"Note:\n{note}\n\nQuestions:\n{listed}"
+    form = ", ".join(f'"{name}": ...' for name in questions)
+    return f"Note:\n{note}\n\nQuestions:\n{listed}\n\nReply as {{{form}}}"
+
+
+def _cell(text: str | None) -> str:
+    """Models sometimes put null in quotes. "None" is an answer, as to a question on allergies."""
+    return "" if text is None or text == "null" else " ".join(text.split())

@@ -143,10 +143,10 @@ class Client:
             if reply.cut_off:
                 body = body | {"max_tokens": 2 * body["max_tokens"]}
             else:
-                again = f"That cannot be used: {problem}. Reply with JSON alone, in this schema: "
+                again = f"That cannot be used: {problem}. Reply again, with JSON alone."
                 turns = [
                     {"role": "assistant", "content": reply.text},
-                    {"role": "user", "content": again + json.dumps(schema)},
+                    {"role": "user", "content": again},
                 ]
                 body = body | {"messages": body["messages"] + turns}
         return Failure(problem)

@@ -8,6 +8,8 @@ from typing import Any
 
 import jsonschema
 
+from common_jax.data.columns import matching_columns
+
 _THOUGHTS = re.compile(r"\A\s*<think>.*?</think>", re.DOTALL)
 _FENCE = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
 
@@ -42,10 +44,10 @@ class Reply:
             raise InvalidReply("the reply was cut off at max_tokens")
         if self.finish_reason in ("content_filter", "abort", "error"):
             raise InvalidReply(f"the server ended the reply ({self.finish_reason})")
-        value = _parsed(_THOUGHTS.sub("", self.text).strip())
+        value = _respelt(_parsed(_THOUGHTS.sub("", self.text).strip()), schema)
         errors = jsonschema.Draft202012Validator(schema).iter_errors(value)
         if error := jsonschema.exceptions.best_match(errors):
-            raise InvalidReply(f"{error.json_path} breaks the schema's rule {error.validator!r}")
+            raise InvalidReply(f"{error.json_path.replace('$', 'reply', 1)} {_demand(error)}")
         return value
 
 
@@ -69,6 +71,20 @@ def _parsed(text: str) -> Any:
     except (ValueError, RecursionError):
         raise InvalidReply("the reply is not valid JSON") from None
     return value
+
+
+def _respelt(value: Any, schema: Mapping[str, Any]) -> Any:
+    """Models write "Heart Rate" or "heart_rate" for the key "Heart rate"."""
+    if not isinstance(value, dict):
+        return value
+    names = [matching_columns(schema.get("properties", ()), key) or [key] for key in value]
+    return _distinct_keys([(n[0], item) for n, item in zip(names, value.values(), strict=True)])
+
+
+def _demand(error: jsonschema.ValidationError) -> str:
+    if error.validator in ("required", "additionalProperties"):
+        return f"must have exactly the keys {json.dumps(error.schema['required'])}"
+    return f"must have the {error.validator} {json.dumps(error.validator_value)}"
 
 
 def _distinct_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -23,7 +23,8 @@ def respond(call):
         return completion({"questions": proposals})
     number = re.search(r"\d+", call.prompt)[0]
     known = {"Number": number, "Edema": "+2" if number == "000" else "None"}
-    return completion({key: known.get(key) for key in call.keys})
+    unknown = "null" if number == "001" else None
+    return completion({key: known.get(key, unknown) for key in call.keys})
 
 
 @pytest.fixture

@@ -188,6 +188,7 @@ def test_a_cut_off_reply_is_never_used_and_gets_twice_the_room(tmp_path):
         '{"echo": ["private"]}',
         '{"echo": "a", "private": "b"}',
         '{"echo": "private", "echo": "b"}',
+        '{"echo": "private", "ECHO": "b"}',
         '{"echo": NaN}',
         '{"echo": "\\ud83d"}',
     ],
@@ -206,11 +207,12 @@ def test_a_malformed_reply_is_reported_unquoted_and_more_attempts_go_on_from_it(
     "text",
     [
         '{"echo": 1.10}',
+        '{"Echo": "1.10"}',
         'Here it is:\n```json\n{"echo": "1.10"}\n```',
         '<think>Perhaps {"echo": "2"}.</think>\n{"echo": "1.10"}',
     ],
 )
-def test_fences_and_thoughts_are_passed_over_and_numbers_keep_their_digits(tmp_path, text):
+def test_fences_thoughts_and_case_are_passed_over_and_numbers_keep_their_digits(tmp_path, text):
     with MockServer(in_turn(completion(text))) as server:
         assert ask(server.settings(tmp_path)) == [{"echo": "1.10"}]
 
