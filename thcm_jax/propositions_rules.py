@@ -84,7 +84,7 @@ def _statement_propositions(statement: str) -> list[str]:
     prefix = f"{label[1].strip()}: " if label else ""
     findings = (part for clause in _CONTRAST.split(rest) for part in _findings(clause))
     trimmed = (_CONJUNCTION.sub("", finding).strip(" ,:") for finding in findings)
-    wanted = r"\w" if prefix else r"[^\W\d_]{2}"
+    wanted = r"\w" if prefix else r"[^\W\d_].*\w"
     return [prefix + text for text in trimmed if re.search(wanted, text)]
 
 

@@ -46,9 +46,14 @@ def section_score(text: str, keywords: Sequence[str] = KEYWORDS) -> int:
     Two points for each distinct keyword, five for "Diagnosis:", one for each "mg" up to nine,
     and three for more than two sentences.
     """
+    return _score(text, _keyword_sets(tuple(keywords)))
+
+
+@functools.lru_cache(maxsize=2**12)
+def _score(text: str, keywords: tuple[frozenset[str], frozenset[str]]) -> int:
     lower = text.lower()
     words = _WORD.findall(lower)
-    single, phrases = _keyword_sets(tuple(keywords))
+    single, phrases = keywords
     spaced = f" {' '.join(words)} "
     found = len(single.intersection(words)) + sum(phrase in spaced for phrase in phrases)
     sentences = (sentence for sentence in split_sentences(text) if not sentence.endswith(":"))
@@ -64,7 +69,8 @@ def best_sections(note: str, keywords: Sequence[str] = KEYWORDS, count: int = 3)
     """
     sections = (s for part in note.split(NOTE_BREAK) for s in split_sections(part, _HEADINGS))
     texts = dict.fromkeys(_section_text(section) for section in sections if section.text)
-    return sorted(texts, key=lambda text: -section_score(text, keywords))[:count]
+    sets = _keyword_sets(tuple(keywords))
+    return sorted(texts, key=lambda text: -_score(text, sets))[:count]
 
 
 def read_keywords(path: str | Path) -> tuple[str, ...]:

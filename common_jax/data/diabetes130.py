@@ -47,14 +47,14 @@ _SECTIONS: Mapping[str, Mapping[str, _Wording]] = {
         "payer_code": "Payer code {}",
         "admission_type_id": "{} admission",
         "admission_source_id": "Admission source {}",
-        "number_inpatient": ("{} inpatient stays in the past year", (0, 1, 2, 3, 5)),
-        "number_emergency": ("{} emergency visits in the past year", (0, 1, 2, 4)),
-        "number_outpatient": ("{} outpatient visits in the past year", (0, 1, 2, 4)),
+        "number_inpatient": ("{} inpatient stay(s) in the past year", (0, 1, 2, 3, 5)),
+        "number_emergency": ("{} emergency visit(s) in the past year", (0, 1, 2, 4)),
+        "number_outpatient": ("{} outpatient visit(s) in the past year", (0, 1, 2, 4)),
     },
     "Brief Hospital Course": {
         "medical_specialty": "Admitted under {}",
-        "time_in_hospital": ("{} days in hospital", (1, 2, 3, 5, 8, 11)),
-        "num_procedures": ("{} procedures", (0, 1, 2, 3, 5)),
+        "time_in_hospital": ("{} day(s) in hospital", (1, 2, 3, 5, 8, 11)),
+        "num_procedures": ("{} procedure(s)", (0, 1, 2, 3, 5)),
         "num_lab_procedures": ("{} laboratory tests", (0, 10, 30, 45, 60, 75)),
         "number_diagnoses": ("{} diagnoses recorded", (1, 4, 6, 8, 9)),
         "max_glu_serum": {
@@ -132,7 +132,8 @@ def _sentence(wording: _Wording, value: str) -> str:
     if isinstance(wording, str):
         text = wording.format(_plain_words(value))
     elif isinstance(wording, tuple):
-        text = wording[0].format(_band(int(value), wording[1]))
+        band = _band(int(value), wording[1])
+        text = wording[0].format(band).replace("(s)", "" if band == "1" else "s")
     else:
         text = wording.get(value, "")
     return f"{text}.\n" if text else ""

@@ -12,6 +12,8 @@ import re
 from collections.abc import Mapping
 from typing import Literal
 
+from common_jax.data.icd_categories import CATEGORY_NAMES
+
 Origin = Literal["listed", "children", "parent", "none"]
 
 _DESCRIPTIONS = {
@@ -92,12 +94,14 @@ def _likeliest_list(code: str) -> CodeList:
 
 def _group_description(codes: CodeList, group: str) -> str:
     """The general code's description, up to the first qualifier that its siblings do not share."""
+    if codes.version == 9 and group in CATEGORY_NAMES:
+        return CATEGORY_NAMES[group]
     text = codes.entries[codes.general(group)]
     siblings = [codes.entries[code] for code in codes.under(group)]
     cuts = [match.start() for match in _QUALIFIER.finditer(text)]
     for cut, stop in zip(cuts, [*cuts[1:], len(text)], strict=False):
         if not all(sibling.startswith(text[:stop]) for sibling in siblings):
-            return text[:cut]
+            return text[:cut].rstrip(",")
     return text
 
 

@@ -66,7 +66,7 @@ def test_planted_pairs_share_no_word():
 
 
 def test_every_code_is_real(admissions):
-    assert not any(number for name, number in admissions.remarks if "codes" in name)
+    assert not any(number for name, number in admissions.remarks if "described" in name)
 
 
 def test_the_tables_hold_the_frames_admissions(tmp_path):
