@@ -1,54 +1,35 @@
 """CalmClassifier, the scikit-learn estimator."""
 
-import hashlib
-import json
 import logging
-import os
-from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.utils.validation import check_is_fitted
 
-from calm_jax import storage
-from calm_jax.additive import centre
-from calm_jax.inputs import RecordTable, check_settings, read_labels, read_texts
+from calm_jax import fitting, storage, transfer
+from calm_jax.additive import AdditiveModel
+from calm_jax.explanations.methods import ExplanationMethods
+from calm_jax.fitting import Labelled
+from calm_jax.inputs import Reader, RecordTable, read_labels
+from calm_jax.peft_export import write_adapters
 from calm_jax.predictions import class_probabilities
-from calm_jax.sampling import Sampler
 from calm_jax.scoring import Scorer
-from calm_jax.segments import Segmented, segment_records
-from calm_jax.task import CalmTask
-from common_jax.backbones import load_backbone
-from common_jax.backbones.lora import lora_spec
+from calm_jax.settings import Folder, Settings, check_settings
+from common_jax.backbones import Backbone
 from common_jax.data.splits import hold_out
 from common_jax.errors import InputError
-from common_jax.training.checkpoints import Checkpoints
-from common_jax.training.loop import train
-from common_jax.training.mesh import make_mesh
-from common_jax.training.step import TrainStep, adamw
+from common_jax.stored_model import Base, StoredModel, read_model, write_model
+from common_jax.training.identity import MACHINE_SETTINGS
 
 logger = logging.getLogger(__name__)
 
-# These describe a machine, not a model: they are not saved, and may change when a run resumes.
-MACHINE_SETTINGS = (
-    "dtype",
-    "attention",
-    "remat",
-    "token_budget",
-    "data_axis",
-    "fsdp_axis",
-    "tensor_axis",
-    "checkpoint_dir",
-    "profile_dir",
-    "verbose",
-)
 
-
-class CalmClassifier(ClassifierMixin, BaseEstimator):
+class CalmClassifier(Settings, ExplanationMethods, ClassifierMixin, BaseEstimator):
     """A language model reads each component of a record alone; the logit is the sum of their terms.
 
     Args:
@@ -65,11 +46,30 @@ class CalmClassifier(ClassifierMixin, BaseEstimator):
         lora_targets: "all", "attention", "mlp", "none", or matrices' names such as "q_proj".
         learning_rate: the adapters' peak rate.
         head_learning_rate: the heads' peak rate.
+        variant: "calm"; "calm2", which adds pairs of embeddings; "text_pairs", which adds pairs of
+            texts; "distill", CALM taught by a black box; or "black_box", which reads whole records.
+        pairs: the pairs to model, as "a & b, a & c" or [("a", "b"), ("a", "c")]; None is all.
+        pair_rank: CALM²'s R, the size of a component's projection.
+        pair_weight: beta, the pairs' share of the logit.
+        pair_learning_rate: the peak rate of CALM²'s pair heads.
+        teacher: the folder of a saved black box, or of its run. Without it "distill" trains one,
+            with these settings. With it, the variants with pairs are distilled too.
+        distill_temperature: T, which softens the teacher's and the student's probabilities.
+        distill_alpha: the teacher's share of the loss.
+        init_from: the folder of a saved model, or of its run, whose adapters training starts from.
+        init_head: also start every head as that model's, which must be a black box.
+        text_column: a column of whole notes, to split into a component a section. A plain list of
+            notes is split without it.
+        sections: the headings to split at: "general", "admission", "discharge", a list of your
+            own, or a dict from each to its synonyms.
         weight_decay: AdamW's.
         redraw: draw a new balanced subsample each epoch, not the paper's single one.
         validation_fraction: the share that `fit` holds out when it is given no validation set.
-        prompts: for a column, the name or question to read before its text, instead of its name.
+        prompts: for a component, the name or question to read before its text, instead of its name.
         max_segment_tokens: longer segments lose their end, with a warning that counts them.
+        max_record_tokens: the same for a black box's record, or a pair of texts; by default, all
+            that the backbone can read.
+        check_leaks: warn of texts that validation repeats, and of columns that tell the label.
         share_prefixes: False trains on the paper's packing, which computes every token.
         token_budget: the most tokens that a device takes at once. Lower it to save memory.
         dtype: "auto" is bfloat16 on accelerators and float32 on CPU.
@@ -78,80 +78,22 @@ class CalmClassifier(ClassifierMixin, BaseEstimator):
         data_axis: devices that split the records; by default, all that the other axes leave.
         fsdp_axis: devices that split both the records and the frozen weights.
         tensor_axis: devices that split the attention heads and the MLP.
-        checkpoint_dir: save each epoch here, and resume from what the same fit left here.
+        checkpoint_dir: save progress here, and resume from what the same fit left here.
+        checkpoint_seconds: the time between saves within an epoch.
         profile_dir: write a trace of five training steps here.
         verbose: show a progress bar.
 
     Attributes:
         classes_: the sorted labels.
         feature_names_in_: the components.
+        terms_: each term's name and its components, in the order of `contributions`.
+        variant_: the variant that was trained.
         intercept_: the mean training record's logit; with more than two classes, one a class.
         history_: loss, validation AUC-PR and throughput of each epoch.
         selected_epoch_: the epoch with the best validation AUC-PR, whose weights are kept.
+        validation_logits_: the validation records' logits, without edits. Only `fit` sets it.
+        teacher_: the black box that `fit` distilled, or None.
     """
-
-    def __init__(
-        self,
-        backbone: str | os.PathLike[str] = "Qwen/Qwen3-0.6B-Base",
-        num_layers: int | None = None,
-        epochs: int = 5,
-        batch_size: int = 16,
-        balance: bool = True,
-        patience: int | None = 2,
-        seed: int = 0,
-        lora_rank: int = 8,
-        lora_alpha: float = 32,
-        lora_dropout: float = 0.05,
-        lora_targets: str | Sequence[str] = "all",
-        learning_rate: float = 2e-4,
-        head_learning_rate: float = 3e-3,
-        *,
-        weight_decay: float = 0.01,
-        redraw: bool = False,
-        validation_fraction: float = 0.125,
-        prompts: Mapping[str, str] | None = None,
-        max_segment_tokens: int = 2048,
-        share_prefixes: bool = True,
-        token_budget: int | None = None,
-        dtype: str = "auto",
-        attention: str = "auto",
-        remat: bool = False,
-        data_axis: int | None = None,
-        fsdp_axis: int = 1,
-        tensor_axis: int = 1,
-        checkpoint_dir: str | os.PathLike[str] | None = None,
-        profile_dir: str | os.PathLike[str] | None = None,
-        verbose: bool = True,
-    ) -> None:
-        self.backbone = backbone
-        self.num_layers = num_layers
-        self.epochs = epochs
-        self.batch_size = batch_size
-        self.balance = balance
-        self.patience = patience
-        self.seed = seed
-        self.lora_rank = lora_rank
-        self.lora_alpha = lora_alpha
-        self.lora_dropout = lora_dropout
-        self.lora_targets = lora_targets
-        self.learning_rate = learning_rate
-        self.head_learning_rate = head_learning_rate
-        self.weight_decay = weight_decay
-        self.redraw = redraw
-        self.validation_fraction = validation_fraction
-        self.prompts = prompts
-        self.max_segment_tokens = max_segment_tokens
-        self.share_prefixes = share_prefixes
-        self.token_budget = token_budget
-        self.dtype = dtype
-        self.attention = attention
-        self.remat = remat
-        self.data_axis = data_axis
-        self.fsdp_axis = fsdp_axis
-        self.tensor_axis = tensor_axis
-        self.checkpoint_dir = checkpoint_dir
-        self.profile_dir = profile_dir
-        self.verbose = verbose
 
     def fit(
         self,
@@ -165,62 +107,44 @@ class CalmClassifier(ClassifierMixin, BaseEstimator):
         Without `validation`, a pair (X, y), whole `groups` of the records are held out for it.
         """
         check_settings(self.get_params())
-        texts = read_texts(X)
-        if unknown := sorted(set(self.prompts or ()) - set(texts.columns)):
-            raise InputError(f"prompts names {unknown}, but X has {list(texts.columns)}.")
+        reader, texts = Reader.fit(X, self.text_column, self.sections)
+        if unknown := sorted(set(self.prompts or ()) - set(reader.components)):
+            raise InputError(f"prompts names {unknown}, but X has {reader.components}.")
         classes, labels = read_labels(y, len(texts), "training")
         if validation is None:
             held = hold_out(labels, groups, self.validation_fraction, self.seed)
-            held_texts, held_labels = texts[held], labels[held]
-            texts, labels = texts[~held], labels[~held]
+            parts = Labelled(texts[~held], labels[~held]), Labelled(texts[held], labels[held])
         else:
-            held_texts = read_texts(validation[0], list(texts.columns))
+            held_texts = reader(validation[0])
             _, held_labels = read_labels(validation[1], len(held_texts), "validation", classes)
+            parts = Labelled(texts, labels), Labelled(held_texts, held_labels)
+        if self.check_leaks:
+            fitting.warn_of_leaks(*parts)
+        return self._fit(reader, classes, parts)
 
-        scorer, checkpoints = self._load_scorer(), None
-        if self.checkpoint_dir is not None:
-            data = texts, pd.Series(labels), held_texts, pd.Series(held_labels)
-            checkpoints = Checkpoints(self.checkpoint_dir, self._identity(scorer, data))
-        records, held_records = self._segment(texts, scorer), self._segment(held_texts, scorer)
-        sampler = Sampler(labels, self.balance, self.redraw, self.seed)
-        logger.info(
-            f"Each epoch trains on {sampler.kept.sum():,} of {len(labels):,} records, with "
-            f"{texts.shape[1]} components; {len(held_labels):,} records are for validation."
-        )
-        held_out = held_records, held_labels
-        task = CalmTask(scorer, records, sampler, held_out, self.batch_size, self.share_prefixes)
-        rates = {"lora": self.learning_rate, "heads": self.head_learning_rate}
-        optimizer = adamw(rates, self.weight_decay, self.epochs * task.steps_per_epoch)
-        step = TrainStep(task.loss, optimizer, task.mesh)
-        trained = train(
-            task,
-            step,
-            task.params,
-            epochs=self.epochs,
-            patience=self.patience,
-            checkpoints=checkpoints,
-            profile_dir=os.fspath(self.profile_dir) if self.profile_dir else None,
-            progress_bar=self.verbose,
-        )
-
-        logger.info("Centring the contributions on all the training records.")
-        bias = task.natural_bias(trained.params)
-        self.model_ = centre(scorer, trained.params, task.standardiser, bias, records)
-        self._describe(classes, list(texts.columns), trained.history, trained.selected_epoch)
-        self.resumed_from_step_ = trained.resumed_from_step
-        return self
+    def texts(self, X: RecordTable) -> pd.DataFrame:
+        """The text that the model reads for each record and component."""
+        check_is_fitted(self)
+        return self._reader(X)
 
     def contributions(self, X: RecordTable) -> pd.DataFrame:
-        """What each component adds to the logit: a row's sum plus `intercept_` is its logit.
+        """What each term adds to the logit: a row's sum plus `intercept_` is its logit.
 
-        Each column averages zero over the training records. With more than two classes the
-        columns are (component, class) pairs.
+        The terms are the components, then any pairs, named "a & b". Before edits, each averages
+        zero over the training records. With more than two classes the columns are (term, class).
         """
-        return self._tabulate(X, raw=False)
+        texts = self.texts(X)
+        return self._apply_edits(self._tabulate(self.model_.terms(texts), texts), texts)
+
+    def unedited_contributions(self, X: RecordTable) -> pd.DataFrame:
+        """The contributions as they were trained."""
+        texts = self.texts(X)
+        return self._tabulate(self.model_.terms(texts), texts)
 
     def raw_scores(self, X: RecordTable) -> pd.DataFrame:
-        """The paper's risk scores: each head's log-odds, neither centred nor divided by M."""
-        return self._tabulate(X, raw=True)
+        """The paper's risk scores: each head's log-odds, neither centred nor weighted."""
+        texts = self.texts(X)
+        return self._tabulate(self.model_.raw_scores(texts), texts)
 
     def decision_function(self, X: RecordTable) -> Float[np.ndarray, "records *classes"]:
         """The log-odds of the second class; with more classes, logits that sum to zero."""
@@ -228,7 +152,7 @@ class CalmClassifier(ClassifierMixin, BaseEstimator):
 
     def logits_from(self, contributions: pd.DataFrame) -> Float[np.ndarray, "records *classes"]:
         """Adds contributions up, for a caller that wants both without a second pass."""
-        shape = (len(contributions), *self.model_.score_means.shape)
+        shape = (len(contributions), *self.model_.centres.score_means.shape)
         return contributions.to_numpy().reshape(shape).sum(axis=1) + self.intercept_
 
     def predict_proba(self, X: RecordTable) -> Float[np.ndarray, "records classes"]:
@@ -240,87 +164,122 @@ class CalmClassifier(ClassifierMixin, BaseEstimator):
         most_probable = self.predict_proba(X).argmax(axis=1)
         return self.classes_[most_probable]
 
-    def save(self, folder: str | os.PathLike[str]) -> None:
+    def export_adapters(self, folder: Folder) -> None:
+        """Writes the LoRA adapters, without the heads, for `peft.PeftModel.from_pretrained`."""
+        check_is_fitted(self)
+        write_adapters(self.model_.scorer, self.model_.params["lora"], folder)
+
+    def save(self, folder: Folder) -> None:
         """Writes all that `load` needs beyond the base checkpoint."""
         check_is_fitted(self)
-        notes = {
+        description = {
             "settings": self._fitted_settings,
-            "components": self.feature_names_in_.tolist(),
+            "components": self._reader.columns,
+            "model_components": self._reader.components,
             "classes": self.classes_.tolist(),
             "history": self.history_,
             "selected_epoch": self.selected_epoch_,
+            "edits": self._stored_edits(),
         }
-        storage.write_model(folder, self.model_, notes)
+        base, arrays = Base.of(self.model_.scorer.backbone), storage.model_arrays(self.model_)
+        write_model(folder, "calm", base, description, arrays, self._file_reader)
 
     @classmethod
-    def load(cls, folder: str | os.PathLike[str], **machine: Any) -> Self:
+    def load(cls, folder: Folder, **machine: Any) -> Self:
         """Opens a saved model.
 
         Keywords set how it runs here, such as `dtype` or `tensor_axis`; `backbone` says where the
         base checkpoint now is.
         """
-        if fixed := sorted(set(machine) - {"backbone", *MACHINE_SETTINGS}):
+        allowed = {"backbone", *MACHINE_SETTINGS} & set(cls().get_params())
+        if fixed := sorted(set(machine) - allowed):
             raise InputError(f"A saved model's {fixed} cannot be changed.")
-        stored = storage.read_description(folder)
-        self = cls(**(stored["settings"] | {"backbone": stored["backbone"]["name"]} | machine))
+        return cls._open(read_model(folder, "calm"), machine)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.string = tags.input_tags.dict = tags.input_tags.allow_nan = True
+        return tags
+
+    @classmethod
+    def _open(
+        cls, stored: StoredModel, machine: dict[str, Any], loaded: Backbone | None = None
+    ) -> Self:
+        described = stored.description
+        name, revision = stored.base_location(machine.get("backbone"))
+        self = cls(**(described["settings"] | machine | {"backbone": name}))
         check_settings(self.get_params())
-        self.model_ = storage.read_model(folder, stored, self._load_scorer())
-        classes = np.array(stored["classes"])
-        self._describe(classes, stored["components"], stored["history"], stored["selected_epoch"])
+        columns = described["components"], described["model_components"]
+        self._describe(
+            storage.restore_model(stored, self, revision, loaded),
+            Reader(*columns, self.text_column, self.sections),
+            np.array(described["classes"]),
+        )
+        self.history_, self.selected_epoch_ = described["history"], described["selected_epoch"]
+        self._file_reader = stored.reader
+        self._restore_edits(described["edits"])
         return self
 
-    def _load_scorer(self) -> Scorer:
-        backbone = load_backbone(
-            self.backbone,
-            self.num_layers,
-            mesh=make_mesh(self.data_axis, self.fsdp_axis, self.tensor_axis),
-            dtype=self.dtype,
-            attention=self.attention,
-            remat=self.remat,
+    def _fit(
+        self,
+        reader: Reader,
+        classes: np.ndarray,
+        parts: tuple[Labelled, Labelled],
+        scorer: Scorer | None = None,
+    ) -> Self:
+        segmenter = fitting.make_segmenter(self, reader.components)
+        start, stored = transfer.read_start(self, classes), None
+        if self.teacher is not None:
+            stored = transfer.read_teacher(self.teacher, reader.components, classes)
+        scorer = scorer or fitting.make_scorer(self, fitting.open_backbone(self))
+        if start is not None:
+            transfer.check_adapters(start, scorer)
+
+        black_box = None
+        if stored is not None:
+            black_box = self._open_teacher(stored, scorer.backbone)
+        elif self.variant == "distill":
+            logger.info("Training the teacher, a black box.")
+            black_box = self._untrained_teacher()._fit(reader, classes, parts, scorer)
+        teacher = black_box and transfer.Teacher(black_box.model_, stored and stored.checksum)
+        model, trained, self.validation_logits_ = fitting.fit_model(
+            self, scorer, segmenter, *parts, teacher, start
         )
-        lora = lora_spec(
-            backbone.spec, self.lora_targets, self.lora_rank, self.lora_alpha, self.lora_dropout
-        )
-        return Scorer(backbone, lora, self.token_budget)
 
-    def _segment(self, texts: pd.DataFrame, scorer: Scorer) -> Segmented:
-        return segment_records(texts, self.prompts or {}, scorer.backbone, self.max_segment_tokens)
+        self._describe(model, reader, classes)
+        self.history_, self.selected_epoch_ = trained.history, trained.selected_epoch
+        self.teacher_, self.resumed_from_step_ = black_box, trained.resumed_from_step
+        self.resumed_from_step_ += getattr(black_box, "resumed_from_step_", 0)
+        self._restore_edits(None)
+        return self
 
-    def _model_settings(self) -> dict[str, Any]:
-        skipped = ("backbone", *MACHINE_SETTINGS)
-        settings = {name: x for name, x in self.get_params().items() if name not in skipped}
-        return settings | {"prompts": dict(self.prompts) if self.prompts else None}
+    def _open_teacher(self, stored: StoredModel, backbone: Backbone) -> Self:
+        machine = {name: x for name, x in self.get_params().items() if name in MACHINE_SETTINGS}
+        machine |= {"checkpoint_dir": None, "profile_dir": None}
+        if storage.stands_on(stored, backbone):
+            return self._open(stored, machine | {"backbone": backbone.name}, backbone)
+        return self._open(stored, machine)
 
-    def _identity(self, scorer: Scorer, data: Sequence[pd.DataFrame | pd.Series]) -> str:
-        described = [self._model_settings(), scorer.backbone.fingerprint, list(data[0].columns)]
-        digest = hashlib.sha256(json.dumps(described, sort_keys=True, default=str).encode())
-        for table in data:
-            digest.update(pd.util.hash_pandas_object(table, index=False).to_numpy().tobytes())
-        return digest.hexdigest()
+    def _untrained_teacher(self) -> Self:
+        folder = self.checkpoint_dir and Path(self.checkpoint_dir, "teacher")
+        own = {"checkpoint_dir": folder, "profile_dir": None, "init_from": None, "init_head": False}
+        return clone(self).set_params(variant="black_box", **own)
 
-    def _describe(
-        self, classes: np.ndarray, components: list[str], history: list[dict], selected_epoch: int
-    ) -> None:
-        self.classes_, self.history_, self.selected_epoch_ = classes, history, selected_epoch
-        self.feature_names_in_ = np.array(components, dtype=object)
-        self.n_features_in_ = len(components)
-        intercept = self.model_.intercept
+    def _describe(self, model: AdditiveModel, reader: Reader, classes: np.ndarray) -> None:
+        self.model_, self._reader, self.classes_ = model, reader, classes
+        self.variant_, self.terms_ = self.variant, model.form.terms
+        self.feature_names_in_ = np.array(reader.components, dtype=object)
+        self.n_features_in_ = len(reader.components)
+        intercept = model.centres.intercept
         self.intercept_ = float(intercept) if len(classes) == 2 else intercept
-        # A later set_params must not change how the trained model reads text.
-        self._fitted_settings = self._model_settings()
+        self.teacher_, self._file_reader = None, None
+        # A later set_params must not change what is saved of the trained model.
+        self._fitted_settings = storage.stored_settings(self, reader)
 
-    def _tabulate(self, X: RecordTable, raw: bool) -> pd.DataFrame:
-        check_is_fitted(self)
-        model, settings = self.model_, self._fitted_settings
-        texts = read_texts(X, self.feature_names_in_.tolist())
-        columns = pd.Index(self.feature_names_in_)
+    def _tabulate(self, values: np.ndarray, texts: pd.DataFrame) -> pd.DataFrame:
+        columns = pd.Index(list(self.terms_), dtype=object)
         if len(self.classes_) > 2:
             columns = pd.MultiIndex.from_product(
                 [columns, self.classes_], names=["component", "class"]
             )
-        if texts.empty:
-            return pd.DataFrame(index=texts.index, columns=columns, dtype=np.float64)
-        prompts, limit = settings["prompts"] or {}, settings["max_segment_tokens"]
-        records = segment_records(texts, prompts, model.scorer.backbone, limit)
-        values = model.raw_scores(records) if raw else model.terms(records)
-        return pd.DataFrame(values.reshape(len(texts), -1), index=texts.index, columns=columns)
+        return pd.DataFrame(values.reshape(len(texts), len(columns)), texts.index, columns)

@@ -1,83 +1,117 @@
-"""Checks what the estimator is given: records, labels and settings."""
+"""Checks what the estimator is given: records and labels."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
-from numbers import Integral, Real
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Int
 from numpy.typing import ArrayLike
 
-from common_jax.data.cells import cell_text
+from common_jax.data.cells import component_text
+from common_jax.data.columns import find_column, matching_columns
+from common_jax.data.headings import HeadingSpec, heading_set
+from common_jax.data.limits import check_components
+from common_jax.data.section_table import split_column
 from common_jax.errors import InputError
 
-RecordTable: TypeAlias = pd.DataFrame | Sequence[Mapping[str, Any]]
+RecordTable: TypeAlias = (
+    pd.DataFrame | Sequence[Mapping[str, Any]] | pd.Series | Sequence[str] | np.ndarray
+)
 
-# name: (kind, least value, whether None is allowed)
-_NUMBERS: dict[str, tuple[Any, int, bool]] = {
-    "num_layers": (Integral, 1, True),
-    "epochs": (Integral, 1, False),
-    "batch_size": (Integral, 1, False),
-    "patience": (Integral, 1, True),
-    "seed": (Integral, 0, False),
-    "lora_rank": (Integral, 1, False),
-    "lora_alpha": (Real, 0, False),
-    "lora_dropout": (Real, 0, False),
-    "learning_rate": (Real, 0, False),
-    "head_learning_rate": (Real, 0, False),
-    "weight_decay": (Real, 0, False),
-    "validation_fraction": (Real, 0, False),
-    "max_segment_tokens": (Integral, 3, False),
-    "token_budget": (Integral, 64, True),
-    "data_axis": (Integral, 1, True),
-    "fsdp_axis": (Integral, 1, False),
-    "tensor_axis": (Integral, 1, False),
-}
+_NOTES = "text"
 
 
-def check_settings(settings: Mapping[str, Any]) -> None:
-    """Refuses a number of the wrong kind or range before any work is done."""
-    for name, (kind, least, optional) in _NUMBERS.items():
-        value = settings[name]
-        if not ((value is None and optional) or (isinstance(value, kind) and least <= value)):
-            what = "a whole number" if kind is Integral else "a number"
-            also = ", or None" if optional else ""
-            raise InputError(f"{name} must be {what} of at least {least}{also}, not {value!r}.")
-    if not 0 < settings["validation_fraction"] < 1:
-        raise InputError("validation_fraction must lie between 0 and 1.")
+@dataclasses.dataclass(frozen=True)
+class Reader:
+    """Turns what a user gives into a table of texts, with a column a component.
 
-
-def read_texts(records: RecordTable, components: Sequence[str] | None = None) -> pd.DataFrame:
-    """The records as text, a column a component, with "" where a cell is missing.
-
-    With `components`, columns are matched by name and the others are left out.
+    Attributes:
+        columns: those that the input must have.
+        components: the same, but with the sections of `text_column` in its place.
+        text_column: the column of whole notes, if there is one.
+        sections: its headings, as JSON.
     """
+
+    columns: list[str]
+    components: list[str]
+    text_column: str | None = None
+    sections: Any = None
+
+    @classmethod
+    def fit(
+        cls, records: RecordTable, text_column: str | None, sections: HeadingSpec
+    ) -> tuple[Self, pd.DataFrame]:
+        """The reader of records like these, and their texts. Bare notes are always split."""
+        if _is_notes(records):
+            text_column = text_column or _NOTES
+        table = _as_table(records, text_column)
+        check_components(table.shape[1], "X")
+        texts = _read_texts(table, list(table.columns))
+        columns = list(texts.columns)
+        if text_column is None:
+            return cls(columns, columns), texts
+        text_column, spec = find_column(columns, text_column, "X"), heading_set(sections).spec
+        texts = split_column(texts, text_column, spec).astype(object)
+        check_components(texts.shape[1], "X, with its sections,")
+        return cls(columns, list(texts.columns), text_column, spec), texts
+
+    def __call__(self, records: RecordTable) -> pd.DataFrame:
+        """Columns are matched by name, and others are left out. Notes may come already split."""
+        table, are_dicts = _as_table(records, self.text_column), _is_dicts(records)
+        if self.text_column is None or set(self.components) <= set(table.columns):
+            return _read_texts(table, self.components, are_dicts)
+        texts = _read_texts(table, self.columns, are_dicts)
+        return split_column(texts, self.text_column, self.sections, log=False).astype(object)
+
+
+def _is_dicts(records: Any) -> bool:
+    return isinstance(records, Sequence) and all(isinstance(r, Mapping) for r in records)
+
+
+def _is_notes(records: Any) -> bool:
+    listed = isinstance(records, list | tuple | pd.Series) or np.ndim(records) == 1
+    if not listed or _is_dicts(records):
+        return False
+    return all(isinstance(note, str) or pd.isna(note) is True for note in records)
+
+
+def _as_table(records: Any, text_column: str | None) -> pd.DataFrame:
     if isinstance(records, pd.DataFrame):
-        table, may_lack = records, False
-    elif isinstance(records, Sequence) and all(isinstance(r, Mapping) for r in records):
+        table = records
+    elif _is_dicts(records):
         table = pd.DataFrame([dict(record) for record in records], dtype=object)
-        # A dict may leave a component out, but an unknown key beside a gap may be its misspelling.
-        may_lack = set(map(str, table.columns)) <= set(components or ())
+    elif text_column is not None and _is_notes(records):
+        table = pd.Series(records, dtype=object).to_frame(text_column)
     else:
+        hint = " In a Pipeline, use set_output(transform='pandas')." * hasattr(records, "ndim")
         raise InputError(
-            f"X must be a DataFrame or a list of dicts, with a column for each component, "
-            f"not {type(records).__name__}."
+            "X must be a DataFrame or a list of dicts, with a column for each component, or a "
+            f"list of notes for a model that splits them; not {type(records).__name__}.{hint}"
         )
-    table = table.set_axis([str(name) for name in table.columns], axis=1)
-    names = list(table.columns if components is None else components)
-    if repeated := sorted(set(table.columns[table.columns.duplicated()]) & set(names)):
+    return table.set_axis([str(name) for name in table.columns], axis=1)
+
+
+def _read_texts(table: pd.DataFrame, names: Sequence[str], are_dicts: bool = False) -> pd.DataFrame:
+    """These columns as text, with "" where a cell is missing."""
+    header = list(table.columns)
+    others = [column for column in header if column not in set(names)]
+    found = {name: [name] * header.count(name) or matching_columns(others, name) for name in names}
+    if repeated := [name for name, matches in found.items() if len(matches) > 1]:
         raise InputError(f"X has several columns named {repeated[0]!r}. Rename them.")
-    if (missing := [name for name in names if name not in table]) and not may_lack:
+    # A dict may leave a component out, but an unknown key beside a gap may be its misspelling.
+    may_lack = are_dicts and set(header) <= {column for each in found.values() for column in each}
+    if (missing := [name for name in names if not found[name]]) and not may_lack:
         raise InputError(
-            f"X lacks the column(s) {missing} that the model was trained on; it has "
-            f"{list(table.columns)}. Add them, left empty where there is no text."
+            f"X lacks the column(s) {missing} that the model was trained on; it has {header}. "
+            "Add them, left empty where there is no text."
         )
     if not names:
         raise InputError("X has no columns. It needs one for each component.")
     cells = {
-        name: [cell_text(cell) for cell in table[name].array] if name in table else ""
-        for name in names
+        name: [component_text(cell) for cell in table[matches[0]].array] if matches else ""
+        for name, matches in found.items()
     }
     return pd.DataFrame(cells, index=table.index, dtype=object)
 

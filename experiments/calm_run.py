@@ -1,43 +1,34 @@
 """A CALM experiment, from a config to a run folder."""
 
-import logging
-import tempfile
+import dataclasses
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import pandas as pd
-from jaxtyping import Float
 from ml_collections import ConfigDict
 
-from calm_jax.baselines import tfidf_baseline
-from calm_jax.classifier import MACHINE_SETTINGS, CalmClassifier
-from calm_jax.inputs import check_settings
-from calm_jax.metrics import classification_metrics, f1_threshold, metric_intervals
-from calm_jax.predictions import class_probabilities, prediction_table
-from calm_jax.report import write_report
+from calm_jax.classifier import CalmClassifier
+from calm_jax.settings import check_settings
 from common_jax.data.cohort import SPLITS, Cohort
-from common_jax.data.sources import read_cohort
-from common_jax.data.synthetic import write_synthetic_mimic
-from common_jax.files import write_json
-from common_jax.reporting.spreadsheet import write_csv
-from common_jax.training.mesh import make_mesh
+from common_jax.data.cohort_config import config_cohort
+from common_jax.data.sources import stored_options
+from experiments.calm_results import check_report_settings, read_probabilities, write_results
 from experiments.hosts import is_writer, wait_for_hosts
-from experiments.run_folder import FORMAT_VERSION, claim_folder, write_reader
-
-logger = logging.getLogger(__name__)
+from experiments.run_folder import claim_folder, write_reader
 
 
 def make_estimator(config: ConfigDict, prompts: dict[str, str], workdir: Path) -> CalmClassifier:
     """The estimator that a config describes."""
-    backbone = config.backbone.to_dict()
+    backbone, model = config.backbone.to_dict(), config.model.to_dict()
+    del model["compare_with"]
     return CalmClassifier(
         backbone=backbone.pop("name"),
         seed=config.seed,
         prompts=prompts,
+        check_leaks=False,  # the data source has done so, on all three splits
         checkpoint_dir=workdir / "checkpoints",
         profile_dir=workdir / "profile" if config.profile else None,
         **backbone,
+        **model,
         **config.train,
         **{f"lora_{key}": value for key, value in config.lora.items()},
         **{f"{axis}_axis": size for axis, size in config.mesh.items()},
@@ -46,94 +37,42 @@ def make_estimator(config: ConfigDict, prompts: dict[str, str], workdir: Path) -
 
 def run_calm(config: ConfigDict, workdir: Path) -> None:
     """Trains on the train split, selects on validation, and scores test once."""
-    cohort, reader_options = _read_data(config)
+    check_settings(make_estimator(config, {}, workdir).get_params())
+    check_report_settings(config.report.to_dict())
+    cohort = _with_sorted_classes(config_cohort(config.data.to_dict(), config.seed))
     train, validation, test = (cohort.part(name) for name in SPLITS)
-    model = make_estimator(config, cohort.prompts, workdir)
-    settings = model.get_params()
-    check_settings(settings)
-    run_id = {name: value for name, value in settings.items() if name not in MACHINE_SETTINGS}
-    devices = make_mesh(**config.mesh).size
-    claim_folder(workdir, config.to_dict(), run_id | {"data": cohort.fingerprint()}, devices)
+    black_box = None
+    if config.model.compare_with is not None:
+        black_box = read_probabilities(Path(config.model.compare_with).expanduser(), test)
+    claim_folder(workdir, config, cohort.fingerprint())
 
-    model.fit(train.texts, train.labels, validation=(validation.texts, validation.labels))
-    if len(cohort.classes) > 2:
-        # Two classes stay 0 and 1, as in predictions.csv. More go by name.
-        model.classes_ = np.array(cohort.classes)
-    logger.info("Scoring the validation and test records.")
-    validation_probabilities = model.predict_proba(validation.texts)
-    contributions = model.contributions(test.texts)
+    model = make_estimator(config, cohort.prompts, workdir)
+    model.fit(train.texts, _labels(train), validation=(validation.texts, _labels(validation)))
+    if black_box is None and model.teacher_ is not None:
+        black_box = model.teacher_.predict_proba(test.texts)
     if is_writer():
-        model.save(workdir / "model")
-        write_reader(workdir / "model", config.data.source, reader_options)
-        _write_results(workdir, model, cohort, validation_probabilities, contributions)
+        _save(model, workdir / "model", config)
+        if model.teacher_ is not None and model.teacher is None:
+            _save(model.teacher_, workdir / "teacher", config)
+    write_results(workdir, model, cohort, report=config.report.to_dict(), black_box=black_box)
     wait_for_hosts("outputs written")
 
 
-def _read_data(config: ConfigDict) -> tuple[Cohort, dict[str, Any]]:
-    options = config.data.to_dict()
-    source, path = options.pop("source"), options.pop("path")
-    patients = options.pop("synthetic_patients", None)
-    if path or patients is None:
-        return read_cohort(source, path, **options), options
-    with tempfile.TemporaryDirectory() as folder:
-        write_synthetic_mimic(Path(folder), patients, config.seed)
-        return read_cohort(source, folder, **options), options
-
-
-def _write_results(
-    workdir: Path,
-    model: CalmClassifier,
-    cohort: Cohort,
-    validation_probabilities: Float[np.ndarray, "validation classes"],
-    contributions: pd.DataFrame,
-) -> None:
-    parts = _, validation, test = [cohort.part(name) for name in SPLITS]
-    logits = model.logits_from(contributions)
-    scored = test.labels, logits, model.intercept_, contributions
-    write_csv(workdir / "predictions.csv", prediction_table(test.ids, *scored, cohort.classes))
-
-    held_out = validation.labels, validation_probabilities
-    threshold = f1_threshold(*held_out) if len(cohort.classes) == 2 else None
-    outcome = test.labels, class_probabilities(logits), threshold
-    metrics: dict[str, Any] = {
-        "validation": classification_metrics(*held_out, threshold),
-        "test": classification_metrics(*outcome),
-        "intervals": metric_intervals(*outcome, test.groups, model.seed),
-        "baselines": {"tfidf": tfidf_baseline(*((part.texts, part.labels) for part in parts))},
-        "resumed_from_step": model.resumed_from_step_,
-        "f1_threshold": threshold,
-        "synthetic": cohort.synthetic,
-        "format_version": FORMAT_VERSION,
-    }
-    backbone = model.model_.scorer.backbone
-    execution = backbone.execution
-    write_report(
-        workdir / "report.html",
-        title="CALM: a risk model that explains itself",
-        description=cohort.description,
-        synthetic=cohort.synthetic,
-        counts=cohort.counts,
-        split_sizes={name: len(part) for name, part in zip(SPLITS, parts, strict=True)},
-        metrics=metrics,
-        history=model.history_,
-        selected_epoch=model.selected_epoch_,
-        settings={
-            "Backbone": f"{backbone.name}, {len(backbone.spec.layers)} layers, {execution.dtype}",
-            "LoRA": f"rank {model.lora_rank}, alpha {model.lora_alpha:g}, on {model.lora_targets}",
-            "Attention": execution.attention,
-            "Devices": f"{execution.mesh.size} x {execution.mesh.devices.flat[0].device_kind}",
-        },
-        ids=test.ids,
-        texts=test.texts,
-        labels=test.labels,
-        classes=cohort.classes,
-        logits=logits,
-        intercept=model.intercept_,
-        contributions=contributions,
+def _with_sorted_classes(cohort: Cohort) -> Cohort:
+    """Named classes in the estimator's order. Of two, the positive one stays second."""
+    if len(cohort.classes) == 2:
+        return cohort
+    classes, places = np.unique(cohort.classes, return_inverse=True)
+    return dataclasses.replace(
+        cohort, classes=tuple(classes.tolist()), labels=places[cohort.labels]
     )
-    write_json(workdir / "metrics.json", metrics)
-    scores = metrics["test"]
-    logger.info(
-        f"Test AUC-ROC {scores['auc_roc']:.3f}, AUC-PR {scores['auc_pr']:.3f}"
-        + (", on SYNTHETIC data: these say nothing of real patients." if cohort.synthetic else ".")
-    )
+
+
+def _labels(part: Cohort) -> np.ndarray:
+    """Two classes are 0 and 1, as in predictions.csv. More go by name."""
+    return part.labels if len(part.classes) == 2 else np.array(part.classes)[part.labels]
+
+
+def _save(model: CalmClassifier, folder: Path, config: ConfigDict) -> None:
+    model.save(folder)
+    write_reader(folder, config.data.source, stored_options(config.data.to_dict()))

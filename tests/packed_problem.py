@@ -1,7 +1,5 @@
 """A small CALM problem with non-trivial parameters, the same on any mesh."""
 
-import functools
-
 import jax
 import numpy as np
 import optax
@@ -9,15 +7,18 @@ import optax
 from calm_jax import network
 from calm_jax.batches import BatchPacker
 from calm_jax.segments import Segmented
+from calm_jax.spreading import Spreader
 from common_jax.backbones.lora import lora_spec
 from common_jax.training.mesh import replicate
 from common_jax.training.step import TrainStep
 
 
 class Problem:
-    def __init__(self, backbone, records=11):
+    """Three components and three classes. With an `objective`, the records have a teacher."""
+
+    def __init__(self, backbone, records=11, objective=None, targets="all"):
         random = np.random.default_rng(0)
-        self.backbone, self.lora = backbone, lora_spec(backbone.spec, "all", 4, 8, 0.1)
+        self.backbone, self.lora = backbone, lora_spec(backbone.spec, targets, 4, 8, 0.1)
         names = [random.integers(2, 300, length) for length in (3, 9, 5)]
         segments = [
             np.concatenate([name, random.integers(2, 5, length), [0]])
@@ -27,24 +28,28 @@ class Problem:
         index = (np.arange(records)[:, None] * [1, 5, 2] + [0, 1, 3]) % 6 + [0, 6, 12]
         self.records = Segmented(segments, index).take(np.arange(records))
         self.labels = random.integers(0, 3, records)
-        params = network.initial_params(backbone.decoder(self.lora), 3, np.ones(3) / 3, 0)
+        decoder, self.objective = backbone.decoder(self.lora), objective or network.Objective()
+        params = network.initial_params(decoder, 3, np.ones(3) / 3, 0, self.objective.form)
         self.params = jax.tree.map(lambda x: np.float32(0.1 * random.normal(size=x.shape)), params)
         sample = np.float32(random.normal(size=(4, 3, backbone.spec.hidden)))
+        self.teacher = objective and random.normal(size=(records, 3))
         self.standardiser = network.fit_standardiser(sample)
         standardiser = replicate(self.standardiser, backbone.execution.mesh)
         self.frozen = {"weights": backbone.weights, "standardiser": standardiser}
-        loss = functools.partial(network.loss, backbone.decoder(self.lora))
-        self.step = TrainStep(loss, optax.sgd(1.0), backbone.execution.mesh)
+        self.spreader = Spreader(decoder, self.frozen, self.objective)
+        self.step = TrainStep(self.spreader.loss, optax.sgd(1.0), backbone.execution.mesh)
 
-    def batch(self, budget=2048, share=True):
-        every = np.arange(len(self.labels))
-        packer = BatchPacker(self.backbone, self.records, self.labels, [every], budget, share)
-        return packer.pack(every, None)
+    def packer(self, budget=2048, share=True, spread=False):
+        data = self.backbone, self.records, self.labels, [np.arange(len(self.labels))]
+        return BatchPacker(*data, budget, share, self.teacher, self.spreader if spread else None)
 
-    def loss_and_gradients(self, batch):
-        state = self.step.initial_state(self.params)
-        sums = state.sums
-        for microbatch in batch.microbatches:
+    def batch(self, budget=2048, share=True, spread=False, dropout=None):
+        return self.packer(budget, share, spread).pack(np.arange(len(self.labels)), dropout)
+
+    def loss_and_gradients(self, batch, params=None):
+        state = self.step.initial_state(params or self.params)
+        sums, microbatches = state.sums, batch.microbatches
+        for microbatch in microbatches(state.params) if callable(microbatches) else microbatches:
             sums = self.step.accumulate(sums, state.params, self.frozen, microbatch)
         return jax.device_get(sums)
 

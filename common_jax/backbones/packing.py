@@ -117,10 +117,15 @@ class PrefixTree:
         )
         return PackedRows(*fields)
 
-    def chunks(self, tokens: int) -> list[Int[np.ndarray, "_"]]:
-        """All segments, in runs of neighbours that each pack into `tokens` or hold one leaf."""
-        order = np.argsort(self.leaves, kind="stable")
+    def chunks(
+        self, tokens: int, segments: Int[np.ndarray, "..."] | None = None
+    ) -> list[Int[np.ndarray, "_"]]:
+        """These segments, or all, in runs of neighbours that fit in `tokens` or hold one leaf."""
+        chosen = np.arange(len(self.leaves)) if segments is None else np.unique(segments)
+        order = chosen[np.argsort(self.leaves[chosen], kind="stable")]
         leaves, chunks, start = self.leaves[order], [], 0
+        if segments is not None:
+            leaves = np.searchsorted(self.nodes(chosen), leaves)
         while start < len(order):
             # A run costs its first segment's whole path, then every node up to its last leaf.
             room = max(tokens - self.lengths[order[start]], 0)

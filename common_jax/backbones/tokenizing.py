@@ -13,16 +13,22 @@ from common_jax.errors import InputError
 logger = logging.getLogger(__name__)
 
 _TEXTS_AT_ONCE = 4096
+# Its tokens show a change of merges or of the normaliser, which leaves the vocabulary as it was.
+_PROBE = (
+    "Pt's BP 128/76,  SpO2 94%;\tCafé-au-lait NAÏVE\n\n   hydrochlorothiazide 12.5 µg ﬁbrosis 20250"
+)
 
 
 class SegmentTokenizer:
     """A checkpoint's tokenizer, under which a user's text never turns into special tokens."""
 
-    def __init__(self, name_or_folder: str) -> None:
+    def __init__(self, name_or_folder: str, revision: str | None = None) -> None:
         from transformers import AutoTokenizer
 
         try:
-            self._tokenizer = AutoTokenizer.from_pretrained(name_or_folder, trust_remote_code=False)
+            self._tokenizer = AutoTokenizer.from_pretrained(
+                name_or_folder, revision=revision, trust_remote_code=False
+            )
         except Exception as error:  # each backend raises types of its own
             raise InputError(
                 f"Could not load the tokenizer of {name_or_folder}: {error}"
@@ -40,29 +46,53 @@ class SegmentTokenizer:
         self._special = special - {tokenizer.unk_token_id}
         framed, bare = tokenizer.encode("a"), tokenizer.encode("a", add_special_tokens=False)
         self._start = framed[:1] if framed[0] == tokenizer.bos_token_id != bare[0] else []
+        self._line_break = np.array(self._encode(["\n"])[0], np.int32)
+        self._fingerprint: str | None = None
 
     def fingerprint(self) -> str:
-        """A hash of the vocabulary and of the tokens around a segment."""
-        vocabulary = sorted(self._tokenizer.get_vocab().items())
-        content = json.dumps([vocabulary, self._start, self._tokenizer.eos_token_id])
-        return hashlib.sha256(content.encode()).hexdigest()
+        """A hash of the vocabulary, of the tokens around a segment, and of a fixed text's."""
+        if self._fingerprint is None:
+            vocabulary, end = (
+                sorted(self._tokenizer.get_vocab().items()),
+                self._tokenizer.eos_token_id,
+            )
+            content = json.dumps([vocabulary, self._start, end, self._encode([_PROBE])])
+            self._fingerprint = hashlib.sha256(content.encode()).hexdigest()
+        return self._fingerprint
 
     def segments(self, texts: Sequence[str], max_tokens: int) -> list[Int[np.ndarray, "_"]]:
         """A segment for each text. A long text loses its end, never the EOS, and is counted."""
+        segments, lost = self.truncated(texts, max_tokens)
+        if lost.any():
+            logger.warning(
+                f"Truncated {np.count_nonzero(lost):,} of {len(texts):,} distinct texts to "
+                f"{max_tokens:,} tokens, which leaves out {lost.sum():,} tokens. Raise "
+                "max_segment_tokens to keep them."
+            )
+        return segments
+
+    def truncated(
+        self, texts: Sequence[str], max_tokens: int
+    ) -> tuple[list[Int[np.ndarray, "_"]], Int[np.ndarray, "texts"]]:
+        """The same segments, and the tokens that each lost, for the caller to report."""
         room, end = max_tokens - len(self._start) - 1, [self._tokenizer.eos_token_id]
-        segments, cut, lost = [], 0, 0
+        segments, lost = [], []
         for first in range(0, len(texts), _TEXTS_AT_ONCE):
             for ids in self._encode(texts[first : first + _TEXTS_AT_ONCE]):
                 if not self._special.isdisjoint(ids):
                     ids = [piece for token in ids for piece in self._spell_out(token)]
-                cut, lost = cut + (len(ids) > room), lost + max(len(ids) - room, 0)
+                lost.append(max(len(ids) - room, 0))
                 segments.append(np.array(self._start + ids[:room] + end, np.int32))
-        if cut:
-            logger.warning(
-                f"Truncated {cut:,} of {len(texts):,} distinct texts to {max_tokens:,} tokens, "
-                f"which leaves out {lost:,} tokens. Raise max_segment_tokens to keep them."
-            )
-        return segments
+        return segments, np.array(lost, np.int64)
+
+    def join(
+        self, segments: Sequence[Sequence[int] | Int[np.ndarray, "_"]]
+    ) -> Int[np.ndarray, "_"]:
+        """One segment with the texts of these, a line each. It begins as the first one does."""
+        pieces = [segments[0][:-1]]
+        for segment in segments[1:]:
+            pieces += [self._line_break, segment[len(self._start) : -1]]
+        return np.concatenate([*pieces, segments[-1][-1:]], dtype=np.int32)
 
     def _encode(self, texts: Sequence[str]) -> list[list[int]]:
         return self._tokenizer(

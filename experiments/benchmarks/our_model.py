@@ -8,7 +8,7 @@ import pandas as pd
 from calm_jax import network
 from calm_jax.scoring import Scorer
 from calm_jax.segments import Segmented
-from common_jax.backbones import load_backbone
+from common_jax.backbones import load_decoder
 from common_jax.backbones.lora import lora_spec
 from common_jax.backbones.packing import Segment
 from common_jax.training.mesh import make_mesh
@@ -25,7 +25,7 @@ _DENSE_ROW = 2048
 def load_scorer(job: Job, attention: str, devices: int) -> Scorer:
     """The backbone on `devices` of the data axis, with LoRA on every matrix."""
     settings = job.settings
-    backbone = load_backbone(
+    backbone = load_decoder(
         job.checkpoint,
         mesh=make_mesh(data=devices),
         dtype=settings.dtype,
@@ -38,7 +38,7 @@ def load_scorer(job: Job, attention: str, devices: int) -> Scorer:
 
 
 def segmented(records: Sequence[Record]) -> Segmented:
-    """What `segment_records` does, less the tokenising, which no contender is timed on."""
+    """What `Segmenter` does, less the tokenising, which no contender is timed on."""
     segments: list[Segment] = []
     index = np.empty((len(records), len(records[0])), np.int64)
     for component, column in enumerate(zip(*records, strict=True)):

@@ -50,7 +50,7 @@ class Scoring(Contender):
     def _score(self) -> np.ndarray:
         records = segmented(self._records)
         records = records if self._share else records.unshared()
-        return self._scorer.component_logits(self._job.params, no_standardising(self._job), records)
+        return self._scorer.read(self._job.params, no_standardising(self._job), records).logits
 
 
 class _Unshared(Backbone):

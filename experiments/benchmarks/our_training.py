@@ -8,9 +8,10 @@ import numpy as np
 
 from calm_jax import network
 from calm_jax.batches import BatchPacker
+from calm_jax.variants import Form
 from common_jax.backbones.batching import Records
 from common_jax.training.mesh import replicate
-from common_jax.training.step import TrainStep, adamw
+from common_jax.training.step import Params, TrainStep, adamw
 from experiments.benchmarks.collectives import count_collectives
 from experiments.benchmarks.contender import Contender
 from experiments.benchmarks.job import (
@@ -33,7 +34,12 @@ class Training(Contender):
     """Packing, the forward and backward passes, and AdamW."""
 
     def __init__(
-        self, job: Job, attention: str = "auto", share: bool = True, devices: int = 1
+        self,
+        job: Job,
+        attention: str = "auto",
+        share: bool = True,
+        devices: int = 1,
+        form: Form | None = None,
     ) -> None:
         self._job, self._share, self._clock = job, share, CompileClock()
         scorer = load_scorer(job, attention, devices)
@@ -43,9 +49,11 @@ class Training(Contender):
         self._packer = BatchPacker(
             backbone, segmented(job.records), job.labels, typical, scorer.token_budget, share
         )
-        optimizer = adamw(LEARNING_RATES, WEIGHT_DECAY, SCHEDULE_STEPS)
-        self._step = TrainStep(functools.partial(network.loss, self._decoder), optimizer, mesh)
-        self._state = self._step.initial_state(job.params)
+        params, self._form = job.params if form is None else self._with_pairs(form), form
+        rates = dict.fromkeys(params, LEARNING_RATES["heads"]) | LEARNING_RATES
+        loss = functools.partial(network.loss, self._decoder, objective=network.Objective(form))
+        self._step = TrainStep(loss, adamw(rates, WEIGHT_DECAY, SCHEDULE_STEPS), mesh)
+        self._state = self._step.initial_state(params)
         standardiser = replicate(no_standardising(job), mesh)
         self._frozen = {"weights": backbone.weights, "standardiser": standardiser}
         self._dropout = np.random.default_rng(job.settings.seed)
@@ -56,7 +64,7 @@ class Training(Contender):
 
     def outputs(self) -> list[np.ndarray]:
         records = self._job.batches()[0][:CHECKED_RECORDS]
-        forward = jax.jit(functools.partial(network.logits, self._decoder))
+        forward = jax.jit(functools.partial(network.logits, self._decoder, form=self._form))
         logits = np.empty((len(records), 2))
         packed = self._packer.pack(records, None).microbatches
         for part, microbatch in zip(self._packer.split(records), packed, strict=True):
@@ -107,13 +115,20 @@ class Training(Contender):
             "token_budget": self._packer.token_budget,
             "microbatches": len(sizes),
             "device_tokens": np.sum(sizes, axis=0).tolist(),
-            "padding_share": 1 - packed.computed_tokens / packed.row_tokens,
+            "padding_share": 1 - packed.counts["computed_tokens"] / packed.counts["row_tokens"],
         }
         if len(sizes[0]) > 1:
             arguments = self._state.sums, self._state.params, self._frozen, packed.microbatches[0]
             program = self._step.accumulate.lower(*arguments).compile()
             facts["collectives"] = count_collectives(program.as_text() or "")
         return facts
+
+    def _with_pairs(self, form: Form) -> Params:
+        """CALM² at its start, with the job's logits: pairs add nothing until the first update."""
+        given, size = self._job.params, len(form.components)
+        params = network.initial_params(self._decoder, size, np.full(2, 0.5), 0, form) | given
+        weights = given["heads"]["weights"] / (1 - form.pair_weight)
+        return params | {"heads": given["heads"] | {"weights": weights}}
 
     def _first_rows(self, batch: Records) -> Records:
         """A sample for the slow variants. Whole rows keep the padding that the batch would have."""

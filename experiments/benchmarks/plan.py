@@ -109,11 +109,11 @@ def abstract_step(settings: Settings) -> AbstractStep:
         return jax.ShapeDtypeStruct(shape, x.dtype, sharding=NamedSharding(mesh, P(SHARDS)))
 
     tokens, records = settings.token_budget or backbone.default_token_budget, settings.records
+    targets: tuple = np.zeros(records, np.int32), np.zeros(records, np.float32)
     shard: tuple = (
         backbone.tree([[0]]).pack(np.array([0]), tokens, min(records * QUESTIONS, tokens)),
         np.zeros((records, QUESTIONS), np.int32),
-        np.zeros(records, np.int32),
-        np.zeros(records, np.float32),
+        network.Targets(*targets),
     )
     shards: tuple = jax.tree.map(sharded, shard)
     microbatch = network.PackedRecords(*shards, seed=replicated(np.uint32(0)))  # type: ignore[misc]

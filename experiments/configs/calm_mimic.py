@@ -18,7 +18,7 @@ from experiments.configs.defaults import SMALL_BACKBONE, calm_config
 
 def get_config(path: str | None = None) -> ConfigDict:
     if path is not None:
-        config = calm_config("mimic", path)
+        config = calm_config("mimic", path, cache=True)
         config.lora.alpha = 16.0
         return config
     config = calm_config("mimic", "", synthetic_patients=3000)

@@ -12,7 +12,6 @@ from sklearn.exceptions import NotFittedError
 from sklearn.metrics import average_precision_score
 
 from calm_jax import CalmClassifier
-from calm_jax.influence import influence
 from common_jax.errors import InputError, TrainingError
 from tests.tiny_checkpoint import save_checkpoint, toy_cohort
 
@@ -31,7 +30,7 @@ def test_balanced_training_recovers_the_true_risks_at_natural_prevalence(model):
     risks = model.predict_proba(NEW)[:, 1]
     assert abs(risks.mean() / NEW_RISKS.mean() - 1) < 0.15
     assert np.abs(risks - NEW_RISKS).mean() < 0.5 * np.abs(NEW_RISKS.mean() - NEW_RISKS).mean()
-    assert list(influence(model.contributions(NEW)).index) == ["state", "age", "colour"]
+    assert list(model.explain(NEW).influence().table.index) == ["state", "age", "colour"]
 
 
 def test_contributions_are_centred_and_sum_to_the_logit(model):
@@ -75,10 +74,7 @@ def test_a_saved_model_moves_and_predicts_the_same(model, tmp_path):
         loaded.contributions(NEW), model.contributions(NEW), rtol=0, atol=0
     )
     assert loaded.intercept_ == model.intercept_
-    assert {path.name for path in (tmp_path / "b").iterdir()} == {
-        "model.json",
-        "weights.safetensors",
-    }
+    assert sorted(path.suffix for path in (tmp_path / "b").iterdir()) == [".json", ".safetensors"]
     assert "drowsy" not in (tmp_path / "b" / "model.json").read_text()
 
 
@@ -87,7 +83,7 @@ def test_a_saved_model_refuses_another_base_a_damaged_file_and_a_newer_format(mo
     model.save(folder)
     with pytest.raises(InputError, match="another weights fingerprint"):
         CalmClassifier.load(folder, backbone=save_checkpoint(tmp_path / "other", seed=1))
-    (folder / "weights.safetensors").write_bytes(b"")
+    next(folder.glob("*.safetensors")).write_bytes(b"")
     with pytest.raises(InputError, match="damaged"):
         CalmClassifier.load(folder)
     description = json.loads((folder / "model.json").read_text())

@@ -58,13 +58,13 @@ def separately(problem, tiny_checkpoint):
 def test_packed_loss_and_gradients_equal_separate_passes(problem, separately, budget, share, split):
     batch = problem.batch(budget, share)
     assert (len(batch.microbatches) > 1) == split
-    assert (batch.computed_tokens < batch.tokens) == share
+    assert (batch.counts["computed_tokens"] < batch.counts["tokens"]) == share
     assert largest_relative_error(problem.loss_and_gradients(batch), separately[:2]) < 1e-5
 
 
 def test_scoring_in_chunks_equals_separate_passes(problem, separately):
     scorer = Scorer(problem.backbone, problem.lora, token_budget=64)
-    terms = scorer.component_logits(problem.params, problem.standardiser, problem.records)
+    terms = scorer.read(problem.params, problem.standardiser, problem.records).logits
     logits = terms.mean(axis=1) + problem.params["heads"]["bias"]
     assert largest_relative_error(logits, separately[2]) < 1e-5
 

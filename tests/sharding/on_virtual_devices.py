@@ -33,7 +33,7 @@ def results(checkpoint, axes, attention="auto", **options):
     longest = max(batch.microbatches, key=lambda part: len(part.rows.tokens))
     program = problem.step.accumulate.lower(state.sums, state.params, problem.frozen, longest)
     scorer = Scorer(backbone, problem.lora, token_budget=64)
-    scores = scorer.component_logits(problem.params, problem.standardiser, problem.records)
+    scores = scorer.read(problem.params, problem.standardiser, problem.records).logits
     query = backbone.weights["layers_0"]["q_proj"]["weight"]
     return {
         "step": [x.tolist() for x in jax.tree.leaves(problem.loss_and_gradients(batch))],

@@ -1,0 +1,165 @@
+"""One model's training, from its texts to its centred terms."""
+
+import dataclasses
+import logging
+import os
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float, Int
+
+from calm_jax import transfer
+from calm_jax.additive import AdditiveModel, centre
+from calm_jax.sampling import Sampler
+from calm_jax.scoring import Scorer
+from calm_jax.segments import Segmenter
+from calm_jax.settings import Settings
+from calm_jax.task import CalmTask
+from calm_jax.variants import choose_form
+from common_jax.backbones import Backbone, load_decoder
+from common_jax.backbones.lora import lora_spec
+from common_jax.data.leaks import leak_warnings
+from common_jax.stored_model import StoredModel
+from common_jax.training.checkpoints import Checkpoints
+from common_jax.training.identity import run_identity
+from common_jax.training.loop import Trained, train
+from common_jax.training.memory import memory_advice
+from common_jax.training.mesh import make_mesh
+from common_jax.training.step import TrainStep, adamw
+
+logger = logging.getLogger(__name__)
+
+_BLACK_BOX_CENTRE = 128
+
+
+class Labelled(NamedTuple):
+    """Texts with a column a component, and their classes' indices."""
+
+    texts: pd.DataFrame
+    labels: Int[np.ndarray, "records"]
+
+
+class Fitted(NamedTuple):
+    """A trained model, and how its training went."""
+
+    model: AdditiveModel
+    trained: Trained
+    validation_logits: Float[np.ndarray, "validation *classes"]
+
+
+@memory_advice("Keep fewer layers (num_layers), or split the weights (fsdp_axis, tensor_axis).")
+def open_backbone(settings: Settings, revision: str | None = None) -> Backbone:
+    """The base checkpoint, on the devices that the settings ask for."""
+    return load_decoder(
+        settings.backbone,
+        settings.num_layers,
+        revision=revision,
+        mesh=make_mesh(settings.data_axis, settings.fsdp_axis, settings.tensor_axis),
+        dtype=settings.dtype,
+        attention=settings.attention,
+        remat=settings.remat,
+    )
+
+
+def make_scorer(settings: Settings, backbone: Backbone) -> Scorer:
+    """The backbone with the adapters that the settings describe."""
+    numbers = settings.lora_rank, settings.lora_alpha, settings.lora_dropout
+    lora = lora_spec(backbone.spec, settings.lora_targets, *numbers)
+    return Scorer(backbone, lora, settings.token_budget)
+
+
+def make_segmenter(settings: Settings, components: list[str]) -> Segmenter:
+    """How the settings' variant reads these components."""
+    pairs = settings.pairs, settings.pair_rank, settings.pair_weight
+    form = choose_form(settings.variant, components, *pairs)
+    limits = settings.max_segment_tokens, settings.max_record_tokens
+    return Segmenter(form, dict(settings.prompts or {}), *limits)
+
+
+@memory_advice(
+    "Lower token_budget (train.token_budget in a config), or turn remat on. If a text is longer "
+    "than the budget, lower max_segment_tokens, or for a black box max_record_tokens."
+)
+def fit_model(
+    settings: Settings,
+    scorer: Scorer,
+    segmenter: Segmenter,
+    training: Labelled,
+    validation: Labelled,
+    teacher: transfer.Teacher | None = None,
+    start: StoredModel | None = None,
+) -> Fitted:
+    """Trains, keeps the best epoch on `validation`, and centres the terms on `training`."""
+    backbone, form, checkpoints = scorer.backbone, segmenter.form, None
+    if settings.checkpoint_dir is not None:
+        # What a folder holds decides the result, not where it is.
+        contents = {
+            "backbone": backbone.fingerprint,
+            "tokenizer": backbone.tokenizer.fingerprint(),
+            "teacher": teacher and teacher.checksum,
+            "init_from": start and start.checksum,
+            "sections": None,  # the texts are already split
+        }
+        identity = run_identity(setting_values(settings) | contents, *training, *validation)
+        checkpoints = Checkpoints(settings.checkpoint_dir, identity, settings.checkpoint_seconds)
+
+    sampler = Sampler(training.labels, settings.balance, settings.redraw, settings.seed)
+    targets = teacher and teacher.soft_targets(training.texts, sampler, settings.epochs)
+    records = segmenter(training.texts, backbone)
+    held_out = segmenter(validation.texts, backbone), validation.labels
+    logger.info(
+        f"Each epoch trains {settings.variant} on {sampler.kept.sum():,} of {len(records):,} "
+        f"records, with {len(form.components):,} components"
+        + (f" and {len(form.pairs):,} pairs" if form.pairs else "")
+        + f"; {len(validation.labels):,} records are for validation."
+    )
+    adapters = start.arrays.get("lora") if start else None
+    task = CalmTask(settings, scorer, form, records, sampler, held_out, targets, adapters)
+    if start and settings.init_head:
+        task.params["heads"]["weights"] = transfer.starting_heads(start, task.standardiser)
+    rates = {
+        "lora": settings.learning_rate,
+        "heads": settings.head_learning_rate,
+        "projections": settings.head_learning_rate,
+        "pair_heads": settings.pair_learning_rate,
+    }
+    optimizer = adamw(
+        {group: rates[group] for group in task.params},
+        settings.weight_decay,
+        settings.epochs * task.steps_per_epoch,
+    )
+    trained = train(
+        task,
+        TrainStep(task.loss, optimizer, task.mesh),
+        task.params,
+        epochs=settings.epochs,
+        patience=settings.patience,
+        checkpoints=checkpoints,
+        profile_dir=os.fspath(settings.profile_dir) if settings.profile_dir else None,
+        progress_bar=settings.verbose,
+    )
+
+    if form.whole:  # Its one term explains nothing, so a rough centre will do.
+        order = np.random.default_rng([settings.seed, 4]).permutation(len(records))
+        records = records.take(order[:_BLACK_BOX_CENTRE])
+    logger.info(f"Centring the contributions on {len(records):,} training records.")
+    params, standardiser = trained.params, task.standardiser
+    population = scorer.read(params, standardiser, records)
+    centres = centre(form, params, task.natural_bias(params), population)
+    model = AdditiveModel(scorer, segmenter, params, standardiser, centres)
+    return Fitted(model, trained, task.validation_logits(params))
+
+
+def warn_of_leaks(training: Labelled, validation: Labelled) -> None:
+    """Logs what would flatter the validation scores."""
+    texts = pd.concat([training.texts, validation.texts], ignore_index=True)
+    labels = np.concatenate([training.labels, validation.labels])
+    split = np.repeat(["train", "validation"], [len(training.labels), len(validation.labels)])
+    for warning in leak_warnings(texts, labels, split):
+        logger.warning(warning)
+
+
+def setting_values(settings: Settings) -> dict[str, Any]:
+    """Each setting, by name."""
+    return {field.name: getattr(settings, field.name) for field in dataclasses.fields(Settings)}

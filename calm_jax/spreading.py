@@ -1,0 +1,151 @@
+"""Trains on records too long for a row, by spreading their segments over several rows.
+
+The loss needs all of a record's states at once, but each row's activations only for that row's
+gradient. So a forward pass over the rows stores the states, the loss gives their cotangents, and
+each row then runs forward and backward alone, under the same dropout. By the chain rule the
+gradients are those of one long row, for one more forward pass.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import NamedSharding
+from jax.sharding import PartitionSpec as P
+from jaxtyping import Array, Float, Int, UInt32
+
+from calm_jax import network
+from calm_jax.network import Objective, PackedRecords, Targets
+from common_jax.backbones.decoder import Decoder
+from common_jax.backbones.packing import PackedRows, PrefixTree
+from common_jax.training.mesh import place_shards, replicate, shard_count
+from common_jax.training.step import Params
+
+Chunk = Int[np.ndarray, "segments"]
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class SpreadRow:
+    """A row on each shard, of segments from any of the long records."""
+
+    rows: PackedRows
+    places: Int[Array, "pooled"]  # in the table of states; past its end for padding
+    seed: UInt32[Array, ""] | None
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class StoredStates:
+    """A microbatch that gives the long records' loss, and its gradient for the heads."""
+
+    table: Float[Array, "places hidden"]
+    slots: Int[Array, "records segments"]
+    targets: Targets
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class BackwardRow:
+    """A microbatch that adds nothing to the loss, and a row's share to the adapters' gradient."""
+
+    row: SpreadRow
+    cotangents: Float[Array, "places hidden"]
+
+
+Microbatch = PackedRecords | StoredStates | BackwardRow
+
+
+class Spreader:
+    """The passes over a batch's long records, and the loss of every kind of microbatch."""
+
+    def __init__(self, decoder: Decoder, frozen: dict[str, Any], objective: Objective) -> None:
+        self._decoder, self._frozen, self._objective = decoder, frozen, objective
+        self._mesh = decoder.execution.mesh
+        jit = functools.partial(jax.jit, out_shardings=NamedSharding(self._mesh, P()))
+        self._zeros = jit(jnp.zeros, static_argnums=0)
+        self._store = jit(self._store_states, donate_argnums=0)
+        self._cotangents = jit(jax.grad(self._table_loss))
+
+    def loss(self, params: Params, frozen: dict[str, Any], batch: Microbatch) -> Float[Array, ""]:
+        """The microbatch's share of the batch's mean loss."""
+        if isinstance(batch, PackedRecords):
+            return network.loss(self._decoder, params, frozen, batch, self._objective)
+        if isinstance(batch, StoredStates):
+            return self._table_loss(batch.table, params, frozen["standardiser"], batch)
+        row = batch.row
+        states = network.final_states(self._decoder, params, frozen, row.rows, row.seed)
+        cotangents = batch.cotangents.at[row.places].get(mode="fill", fill_value=0)
+        return jnp.sum(cotangents * (states - jax.lax.stop_gradient(states)))
+
+    def pack(
+        self,
+        tree: PrefixTree,
+        segments: Int[np.ndarray, "records segments"],
+        budget: int,
+        random: np.random.Generator | None,
+    ) -> tuple[list[SpreadRow], int]:
+        """Rows of `budget` tokens, and the tokens in them. A longer segment has a longer row."""
+        shards, leaves = shard_count(self._mesh), np.unique(tree.leaves[segments])
+        chunks = sorted(tree.chunks(budget, segments), key=lambda chunk: -tree.lengths[chunk].max())
+
+        def pack_shard(group: list[Chunk], tokens: int, pooled: int, shard: int) -> SpreadRow:
+            chunk = group[shard] if shard < len(group) else group[0][:0]
+            places = np.full(pooled, np.iinfo(np.int32).max, np.int32)
+            places[tree.slots(chunk)] = np.searchsorted(leaves, tree.leaves[chunk])
+            fields: tuple = tree.pack(chunk, tokens, pooled), places, None
+            return SpreadRow(*fields)
+
+        rows = []
+        for first in range(0, len(chunks), shards):
+            group = chunks[first : first + shards]
+            shape = _row_shape(tree, group, budget)
+            row = place_shards(functools.partial(pack_shard, group, *shape), self._mesh)
+            rows.append(dataclasses.replace(row, seed=dropout_seed(random, self._mesh)))
+        return rows, sum(len(tree.nodes(chunk)) for chunk in chunks)
+
+    def microbatches(
+        self, rows: Sequence[SpreadRow], slots: np.ndarray, targets: Targets, params: Params
+    ) -> Iterator[Microbatch]:
+        """Runs the forward passes with an update's parameters, and yields what remains to do."""
+        table = self._zeros((slots.size, self._decoder.spec.hidden))
+        for row in rows:
+            table = self._store(table, params, self._frozen, row)
+        known: tuple = replicate((slots, targets), self._mesh)
+        stored = StoredStates(table, *known)
+        yield stored
+        if params["lora"]:
+            cotangents = self._cotangents(table, params, self._frozen["standardiser"], stored)
+            yield from (BackwardRow(row, cotangents) for row in rows)
+
+    def _store_states(self, table: Array, params: Params, frozen: Any, row: SpreadRow) -> Array:
+        states = network.final_states(self._decoder, params, frozen, row.rows, row.seed)
+        return table.at[row.places].set(states, mode="drop")
+
+    def _table_loss(
+        self, table: Array, params: Params, standardiser: network.Standardiser, batch: StoredStates
+    ) -> Float[Array, ""]:
+        z = network.head_logits(params, standardiser(table[batch.slots]), self._objective.form)
+        return network.loss_of_logits(z, batch.targets, self._objective)
+
+
+def dropout_seed(random: np.random.Generator | None, mesh: jax.sharding.Mesh) -> Any:
+    """A row's seed on every device; without a generator, None, which turns dropout off."""
+    return None if random is None else replicate(random.integers(2**32, dtype=np.uint32), mesh)
+
+
+def _row_shape(tree: PrefixTree, group: list[Chunk], budget: int) -> tuple[int, int]:
+    """One of a few shapes, since each is two programs to compile."""
+    longest = max(int(tree.lengths[chunk].max()) for chunk in group)
+    tokens = budget
+    while tokens < longest:
+        tokens *= 2
+    tokens = max(budget, min(tokens, -(-int(tree.lengths.max()) // 64) * 64))
+    ends = max(len(np.unique(tree.leaves[chunk])) for chunk in group)
+    return tokens, next(
+        size for size in (max(16, tokens // 32), tokens // 4, tokens) if ends <= size
+    )

@@ -1,0 +1,120 @@
+"""What a model takes from one trained before it: a teacher's logits, or a start for its weights."""
+
+import dataclasses
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float
+
+from calm_jax.additive import AdditiveModel
+from calm_jax.network import Standardiser
+from calm_jax.sampling import Sampler
+from calm_jax.scoring import Scorer
+from calm_jax.settings import Folder, Settings
+from calm_jax.token_cache import remembered
+from common_jax.backbones.lora import lora_spec
+from common_jax.errors import InputError
+from common_jax.stored_model import StoredModel, read_model
+
+logger = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class Teacher:
+    """A black box. `checksum` is its folder's, or None where the same `fit` trained it."""
+
+    model: AdditiveModel
+    checksum: str | None = None
+
+    def logits(self, texts: pd.DataFrame) -> Float[np.ndarray, "records *classes"]:
+        """At natural prevalence."""
+        model, own = self.model, texts[list(self.model.form.components)]
+
+        def score() -> np.ndarray:
+            return model.terms(own).sum(axis=1) + model.centres.intercept
+
+        dtype = model.scorer.backbone.execution.dtype
+        return remembered(score, self.checksum, dtype, own) if self.checksum else score()
+
+    def soft_targets(
+        self, texts: pd.DataFrame, sampler: Sampler, epochs: int
+    ) -> Float[np.ndarray, "records classes"]:
+        """Logits at the prevalence that the student trains on; 0 for records that it never sees."""
+        drawn = np.unique(np.concatenate([sampler.epoch(1 + done) for done in range(epochs)]))
+        logger.info(f"Scoring {len(drawn):,} training records with the teacher.")
+        logits, targets = self.logits(texts.iloc[drawn]), np.zeros((len(texts), len(sampler.kept)))
+        by_class = np.outer(logits, [0, 1]) if logits.ndim == 1 else logits
+        targets[drawn] = by_class - sampler.prior_correction
+        return targets
+
+
+def read_teacher(folder: Folder, components: Sequence[str], classes: np.ndarray) -> StoredModel:
+    """A saved black box, checked against the student's data."""
+    stored = _read(folder)
+    _require_black_box(stored, "teacher", classes)
+    if set(theirs := stored.description["model_components"]) != set(components):
+        raise InputError(
+            f"The teacher in {folder} reads {theirs}, and this model reads {list(components)}. "
+            "Train the teacher on the same components."
+        )
+    return stored
+
+
+def read_start(settings: Settings, classes: np.ndarray) -> StoredModel | None:
+    """The saved model that `init_from` names, if it names one."""
+    if settings.init_from is None:
+        return None
+    stored = _read(settings.init_from)
+    if settings.init_head:
+        _require_black_box(stored, "init_head", classes)
+    return stored
+
+
+def check_adapters(start: StoredModel, scorer: Scorer) -> None:
+    """Refuses a saved model whose adapters would not mean the same on this backbone."""
+    theirs, spec = start.description["settings"], scorer.backbone.spec
+    if start.base is None or start.base.weights_fingerprint != scorer.backbone.fingerprint:
+        raise InputError(
+            f"init_from: the model in {start.folder} was trained on other base weights, or with "
+            f"another num_layers ({theirs['num_layers']}). Use the same backbone and num_layers."
+        )
+    shape = [theirs[f"lora_{name}"] for name in ("targets", "rank", "alpha")]
+    if lora_spec(spec, shape[0], shape[1], shape[2], scorer.lora.dropout) != scorer.lora:
+        raise InputError(
+            f"init_from: the model in {start.folder} has lora_targets, lora_rank and lora_alpha "
+            f"{shape}. Set the same, so that its adapters fit."
+        )
+
+
+def starting_heads(
+    start: StoredModel, standardiser: Standardiser
+) -> Float[np.ndarray, "segments hidden classes"]:
+    """The black box's head for every segment: the same slope in h, behind another standardiser.
+
+    The constant is left at the classes' prior. A component's states lie far from a whole record's,
+    and heads on centred states could not take that offset back out.
+    """
+    slope = start.arrays["heads"]["weights"] / start.arrays["standardiser"]["scales"]
+    return (slope * np.asarray(standardiser.scales)[:, None, None]).astype(np.float32)
+
+
+def _read(folder: Folder) -> StoredModel:
+    """From a model's folder, or a run's."""
+    inside_run = Path(folder, "model").expanduser()
+    return read_model(inside_run if inside_run.is_dir() else folder, "calm")
+
+
+def _require_black_box(stored: StoredModel, setting: str, classes: np.ndarray) -> None:
+    if (variant := stored.description["settings"]["variant"]) != "black_box":
+        raise InputError(
+            f"{setting} needs a black box, and the model in {stored.folder} is {variant!r}. Train "
+            "one with variant='black_box'."
+        )
+    if (theirs := stored.description["classes"]) != classes.tolist():
+        raise InputError(
+            f"{setting}: the model in {stored.folder} has the classes {theirs}, and these labels "
+            f"have {classes.tolist()}. Train it on the same labels."
+        )
