@@ -33,6 +33,7 @@ setup(
         "jaxtyping",
         "Jinja2",
         "jsonschema>=4",
+        "MarkupSafe",
         "matplotlib",
         "ml_collections",
         "networkx",

@@ -1,0 +1,1 @@
+workspace(name = "calm_jax_workspace")

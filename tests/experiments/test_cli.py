@@ -1,0 +1,57 @@
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from experiments.cli import COMMANDS
+
+ROOT = Path(__file__).parents[2]
+MAIN_FLAGS = {
+    "run": ["config", "workdir", "dry_run"],
+    "predict": ["model", "input", "output"],
+    "sweep": ["config", "workdir"],
+    "benchmark": ["suite", "output"],
+    "structure": ["input", "questions", "endpoint", "allow_remote"],
+}
+
+
+def calm_jax(*arguments, cwd=None):
+    environment = os.environ | {"PYTHONPATH": str(ROOT), "PYTHONPROFILEIMPORTTIME": "1"}
+    command = [sys.executable, "-P", "-m", "experiments.cli", *arguments]
+    return subprocess.run(command, env=environment, cwd=cwd, capture_output=True, text=True)
+
+
+def test_the_overview_shows_each_commands_usage():
+    done = calm_jax("--help")
+    assert done.returncode == 0
+    for name, flags in MAIN_FLAGS.items():
+        assert re.search(rf"calm-jax {name} +--{flags[0]}=", done.stdout)
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_help_lists_the_flags_with_no_heavy_import_beside_a_folder_of_the_same_name(name, tmp_path):
+    (tmp_path / "experiments").mkdir()
+    (tmp_path / "experiments/__init__.py").touch()
+    done = calm_jax(name, "--help", cwd=tmp_path)
+    assert done.returncode == 0
+    assert set(re.findall(r"^ +--(?:\[no\])?(\w+):", done.stdout, re.M)) >= set(MAIN_FLAGS[name])
+    imported = set(re.findall(r"\| +(\w+)$", done.stderr, re.M))
+    assert "absl" in imported
+    assert not imported & {"jax", "numpy", "pandas", "torch", "transformers"}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["train"], "no command 'train'. Choose one of run, predict"),
+        (["structure", "--input=notes.csv", "--workdir=out"], "there is no default"),
+    ],
+)
+def test_a_mistake_ends_with_a_message_and_no_traceback(arguments, message, tmp_path):
+    done = calm_jax(*arguments, cwd=tmp_path)
+    assert done.returncode == 1
+    assert message in done.stderr
+    assert "Traceback" not in done.stderr
