@@ -15,6 +15,8 @@ from common_jax.data.limits import CELL_TOO_LONG, MAX_CELL_CHARACTERS
 from common_jax.errors import InputError
 
 _FLOAT = re.compile(r"-?[0-9]{1,17}(?:\.[0-9]{1,21})?(?:e[+-][0-9]{2,3})?")
+_SCIENTIFIC = re.compile(r"-?[0-9](?:\.[0-9]{1,14})?E[+-][0-9]{2}")
+_FULL_WIDTH = re.compile("[\uff0d\uff0e\uff10-\uff19]+")
 _BOOLEANS = {"true": "True", "TRUE": "True", "false": "False", "FALSE": "False"}
 
 
@@ -50,11 +52,14 @@ def cell_text(value: Any) -> str:
 def component_text(value: Any) -> str:
     """Returns what the language model reads for `value`, the same from every file format.
 
-    Text that is exactly how Python writes a float, such as "3.0", reads as that number does, and
-    "TRUE" as the boolean. Any other spelling, such as "007" or "250.00", may be a code and stays.
+    Text that is exactly how Python writes a float, such as "3.0", or a spreadsheet's "1.25E+01",
+    reads as that number does, and "TRUE" as the boolean. Any other spelling, such as "007" or
+    "250.00", may be a code and stays.
     """
     text = cell_text(value)
-    if _FLOAT.fullmatch(text) and repr(float(text)) == text:
+    if _FULL_WIDTH.fullmatch(text):
+        text = unicodedata.normalize("NFKC", text)
+    if _SCIENTIFIC.fullmatch(text) or (_FLOAT.fullmatch(text) and repr(float(text)) == text):
         return cell_text(float(text))
     return _BOOLEANS.get(text) or unicodedata.normalize("NFC", text)
 

@@ -43,7 +43,7 @@ def find_marks(note: str, headings: Headings) -> Iterator[Mark]:
         if ":" in text or "<" in text:
             for mark in _marks_in_line(text, headings, run_together):
                 yield Mark(mark.start + offset, mark.stop + offset, mark.words, mark.name)
-        elif len(text) <= _REACH:
+        elif len(text) <= _REACH and not (text[0].islower() or text[-1] in ".,"):
             words, qualifier = _unqualified(text.lstrip(_DECORATION), headings)
             # Without a colon, one short or lower-case word on a line is likelier wrapped prose.
             if len(words) > 4 and not words[0].islower() and (name := headings.section_of(words)):

@@ -42,12 +42,18 @@ class Headings:
 
     def section_of(self, heading: str) -> str | None:
         """Returns the section that `heading` opens, or None if it is unknown."""
-        found = self._known.fullmatch(heading_key(heading))
-        return self.patterns[found.lastindex - 1][0] if found and found.lastindex else None
+        return _section_of(self, heading)
 
     @functools.cached_property
-    def _known(self) -> re.Pattern[str]:
+    def known(self) -> re.Pattern[str]:
+        """Matches every heading of the set, with a group for each of `patterns`."""
         return re.compile("|".join(f"({pattern})" for _, pattern in self.patterns))
+
+
+@functools.lru_cache(maxsize=2**14)
+def _section_of(headings: Headings, heading: str) -> str | None:
+    found = headings.known.fullmatch(heading_key(heading))
+    return headings.patterns[found.lastindex - 1][0] if found and found.lastindex else None
 
 
 HeadingSpec: TypeAlias = str | Path | Sequence[str] | Mapping[str, str | Sequence[str]] | Headings

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from common_jax.data.cohort import Cohort, Funnel, Records, checked, strings
+from common_jax.data.component_columns import component_columns
 from common_jax.data.headings import HeadingSpec
 from common_jax.data.labels import read_flags
 from common_jax.data.mimic import SYNTHETIC_MARKER
@@ -40,7 +41,7 @@ class LcdSource(ReadOptions):
         funnel.count("notes", sum(map(len, tables)))
         ids = strings(value for table in tables for value in table.ids("id"))
         labels = np.concatenate([read_flags(table, LABEL) for table in tables])
-        notes = (note for table in tables for note in table.texts(["text"])["text"])
+        notes = (note for table in tables for note in component_columns(table, ["text"])["text"])
         texts, report = split_notes(notes, self.sections)
         log_report(report, path)
         synthetic = (path / SYNTHETIC_MARKER).exists()

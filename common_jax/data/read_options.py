@@ -8,6 +8,7 @@ OPTION_TYPES: dict[str, type] = {
     "sheet": str,
     "header_row": int,
     "missing": str,
+    "decimal": str,
     "date_order": str,
 }
 OPTION_HELP = {
@@ -16,6 +17,7 @@ OPTION_HELP = {
     "sheet": "The workbook's sheet, if several hold data.",
     "header_row": "The line or row of the column names, from 1, if it is not found by itself.",
     "missing": "Words that mean an empty cell, joined by commas, such as NA,NULL.",
+    "decimal": "comma, if 1,5 is a number, or point.",
     "date_order": "dmy or mdy, where dates such as 01/02/2024 could be either.",
 }
 # These describe one file, so a model does not pass them on to the files that it scores.
@@ -31,4 +33,5 @@ class ReadOptions:
     sheet: str | None = None
     header_row: int | None = None
     missing: str | None = None
+    decimal: str | None = None
     date_order: str | None = None

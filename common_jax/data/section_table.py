@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 import pandas as pd
 
 from common_jax.data.columns import find_column
+from common_jax.data.component_columns import component_columns
 from common_jax.data.heading_marks import find_marks
 from common_jax.data.headings import Headings, HeadingSpec, heading_key, heading_set
 from common_jax.data.sections import component_of, cut_at, gather
@@ -118,13 +119,17 @@ def note_components(
     def texts_of(table: Table) -> pd.DataFrame:
         column = next((name for name in note_columns if table.has(name)), None)
         if column is None and table.has(*sections):
-            found = table.texts(sections).map(lambda text: " ".join(text.split())).astype(str)
+            found = (
+                component_columns(table, sections)
+                .map(lambda text: " ".join(text.split()))
+                .astype(str)
+            )
         else:
             found, report = split_notes(
-                table.texts([column or note_columns[0]]).iloc[:, 0], headings
+                component_columns(table, [column or note_columns[0]]).iloc[:, 0], headings
             )
             _warn_if_headless(report, table.path)
-        return pd.concat([found, table.texts(others)], axis=1)[list(components)]
+        return pd.concat([found, component_columns(table, others)], axis=1)[list(components)]
 
     return texts_of
 

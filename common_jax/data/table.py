@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from common_jax.data.cohort import SPLITS, Cohort, Funnel, Records, checked, strings
+from common_jax.data.component_columns import component_columns
 from common_jax.data.headings import HeadingSpec
 from common_jax.data.labels import read_labels
 from common_jax.data.limits import check_components
@@ -64,7 +65,7 @@ class TableSource(ReadOptions):
         labels, classes = read_labels(table, self.label, self.positive)
         ids = strings(table.ids(self.id) if self.id else range(1, len(table) + 1))
         groups = strings(table.ids(self.group)) if self.group else ids
-        texts, section_report = table.texts(names), ""
+        texts, section_report = component_columns(table, names), ""
         if self.text:
             notes = table.column(self.text).name
             sections, report = split_notes(texts[notes], self.sections or "general")
@@ -77,7 +78,7 @@ class TableSource(ReadOptions):
             classes=classes,
             groups=groups,
             split=_read_split(table, self.split) if self.split else hash_split(groups),
-            subgroups=table.texts(subgroups),
+            subgroups=component_columns(table, subgroups),
             counts=funnel.counts,
             description=f"The table {path.name}, labelled by its column {self.label!r}.",
             section_report=section_report,
@@ -87,7 +88,9 @@ class TableSource(ReadOptions):
     def records(self, path: Path, components: Sequence[str]) -> Iterator[Records]:
         chunks = table_chunks(path, self)
         if not self.text:
-            return table_records(chunks, lambda table: table.texts(components), self.id, ["id"])
+            return table_records(
+                chunks, lambda table: component_columns(table, components), self.id, ["id"]
+            )
         texts_of = note_components(components, [self.text], self.sections or "general")
         return table_records(chunks, texts_of, self.id, ["id"])
 

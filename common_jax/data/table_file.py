@@ -1,10 +1,10 @@
 """The one table reader: any supported file, or a data frame, as cells of text."""
 
 import dataclasses
+import itertools
 import logging
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
@@ -44,6 +44,9 @@ class Table:
     path: Path | str
     cells: pd.DataFrame
     unit: str
+    options: ReadOptions = dataclasses.field(default_factory=ReadOptions)
+    # Shared by the chunks of a file, so that each warning is given once.
+    warned: set[object] = dataclasses.field(default_factory=set)
 
     def __len__(self) -> int:
         return len(self.cells)
@@ -87,10 +90,6 @@ class Table:
         columns = {name: self.column(name) for name in names}
         return pd.DataFrame(columns, index=self.cells.index).reset_index(drop=True)
 
-    def texts(self, names: Iterable[str]) -> pd.DataFrame:
-        """Returns `select(names)` as a model reads it."""
-        return self.select(names).map(component_text).astype(str)
-
 
 def read_table(path: str | Path, options: ReadOptions | None = None) -> Table:
     """Reads a table in the format that its suffix names."""
@@ -113,20 +112,19 @@ def table_chunks(
             f"{', '.join(_FORMATS)}; the text formats may add .gz."
         )
     reader, unit = _FORMATS[suffix]
-    missing = {word.strip() for word in (options.missing or "").split(",")}
-    return _chunks(reader(path, options), path, unit, rows, missing)
+    return _chunks(reader(path, options), path, unit, rows, options)
 
 
 def frame_table(frame: pd.DataFrame, name: str = "X") -> Table:
     """Returns a data frame as a table, whose errors count its rows from zero."""
     columns = [column.array for _, column in frame.items()]
-    rows: list[tuple[int, Sequence[Any]]] = [(0, list(frame.columns))]
-    chunks = _chunks(iter([*rows, *enumerate(zip(*columns, strict=True))]), name, "row", CHUNK_ROWS)
+    rows = itertools.chain([(0, tuple(frame.columns))], enumerate(zip(*columns, strict=True)))
+    chunks = _chunks(rows, name, "row", CHUNK_ROWS, ReadOptions())
     return Table(name, pd.concat([chunk.cells for chunk in chunks]), "row")
 
 
 def _chunks(
-    rows: Rows, path: Path | str, unit: str, size: int, missing: Iterable[str] = ()
+    rows: Rows, path: Path | str, unit: str, size: int, options: ReadOptions
 ) -> Iterator[Table]:
     header = [cell_text(name) for name in next(rows)[1]]
     check_columns(len(header), path)
@@ -134,12 +132,13 @@ def _chunks(
     if names.has_duplicates:
         twice = names[names.duplicated()][0]
         raise InputError(f"{path}: two columns are named {twice!r}. Rename or remove one.")
-    markers = sorted(filter(None, missing))
+    markers = [word.strip() for word in (options.missing or "").split(",") if word.strip()]
+    warned: set[object] = set()
 
     def table(chunk: dict[int, list[str]]) -> Table:
         cells = pd.DataFrame(list(chunk.values()), index=list(chunk), columns=header, dtype=str)
         cells = _named_columns(cells, path, unit)
-        return Table(path, cells.replace(markers, "") if markers else cells, unit)
+        return Table(path, cells.replace(markers, "") if markers else cells, unit, options, warned)
 
     chunk: dict[int, list[str]] = {}
     characters = 0

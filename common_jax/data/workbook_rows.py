@@ -67,9 +67,9 @@ def _sheet_rows(sheet: Any) -> Iterator[Any]:
 
 
 def _sheet_name(book: Any, wanted: str | None, path: Path) -> str:
-    def holds_table(sheet: Any) -> bool:
+    def has_rows(sheet: Any, width: int) -> bool:
         rows = itertools.islice(_sheet_rows(sheet), SAMPLE_ROWS)
-        return sum(any(cell.value is not None for cell in row) for row in rows) > 1
+        return sum(sum(cell.value is not None for cell in row) >= width for row in rows) > 1
 
     names = [sheet.title for sheet in book.worksheets]
     if wanted is not None:
@@ -77,7 +77,9 @@ def _sheet_name(book: Any, wanted: str | None, path: Path) -> str:
         problem = f"has no sheet {wanted!r}"
     else:
         visible = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
-        found = [sheet.title for sheet in visible if holds_table(sheet)] or names[:1]
+        # One column beside a wider table is a page of remarks.
+        choices = ([s.title for s in visible if has_rows(s, width)] for width in (2, 1))
+        found = next(filter(None, choices), names[:1])
         problem = "has data on several sheets"
     if len(found) != 1:
         raise InputError(f"{path} {problem}. Set data.sheet to one of {', '.join(names)}.")

@@ -188,3 +188,15 @@ def test_a_leak_is_logged_and_kept_with_the_cohort(write, caplog):
     cohort = read_cohort("table", write(exam=["home", "morgue"]), **ROLES)
     assert "'exam' gives the label away" in cohort.warnings[-1]
     assert cohort.warnings[-1] in caplog.text
+
+
+def test_local_numbers_and_dates_get_a_warning_or_an_option(tmp_path, caplog):
+    path = tmp_path / "t.csv"
+    path.write_text("id;dose;seen\n1;1.200,5;01/02/2024 08:30\n2;3,0;3 Feb 2024\n3;n.a.;never\n")
+    assert read_records("table", path, ["dose", "seen"]).texts["dose"][1] == "3,0"
+    assert ["data.decimal" in caplog.text, "data.date_order" in caplog.text] == [True, True]
+    texts = read_records("table", path, ["dose", "seen"], decimal="comma", date_order="dmy").texts
+    assert texts.to_dict("list") == {
+        "dose": ["1200.5", "3", "n.a."],
+        "seen": ["2024-02-01 08:30:00", "2024-02-03", "never"],
+    }
