@@ -21,6 +21,7 @@ def explanation_parts(found: Findings) -> dict[str, Any]:
     """The values that the templates of explanations read; None for a part that is left out."""
     audit, pairs = found.wording_audit, found.pairs
     return {
+        "long_names": np.median([len(name) for name in found.scored.components]) > 24,
         "influences": found.influence and _ranked(found.influence.table),
         "cards": [_card(name, each) for name, each in found.values.items()],
         "pairs": pairs and _ranked(pairs.table[:_PAIRS]),

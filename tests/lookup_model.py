@@ -32,9 +32,7 @@ class LookupModel(ExplanationMethods, BaseEstimator):
         if variant == "black_box":
             self.terms_ = {"whole record": tuple(components)}
         self.intercept_ = -1.0 if len(classes) == 2 else np.linspace(-0.5, 0.5, len(classes))
-        epoch = {"step": 40, "loss": 0.5, "validation_auc_pr": 0.6, "seconds": 3.0}
-        self.history_ = [{"epoch": n, "tokens_per_second": 4000.2, **epoch} for n in (1, 2)]
-        self.selected_epoch_ = 2
+        self.history_, self.selected_epoch_ = [], 2
         self._restore_edits(None)
 
     def fit(self, X, y):

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float, Int
 
-from calm_jax.explanations.explanation import Explanation
+from calm_jax.explanations.explanation import Explanation, leading
 from common_jax.reporting import figures
 
 if TYPE_CHECKING:
@@ -151,10 +151,9 @@ def _draw(
     rates: Sequence[float],
 ) -> "Figure":
     shown = table["line"].unique()[: len(figures.SERIES)]
-    if len(shown) < len(rates):
-        title = f"{title}, {len(shown)} commonest classes"
+    title = leading(title, len(shown), len(rates))
     legend = 0.17 * -(-len(shown) // 2)
-    with figures.styled_axes(3.2, 3.2 + legend, (0.62, 0.55 + legend, 0.12, 0.35)) as axes:
+    with figures.styled_axes(2.8, 2.85 + legend, (0.6, 0.5 + legend, 0.12, 0.38)) as axes:
         lines = []
         for order, (name, colour) in enumerate(zip(shown, figures.SERIES, strict=False)):
             points = table[table["line"] == name].iloc[:, 1:3].to_numpy().T
@@ -163,6 +162,7 @@ def _draw(
         decorate(axes, table[table["line"].isin(shown)], rates)
         figure = figures.figure_of(axes)
         labels = [figures.wrapped(name, 1.15, 8, 1) for name in shown]
-        figure.legend(lines, labels, loc="lower center", ncols=2, fontsize=8, borderaxespad=0)
+        tight = {"borderaxespad": 0, "handlelength": 1.2, "handletextpad": 0.5, "columnspacing": 1}
+        figure.legend(lines, labels, loc="lower center", ncols=2, fontsize=8, **tight)
         figures.add_title(axes, title)
         return figure

@@ -12,6 +12,11 @@ from scipy.special import expit, softmax
 
 from common_jax.errors import InputError
 
+BLACK_BOX_HAS_NO_TERMS = (
+    "A black box reads the whole record at once, so it has no terms to explain or edit. "
+    "Use `what_if`, or train another variant."
+)
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class ScoredRecords:
@@ -101,17 +106,11 @@ class ScoredRecords:
 
     def titled(self, title: str, output: int) -> str:
         """`title`, with the class that it concerns where there is a choice."""
-        return title if self.binary else f"{title}, class “{self.class_of(output)}”"
+        return title if self.binary else f"Class “{self.class_of(output)}” · {title}"
 
     def with_class(self, table: pd.DataFrame, output: int) -> pd.DataFrame:
         """`table`, with a column for the class that it concerns where there is a choice."""
         return table if self.binary else table.assign(**{"class": self.class_of(output)})
-
-
-BLACK_BOX_HAS_NO_TERMS = (
-    "A black box reads the whole record at once, so it has no terms to explain or edit. "
-    "Use `what_if`, or train another variant."
-)
 
 
 def check_component(name: str, components: Sequence[str]) -> None:
@@ -122,7 +121,8 @@ def check_component(name: str, components: Sequence[str]) -> None:
         raise InputError(f"The model has no component {name!r}. {cure}")
 
 
-def check_count(name: str, value: int, least: int = 1) -> None:
+def check_count(name: str, value: Any, least: int = 1) -> int:
     """Refuses a number of rows that cannot be shown."""
     if not isinstance(value, int | np.integer) or value < least:
         raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    return int(value)

@@ -114,8 +114,8 @@ def selection_note(table: pd.DataFrame) -> str:
         return f"{len(shown):,} of {len(table):,} values"
     if (shown == "common").all():
         return f"{len(shown)} common values of {len(table):,}"
-    also = ", and the commonest," if (shown == "common").any() else ""
-    return f"highest and lowest{also} of {len(table):,} texts"
+    which = "highest, lowest and commonest" if (shown == "common").any() else "highest and lowest"
+    return f"{which} of {len(table):,} texts"
 
 
 def _draw_rows(title: str, table: pd.DataFrame, axis: str) -> "Figure":
@@ -124,7 +124,7 @@ def _draw_rows(title: str, table: pd.DataFrame, axis: str) -> "Figure":
         Row([value or NO_TEXT, f"n = {records:,}"], 0, contribution, signed(contribution))
         for _, value, records, contribution in shown.itertuples()
     ]
-    return row_figure(f"{title}: {selection_note(table)}", axis, rows)
+    return row_figure(f"{title} ({selection_note(table)})", axis, rows)
 
 
 def _draw_curve(title: str, table: pd.DataFrame, axis: str, unit: str) -> "Figure":
@@ -135,13 +135,14 @@ def _draw_curve(title: str, table: pd.DataFrame, axis: str, unit: str) -> "Figur
     width, height, above = (4.8, 2.9, 0.6) if title else (3.7, 2.2, 0.25)
     with figures.styled_axes(width, height, margins=(0.62, 0.45, 0.2, above)) as axes:
         if x[0] >= 0 and x[-1] > 15 * np.median(np.repeat(x, records)) > 0:
-            axes.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(x[x > 0][0])), linscale=0.3)
+            axes.set_xscale("symlog", linthresh=10 ** np.ceil(np.log10(x[x > 0][0])))
             axes.xaxis.set_major_formatter("{x:,.10g}")
+            axes.minorticks_off()
         axes.axhline(0, color=figures.MUTED, lw=0.7)
         axes.plot(x, y, color=figures.ACCENT, lw=1.2)
         if len(x) <= 150:
-            sizes = 4 + 70 * records / records.max()
-            axes.scatter(x, y, sizes, figures.ACCENT, edgecolors="white", linewidths=0.5, zorder=3)
+            sizes = 6 + 60 * records / records.max()
+            axes.scatter(x, y, sizes, figures.ACCENT, linewidths=0, zorder=3)
         lines, names = [], []
         described = levels[["value", "records", "contribution"]].itertuples(index=False)
         for colour, (value, count, level) in zip(figures.SERIES[1:], described, strict=False):
@@ -152,9 +153,8 @@ def _draw_curve(title: str, table: pd.DataFrame, axis: str, unit: str) -> "Figur
             axes.legend(lines, names, ncols=2, fontsize=7, columnspacing=0.8, **placed)
         axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
         area = "; larger dots have more records" if title and len(x) <= 150 else ""
-        axes.set(
-            xlabel=figures.printable(f"Value{f' ({unit})' if unit else ''}{area}"), ylabel=axis
-        )
+        axes.set_xlabel(figures.printable(f"Value ({unit})" if unit else "Value") + area)
+        axes.set_ylabel(axis)
         if title:
-            figures.add_title(axes, f"{title}: {selection_note(table)}")
+            figures.add_title(axes, f"{title} ({selection_note(table)})")
         return figures.figure_of(axes)

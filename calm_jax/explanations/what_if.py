@@ -24,6 +24,8 @@ def what_if(
 
     The model scores every changed record anew, in one pass, so pairs and edits take part.
     """
+    if not changes:
+        return []
     flat = [change for of_record in changes for change in of_record]
     changed = scored.texts.iloc[[row for row, _, _ in flat]].to_numpy(dtype=object, copy=True)
     for cells, (_, component, text) in zip(changed, flat, strict=True):

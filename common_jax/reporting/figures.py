@@ -141,7 +141,7 @@ def text_inches(text: str, points: float) -> float:
 
 def wrapped(text: str, inches: float, points: float, lines: int) -> str:
     """`text` broken to fit a column. If it needs more `lines`, an ellipsis marks the cut."""
-    text = printable(" ".join(text[:2000].split()))
+    text = printable(" ".join(text.split())[:2000])
     if text_inches(text, points) <= inches:
         return text
     broken = textwrap.wrap(text, max(1, int(len(text) * inches / text_inches(text, points))))

@@ -1,6 +1,7 @@
 """Renders a report as one HTML file that needs no other file and no network."""
 
 import base64
+import functools
 import hashlib
 import math
 from importlib import resources
@@ -21,6 +22,19 @@ def render_page(package: str, template: str, **values: Any) -> str:
     The template extends `page.html`, which takes `title`, `description` and `synthetic`. It can
     import the macros of `parts.html`, and use the filters `number`, `signed` and `percent`.
     """
+    script = (resources.files(__package__) / "templates/picker.js").read_text(encoding="utf-8")
+    script_hash = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    page = _environment(package).get_template(template)
+    return page.render(script=Markup(script), script_hash=script_hash, **values)
+
+
+def write_page(path: str | Path, package: str, template: str, **values: Any) -> None:
+    """Writes what `render_page` gives."""
+    write_text(path, render_page(package, template, **values))
+
+
+@functools.cache
+def _environment(package: str) -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.ChoiceLoader([jinja2.PackageLoader(name) for name in (package, __package__)]),
         autoescape=True,
@@ -29,15 +43,7 @@ def render_page(package: str, template: str, **values: Any) -> str:
         lstrip_blocks=True,
     )
     environment.filters.update(number=number, signed=signed, percent=percent)
-    script = (resources.files(__package__) / "templates/picker.js").read_text(encoding="utf-8")
-    script_hash = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    page = environment.get_template(template)
-    return page.render(script=Markup(script), script_hash=script_hash, **values)
-
-
-def write_page(path: str | Path, package: str, template: str, **values: Any) -> None:
-    """Writes what `render_page` gives."""
-    write_text(path, render_page(package, template, **values))
+    return environment
 
 
 def number(value: float | None, digits: int = 0) -> str:

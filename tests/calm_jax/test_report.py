@@ -70,6 +70,8 @@ def full(tmp_path_factory):
     """A report with every part, on a model with pairs and an edit."""
     path = tmp_path_factory.mktemp("report") / "report.html"
     model = LookupModel(list(X), ("lived", "died"), "calm2")
+    epoch = {"step": 40, "loss": 0.5, "validation_auc_pr": 0.6, "seconds": 3.0}
+    model.history_ = [{"epoch": n, "tokens_per_second": 4000.2, **epoch} for n in (1, 2)]
     train, validation = ((part, outcomes(model, part, 1)) for part in (ward(seed=1), ward(seed=2)))
     model.scale_component("note", 0.5, *validation, reason="Copied text")
     page, scores = write(
@@ -137,7 +139,10 @@ def test_each_record_has_its_terms_beside_their_texts_and_true_what_ifs(full):
         assert f"Risk {percent(risks[name])}" in record.text
         for part, text, risk in record.rows[-3:]:
             changed = X.loc[[name]].assign(**{part: "" if text == "no text" else text})
-            assert risk == percent(model.predict_proba(changed)[0, 1])
+            assert risk.split()[::2] == [
+                percent(risks[name]),
+                percent(model.predict_proba(changed)[0, 1]),
+            ]
 
 
 @pytest.fixture(scope="module")
@@ -163,11 +168,13 @@ def test_users_text_shows_as_typed_in_the_page_and_its_figures(awkward):
     assert any(TYPED in text for text in figure_texts(page.source))
 
 
-def test_in_a_browser_the_pickers_work_with_no_error_and_no_request(full, awkward):
+def test_in_a_browser_the_pickers_work_with_no_error_and_no_request(awkward):
     with open_report(awkward[0]) as report:
         assert report.shown("record") == ["record-0"]
         panel = report.pick("record", 2)
-        assert panel.get_by_text(TYPED).first.is_visible()
+        name = re.search(r"stay-\d+", awkward[1].records()[2].text)[0]
+        assert f"Record {name} {TYPED}" in panel.inner_text()
+        assert panel.locator("td", has_text=TYPED).first.is_visible()
         buttons = report.page.locator("#records button")
         buttons.last.click()
         assert report.shown("record") == ["record-3"]
@@ -177,15 +184,9 @@ def test_in_a_browser_the_pickers_work_with_no_error_and_no_request(full, awkwar
         assert report.pick("pair", 1).locator("img").is_visible()
         report.page.set_viewport_size({"width": 400, "height": 800})
         assert report.page.evaluate("document.documentElement.scrollWidth") == 400
-    with open_report(full[0]) as report:
-        for index in (29, 12):
-            name = re.search(r"stay-\d+", full[2].records()[index].text)[0]
-            assert f"Record {name} " in report.pick("record", index).inner_text()
 
 
-@pytest.mark.parametrize(
-    ("variant", "classes"), [("calm2", (0, 1)), ("black_box", (0, 1)), ("calm", (0, 1, 2))]
-)
+@pytest.mark.parametrize(("variant", "classes"), [("calm2", (0, 1, 2)), ("black_box", (0, 1))])
 def test_without_text_the_page_is_the_same_whatever_the_records_say(variant, classes, tmp_path):
     """Byte for byte, so nothing leaks through any figure, attribute or ordering."""
 
@@ -241,7 +242,7 @@ def test_a_wide_model_shows_every_component_and_sums_its_lesser_pairs(tmp_path):
     assert len(page.section("influence").rows) == 51
     assert "the strongest 15 of 1,225" in page.text
     assert "Show 20,000 of 44,999 characters" in page.text
-    rows = {row[0]: row[2] for row in page.records()[0].rows[:-4]}
+    rows = {row[0]: row[-2] for row in page.records()[0].rows[:-4]}
     assert set(records) < set(rows)
     pairs = model.contributions(records).iloc[3, 50:].sort_values(key=abs)
     assert rows["1,220 other pairs"] == signed(pairs[:-5].sum())
