@@ -1,0 +1,86 @@
+"""Runs a grid of variants of one config, and writes tables in the form of the papers'.
+
+python -m experiments.sweep --config=calm_mimic.py[:DATA] [--variants=A,B] [--workdir=DIR]
+
+The same command goes on where it stopped: finished runs are skipped.
+"""
+
+import logging
+from pathlib import Path
+
+from absl import flags
+from ml_collections import ConfigDict
+
+from common_jax.errors import InputError
+from experiments.calm_grid import CalmGrid, read_tuning
+from experiments.command import enable_compilation_cache, restart_with_huge_pages, run_command
+from experiments.config_flag import ConfigFlag
+from experiments.trials import chosen_names, numbers, run_seeds
+
+logger = logging.getLogger(__name__)
+
+_CONFIG = ConfigFlag()
+_WORKDIR = flags.DEFINE_string("workdir", None, "The folder; by default runs/CONFIG-sweep.")
+_VARIANTS = flags.DEFINE_list(
+    "variants",
+    None,
+    "CALM: black_box and calm (the default), calm2, text_pairs, distill. THCM-CAL: its "
+    "ablations, by default all.",
+)
+_SEEDS = flags.DEFINE_list("seeds", None, "Each trial runs once a seed; by default the config's.")
+_BACKBONES = flags.DEFINE_list("backbones", None, "CALM: by default the config's.")
+_SETTINGS = flags.DEFINE_list(
+    "settings",
+    None,
+    "CALM: those to choose from on validation. By default the paper's eight, C1 to C8; `config` "
+    "stands for the config's own rate, rank and alpha.",
+)
+_TUNE = flags.DEFINE_multi_string(
+    "tune", None, "CALM: KEY=A,B,... tries each setting with each of these values. Repeatable."
+)
+_RANKS = flags.DEFINE_list("pair_ranks", None, "calm2: R; by default 8,16.")
+_WEIGHTS = flags.DEFINE_list("pair_weights", None, "calm2, text_pairs: beta; by default 0.1,0.5.")
+_ALPHAS = flags.DEFINE_list("distill_alphas", None, "distill: alpha; by default 0.2,0.4,0.6.")
+_CALM_FLAGS = (_BACKBONES, _SETTINGS, _TUNE, _RANKS, _WEIGHTS, _ALPHAS)
+
+
+def main() -> None:
+    config = _CONFIG.value
+    folder = Path(_WORKDIR.value or f"runs/{_CONFIG.name}-sweep").expanduser()
+    seeds = numbers("seeds", _SEEDS.value or [config.seed], int)
+    enable_compilation_cache()
+    (_sweep_thcm if config.get("method") == "thcm" else _sweep_calm)(config, seeds, folder)
+    logger.info(f"The tables are in {folder / 'tables.md'}")
+
+
+def _sweep_calm(config: ConfigDict, seeds: list[int], folder: Path) -> None:
+    grid = CalmGrid(
+        variants=_VARIANTS.value or ["black_box", "calm"],
+        backbones=_BACKBONES.value or [config.backbone.name],
+        settings=read_tuning(_SETTINGS.value, _TUNE.value or []),
+        seeds=seeds,
+        pair_ranks=numbers("pair_ranks", _RANKS.value or [8, 16], int),
+        pair_weights=numbers("pair_weights", _WEIGHTS.value or [0.1, 0.5], float),
+        distill_alphas=numbers("distill_alphas", _ALPHAS.value or [0.2, 0.4, 0.6], float),
+    )
+    from experiments.calm_sweep import sweep_calm
+    from experiments.calm_tables import write_tables
+
+    write_tables(sweep_calm(config, grid, folder), _CONFIG.name, folder)
+
+
+def _sweep_thcm(config: ConfigDict, seeds: list[int], folder: Path) -> None:
+    if given := [flag.name for flag in _CALM_FLAGS if flag.value]:
+        raise InputError(
+            f"--{given[0]} is for CALM. A THCM-CAL sweep takes --variants and --seeds."
+        )
+    from experiments.thcm_sweep import VARIANTS, write_tables
+
+    names = chosen_names("variants", _VARIANTS.value or list(VARIANTS), VARIANTS)
+    runs = {name: run_seeds(config, VARIANTS[name], seeds, folder / name) for name in names}
+    write_tables(runs, folder)
+
+
+if __name__ == "__main__":
+    restart_with_huge_pages("experiments.sweep")
+    run_command(main, _CONFIG.parse)
