@@ -1,7 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Packages are installed uncompiled, so each process would compile all that it imports.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint check-all
+.PHONY: demo test test-slow lint check-all
 
 demo: .venv/installed
 	$(BIN)/python -m experiments.run --config=calm_mimic.py
@@ -10,13 +12,16 @@ demo: .venv/installed
 test: .venv/installed-test
 	$(BIN)/python -m pytest --numprocesses=2 --dist=loadfile
 
+test-slow: .venv/installed-test
+	$(BIN)/python -m pytest -m slow
+
 lint: .venv/installed-test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-check-all: lint test check-h100 check-tpu check-newest-jax
+check-all: lint test test-slow check-bazel check-h100 check-tpu check-newest-jax check-install
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit("calm-jax needs Python 3.11 or later: set PYTHON=." \
@@ -28,7 +33,8 @@ $(BIN)/python:
 	touch $@
 
 .venv/installed-test: setup.py | $(BIN)/python
-	$(BIN)/pip install --quiet --no-compile --editable '.[test]'
+	$(BIN)/pip install --quiet --no-compile $(if $(LOCK),--constraint $(LOCK)) --editable '.[test]'
 	touch $@ .venv/installed
 
 include .ci/accelerators.mk
+include .ci/packaging.mk

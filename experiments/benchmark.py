@@ -6,6 +6,8 @@ attention    our kernel against dense masked attention and, on a GPU, the packed
 training     a whole update against transformers + PEFT
 scoring      scoring a cohort against the same
 scaling      over components, length, imbalance, model size and devices
+pairs        a CALM² step against a CALM step, on 50 components
+thcm         the acyclicity penalty and a THCM-CAL step against PyTorch
 plan         memory and collectives of a step, compiled for an accelerator that need not be here
 accelerator  checks the kernels on this device, then the main comparisons, within 8 minutes
 

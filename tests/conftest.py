@@ -1,4 +1,6 @@
 import os
+import tempfile
+from importlib import metadata, util
 from pathlib import Path
 
 import pytest
@@ -6,6 +8,14 @@ from hypothesis import settings
 
 # Pallas's interpreter runs JAX from inside callbacks, which deadlocks if XLA has too few threads.
 os.environ.setdefault("PJRT_NPROC", str(max(4, os.cpu_count() or 1)))
+
+# Most of the suite's time goes to compiling programs that run for milliseconds. An environment
+# that can compile for an accelerator keeps the compiler as users have it.
+if not (metadata.entry_points(group="jax_plugins") or util.find_spec("libtpu")):
+    os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+    _PROGRAMS = tempfile.TemporaryDirectory(prefix="calm-test-programs-")
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", _PROGRAMS.name)
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")

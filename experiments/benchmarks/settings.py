@@ -51,6 +51,14 @@ _ON_ACCELERATORS: dict[str, Any] = {
 }
 # Dense attention shares prefixes, so no sample of the records would stand for them all.
 _QUICK_SCORERS = ("grouped", "packed", "padded", "unshared", "distinct")
+_THCM = {
+    "model": "THCM-CAL",
+    "layers": 0,
+    "dtype": "float32",
+    "repeats": 7,
+    "steps": 8,
+    "calls": 10,
+}
 # For each suite: on a CPU, and on an accelerator.
 _BY_SUITE: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
     "attention": ({}, {}),
@@ -60,6 +68,8 @@ _BY_SUITE: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
         {"shapes": ("questions",), "sample_records": 64},
     ),
     "scaling": ({"layers": 2, "records": 2, "devices": 8}, {"devices": 8}),
+    "pairs": ({"layers": 2, "steps": 2, "repeats": 7}, {}),
+    "thcm": (_THCM, _THCM),
     "plan": ({"model": "Qwen3-0.6B", "layers": 0, "dtype": "bfloat16"}, {}),
     "accelerator": (
         {"layers": 2, "records": 4, "sample_records": 2, "scored_records": 64, "row_tokens": 1024},
