@@ -45,7 +45,7 @@ class CalmClassifier(Settings, ExplanationMethods, ClassifierMixin, BaseEstimato
         lora_dropout: dropout on the adapters' inputs.
         lora_targets: "all", "attention", "mlp", "none", or matrices' names such as "q_proj".
         learning_rate: the adapters' peak rate.
-        head_learning_rate: the heads' peak rate.
+        head_learning_rate: the heads' peak rate. CALM²'s projections take a third of it.
         variant: "calm"; "calm2", which adds pairs of embeddings; "text_pairs", which adds pairs of
             texts; "distill", CALM taught by a black box; or "black_box", which reads whole records.
         pairs: the pairs to model, as "a & b, a & c" or [("a", "b"), ("a", "c")]; None is all.

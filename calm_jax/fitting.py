@@ -31,6 +31,8 @@ from common_jax.training.step import TrainStep, adamw
 logger = logging.getLogger(__name__)
 
 _BLACK_BOX_CENTRE = 128
+# At the heads' own rate, CALM²'s projections fit noise before a true pair stands out.
+_PROJECTION_RATE = 1 / 3
 
 
 class Labelled(NamedTuple):
@@ -121,7 +123,7 @@ def fit_model(
     rates = {
         "lora": settings.learning_rate,
         "heads": settings.head_learning_rate,
-        "projections": settings.head_learning_rate,
+        "projections": settings.head_learning_rate * _PROJECTION_RATE,
         "pair_heads": settings.pair_learning_rate,
     }
     optimizer = adamw(
