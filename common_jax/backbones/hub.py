@@ -10,6 +10,8 @@ from common_jax.files import read_json
 
 WEIGHTS = "model.safetensors"
 
+_CONFIG = "config.json"
+
 
 class Checkpoint:
     """A folder, or a Hub repository whose files are downloaded when they are first asked for.
@@ -32,7 +34,7 @@ class Checkpoint:
             )
         self.name = str(self._folder or name)
         self.revision = revision
-        config = self.file("config.json")
+        config = self.file(_CONFIG)
         self._local = config.parent
         # Every later file comes from the same commit, and from the cache with no connection.
         self.revision = None if self._folder else config.parent.name
@@ -71,13 +73,20 @@ class Checkpoint:
         except errors.RemoteEntryNotFoundError:
             return None
         except (errors.HfHubHTTPError, errors.HFValidationError, OSError) as error:
+            # A mirror answers a plain 404 where the Hub says that only this file is missing.
+            if _status(error) == 404 and filename != _CONFIG:
+                return None
             raise InputError(_download_failure(self.name, filename, error)) from error
 
 
-def _download_failure(name: str, filename: str, error: BaseException) -> str:
+def _status(error: BaseException) -> int | None:
     # The client wraps a refusal in an error about its empty cache.
     responses = (getattr(cause, "response", None) for cause in (error, error.__cause__))
-    status = next((response.status_code for response in responses if response is not None), None)
+    return next((response.status_code for response in responses if response is not None), None)
+
+
+def _download_failure(name: str, filename: str, error: BaseException) -> str:
+    status = _status(error)
     if status in (401, 403, 404):
         return (
             f"The Hugging Face Hub refused {name} (HTTP {status} for {filename}). Check the name. "

@@ -7,12 +7,14 @@ import os
 import subprocess
 import sys
 import threading
+import types
 
 import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
 from common_jax.backbones import load_backbone
+from common_jax.backbones.hub import Checkpoint
 from common_jax.errors import InputError
 from tests.tiny_checkpoint import SETTINGS, save_checkpoint
 
@@ -117,3 +119,21 @@ def test_the_fingerprint_follows_every_weight_and_setting(tmp_path):
     tensors["model.layers.1.mlp.up_proj.weight"][-1, -1] += 1
     save_file(tensors, weights)
     assert len({*fingerprints, load_backbone(tmp_path).fingerprint}) == 5
+
+
+def test_every_file_comes_from_one_commit_and_a_mirrors_404_means_absent(tmp_path, monkeypatch):
+    commit, asked = "a" * 40, []
+    (tmp_path / commit).mkdir()
+    (tmp_path / commit / "config.json").write_text("{}")
+
+    def download(name, filename, revision):
+        asked.append(revision)
+        if filename == "config.json":
+            return tmp_path / commit / filename
+        error = OSError("Not Found")
+        error.response = types.SimpleNamespace(status_code=404)
+        raise error
+
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
+    assert Checkpoint("org/model").weight_index() is None
+    assert asked == [None, commit]
