@@ -6,6 +6,8 @@ from collections.abc import Callable
 from common_jax.errors import InputError, UserError
 
 _MESSAGE_BYTES = 2048
+# A host that fails alone waits this long for the others, which are waiting for it, then ends them.
+_EXIT_SECONDS = 30
 
 
 def join_hosts(detect: bool, coordinator: str | None, count: int | None, index: int | None) -> None:
@@ -23,7 +25,13 @@ def join_hosts(detect: bool, coordinator: str | None, count: int | None, index: 
     jax.config.update("jax_enable_preemption_service", False)
     method = "deactivate" if coordinator else None
     try:
-        jax.distributed.initialize(coordinator, count, index, cluster_detection_method=method)
+        jax.distributed.initialize(
+            coordinator,
+            count,
+            index,
+            cluster_detection_method=method,
+            shutdown_timeout_seconds=_EXIT_SECONDS,
+        )
     except ValueError as error:
         raise InputError(
             f"Could not join the other hosts: {error} Give --coordinator=HOST:PORT, "

@@ -1,0 +1,17 @@
+"""What tests/forked.py imports once for all its processes."""
+
+import gc
+import importlib
+import sys
+
+for module in ["pytest", "experiments.runner", "experiments.calm_run", "experiments.thcm_run"]:
+    importlib.import_module(module)
+
+# Users need not have torch, which transformers would spend seconds importing.
+sys.modules["torch"] = None
+for module in ["auto.tokenization_auto", "llama.configuration_llama", "bert.tokenization_bert"]:
+    importlib.import_module(f"transformers.models.{module}")
+del sys.modules["torch"]
+
+# Each process would otherwise copy every page that its garbage collector visits.
+gc.freeze()
