@@ -12,7 +12,7 @@ from thcm_jax.conformal import check_level
 from thcm_jax.propositions import note_propositions, rule_propositions
 
 
-def dry_run_summary(config: ConfigDict) -> str:
+def describe_thcm(config: ConfigDict) -> str:
     """The cohort's filters, splits and codes, and its notes' sections and propositions."""
     check_level(config.conformal.epsilon, config.conformal.method)
     by_rules = make_extractor(config) is None

@@ -3,7 +3,6 @@
 import collections
 import dataclasses
 import itertools
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,7 +10,8 @@ import pandas as pd
 
 from common_jax.data.admissions import Admissions
 from thcm_jax.baselines import baseline_scores
-from thcm_jax.conformal import CONFORMAL_METHODS, Calibration
+from thcm_jax.conformal import Calibration
+from thcm_jax.coverage import coverage_by_frequency, coverage_by_level, coverage_over_splits
 from thcm_jax.metrics import (
     Scores,
     Sets,
@@ -20,17 +20,11 @@ from thcm_jax.metrics import (
     metric_intervals,
     paired_differences,
     patient_scores,
-    set_metrics,
 )
 from thcm_jax.predictions import prediction_table
 
 if TYPE_CHECKING:
     from thcm_jax.predictor import ThcmPredictor
-
-CALIBRATED_METHODS = tuple(method for method in CONFORMAL_METHODS if method != "none")
-
-_EPSILONS = (0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5)
-_FREQUENCY_BANDS = {"1 to 9": 1, "10 to 99": 10, "100 to 999": 100, "1,000 or more": 1000}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -105,9 +99,12 @@ def evaluate(model: "ThcmPredictor", cohort: Admissions) -> Evaluation:
         "differences": differences,
         "epsilon": model.epsilon,
         "conformal": model.conformal,
-        "levels": _levels(model.calibration_, scores, truth, sorted({*_EPSILONS, model.epsilon})),
-        "coverage_by_frequency": _coverage_by_frequency(
+        "levels": coverage_by_level(model.calibration_, scores, truth, model.epsilon),
+        "coverage_by_frequency": coverage_by_frequency(
             model.calibration_, scores, truth, model.epsilon, frequencies
+        ),
+        "coverage_over_splits": coverage_over_splits(
+            scores, test.targets, vocabulary, len(calibration.patients), model.seed
         ),
         "patients": {
             "train": len(training.patients),
@@ -125,33 +122,3 @@ def evaluate(model: "ThcmPredictor", cohort: Admissions) -> Evaluation:
         prediction_table(test.patients, test.targets, scores, sets, vocabulary),
         pd.DataFrame(scores, index=test.patients, columns=vocabulary),
     )
-
-
-def _levels(
-    calibration: Calibration, scores: Scores, truth: Truth, epsilons: Sequence[float]
-) -> list[dict[str, Any]]:
-    return [
-        {"method": method, "epsilon": epsilon}
-        | set_metrics(calibration.sets(scores, epsilon, method, warn=False), truth)
-        for method in CALIBRATED_METHODS
-        for epsilon in epsilons
-    ]
-
-
-def _coverage_by_frequency(
-    calibration: Calibration, scores: Scores, truth: Truth, epsilon: float, frequencies: np.ndarray
-) -> list[dict[str, Any]]:
-    """The share of true codes that each method's sets hold, by their training admissions."""
-    true = truth.present.sum(axis=0)
-    caught = {
-        method: (calibration.sets(scores, epsilon, method, warn=False) & truth.present).sum(axis=0)
-        for method in CALIBRATED_METHODS
-    }
-    unseen = int(truth.counts.sum() - true.sum())
-    rows = [{"training_admissions": "0", "true_codes": unseen} | dict.fromkeys(caught, 0.0)]
-    bands = np.digitize(np.maximum(frequencies, 1), list(_FREQUENCY_BANDS.values()))
-    for band, name in enumerate(_FREQUENCY_BANDS, 1):
-        total = int(true[bands == band].sum())
-        shares = {key: float(n[bands == band].sum() / max(total, 1)) for key, n in caught.items()}
-        rows.append({"training_admissions": name, "true_codes": total} | shares)
-    return [row for row in rows if row["true_codes"]]

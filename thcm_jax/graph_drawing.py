@@ -17,7 +17,7 @@ MAX_NODES_OF_A_KIND = 9
 # In CSS pixels.
 _BOX_WIDTH, _MARGIN, _GUTTER, _TOP, _HEAD = 216, 64, 144, 48, 7
 _LINE, _PADDING, _GAP, _KIND_GAP = 15, 10, 6, 12
-_CHARACTERS_A_LINE, _MAX_LINES = 29, 4
+_CHARACTERS_A_LINE, _MAX_LINES = 30, 4
 
 
 @dataclasses.dataclass(frozen=True)

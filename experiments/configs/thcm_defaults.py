@@ -28,7 +28,7 @@ def thcm_config(source: str, path: str, **data_options: Any) -> ConfigDict:
             },
             "model": {
                 "hidden_size": 64,
-                "edge_rank": 32,
+                "edge_rank": 16,
                 "edges": "optional_parent",
                 "max_propositions": 50,
                 "max_codes": 30,
@@ -43,7 +43,7 @@ def thcm_config(source: str, path: str, **data_options: Any) -> ConfigDict:
                 "focal_gamma": 2.0,
                 "acyclicity_weight": 0.01,
                 "sparsity_weight": 0.001,
-                "parent_fit_weight": 0.1,
+                "parent_fit_weight": 1.0,
             },
             "train": {
                 "epochs": 50,

@@ -12,5 +12,5 @@ from experiments.configs.thcm_defaults import thcm_config
 
 def get_config(path: str = "") -> ConfigDict:
     config = thcm_config("diabetes130", path)
-    config.train.update(epochs=12, batch_size=64)
+    config.train.update(epochs=4, batch_size=64)
     return config

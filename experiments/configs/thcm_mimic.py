@@ -24,5 +24,5 @@ def get_config(path: str | None = None) -> ConfigDict:
         config.train.learning_rate = 1e-4
         return config
     config = thcm_config("mimic", "", synthetic_patients=3000, **options)
-    config.train.update(epochs=10, batch_size=32)
+    config.train.update(epochs=6, batch_size=32)
     return config

@@ -10,7 +10,7 @@ from common_jax.data.splits import hash_split
 from common_jax.errors import InputError
 from experiments import thcm_predict
 from experiments.configs import thcm_diabetes, thcm_mimic, thcm_table
-from experiments.thcm_dry_run import dry_run_summary
+from experiments.thcm_dry_run import describe_thcm
 from experiments.thcm_predict import predict_thcm
 from experiments.thcm_run import make_predictor, run_thcm
 from experiments.thcm_sweep import VARIANTS
@@ -153,7 +153,7 @@ def test_predict_repeats_the_runs_predictions_from_a_shuffled_file_in_blocks(
 def test_a_dry_run_counts_the_cohort_without_a_backbone(folder):
     config = table_config(folder)
     config.backbone.name = str(folder / "missing")
-    summary = dry_run_summary(config)
+    summary = describe_thcm(config)
     assert f"test: {sum(hash_split(PATIENTS) == 'test')}\n" in summary
     assert "in the training vocabulary: 22\n" in summary
     assert "distinct propositions by the rules: 2\n" in summary

@@ -11,6 +11,7 @@ from scipy.special import expit
 
 from common_jax.errors import InputError
 from thcm_jax.conformal import Calibration, check_level
+from thcm_jax.coverage import coverage_over_splits
 
 
 def cohort(patients, codes=30, seed=0):
@@ -150,3 +151,16 @@ def test_an_unknown_method_and_a_wrong_width_are_refused():
         check_level(0.1, "crc")
     with pytest.raises(InputError, match="each of the 30 codes"):
         calibrate(*cohort(20)).sets(np.zeros((2, 1)), 0.1)
+
+
+def test_the_reported_coverage_over_splits_is_that_of_calibrating_afresh():
+    probabilities, present = cohort(100, 8)
+    true_codes = [[str(column) for column in np.flatnonzero(row)] for row in present]
+    probabilities, rng, coverages = probabilities[:, :-1], np.random.default_rng(5), []
+    for _ in range(200):
+        held, rest = np.split(rng.permutation(100), [30])
+        sets = calibrate(probabilities[held], present[held]).sets(probabilities[rest], 0.2)
+        coverages.append(np.mean((sets & present[rest, :-1]).sum(1) / present[rest].sum(1)))
+    row = coverage_over_splits(probabilities, true_codes, list("0123456"), 30, seed=5)[-1]
+    expected = 0.2, np.mean(coverages), np.percentile(coverages, 5)
+    assert (row["epsilon"], row["mean"], row["low"]) == pytest.approx(expected)
