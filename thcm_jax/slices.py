@@ -113,7 +113,8 @@ class Packer:
             slices = Slices(nodes, depth, labels, np.array([temperature], np.float32))
             return slices if draws is None else self._for_training(slices, own, slots, draws)
 
-        return place_shards(make_shard, self.mesh)
+        # For one device, the jitted call moves many small arrays faster than placing each would.
+        return make_shard(0) if self.mesh.size == 1 else place_shards(make_shard, self.mesh)
 
     def _for_training(
         self, slices: Slices, own: np.ndarray, whole_batch: np.ndarray, draws: Draws
