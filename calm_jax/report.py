@@ -40,6 +40,7 @@ _VARIANT_SETTINGS = {
     "text_pairs": ["pair_weight"],
     "distill": ["distill_temperature", "distill_alpha"],
 }
+_TITLES = {False: "CALM: a risk model that explains itself", True: "A black-box risk model"}
 _FEW_RECORDS = 10
 
 
@@ -54,7 +55,7 @@ class Study:
         machine: rows for the table of settings.
     """
 
-    title: str = "CALM: a risk model that explains itself"
+    title: str = ""
     description: str = ""
     synthetic: bool = False
     counts: Sequence[tuple[str, int]] = ()
@@ -80,7 +81,7 @@ def render_report(
     return render_page(
         "calm_jax",
         "report.html",
-        **vars(study),
+        **vars(study) | {"title": study.title or _TITLES[scored.black_box]},
         model=MODEL_NAMES[variant],
         black_box=scored.black_box,
         include_text=findings.include_text,

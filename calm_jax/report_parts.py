@@ -63,7 +63,7 @@ def _record(found: Findings, number: int, example: Example) -> dict[str, Any]:
     record = {
         "name": name,
         "group": example.reason,
-        "label": f"{percent(risks.max())} · {true_class} · record {name}",
+        "label": f"{percent(risks.max())} · record {name} · true class “{true_class}”",
         "probability": risks.max(),
         "explained_class": scored.class_of(int(risks.argmax())),
         "true_class": true_class,

@@ -96,8 +96,6 @@ def write_results(
         section_report=cohort.section_report,
         machine=_machine(model),
     )
-    if scored.black_box:
-        study = dataclasses.replace(study, title="A black-box risk model")
     write_text(workdir / "report.html", render_report(model, findings, metrics, study))
     findings.save(workdir / "figures", formats)
     write_json(workdir / "metrics.json", metrics)
@@ -156,14 +154,18 @@ def read_run(folder: str | Path) -> RunPredictions:
             path, usecols=lambda name: not name.startswith("contribution:"), **as_text
         )
         logits = table.filter(regex="^logit(:|$)")
-        classes = [name.removeprefix("logit:") for name in logits] if logits.shape[1] > 1 else "01"
-        labels = np.array([classes.index(_as_given(label)) for label in table["label"]], dtype=int)
+        binary, classes = "logit" in logits, [name.removeprefix("logit:") for name in logits]
+        known = ["0", "1"] if binary else classes
+        labels = np.array([known.index(_as_given(label)) for label in table["label"]], dtype=int)
         values = logits.to_numpy(dtype=object).astype(np.float64)
-        probabilities = class_probabilities(values if values.shape[1] > 1 else values[:, 0])
-        ids = np.array([_as_given(cell) for cell in table["id"]], dtype=object)
-        groups = pd.read_csv(patients, **as_text)["patient"] if patients.is_file() else ids
+        probabilities = class_probabilities(values[:, 0] if binary else values)
+        ids = groups = np.array([_as_given(cell) for cell in table["id"]], dtype=object)
+        if patients.is_file():
+            groups = pd.read_csv(patients, **as_text).set_index("id")["patient"][table["id"]]
     except (KeyError, IndexError, ValueError) as error:
-        raise InputError(f"{path} does not hold a CALM run's predictions. Run it again.") from error
+        raise InputError(
+            f"{path} does not hold a CALM run's predictions as they were written. Restore it."
+        ) from error
     threshold = read_json(Path(folder, "metrics.json")).get("f1_threshold")
     return RunPredictions(ids, labels, probabilities, np.asarray(groups), threshold)
 

@@ -33,7 +33,8 @@ class Explanation:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the figure as .svg, .pdf or .png, or the table as .csv."""
         if Path(path).suffix.lower() == ".csv":
-            write_csv(Path(path), self.table.reset_index(drop=self.table.index.names == [None]))
+            unnamed = self.table.index.name is None
+            write_csv(Path(path), self.table.reset_index(drop=unnamed, allow_duplicates=True))
         else:
             save_figure(self.figure(), path)
 

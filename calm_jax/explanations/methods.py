@@ -39,7 +39,7 @@ class ExplanationMethods(EditMethods):
 
     def what_if(
         self,
-        record: Mapping[str, Any] | pd.Series | pd.DataFrame,
+        record: Mapping[str, Any] | pd.Series | pd.DataFrame | str,
         component: str,
         texts: Any,
         *,
@@ -48,7 +48,7 @@ class ExplanationMethods(EditMethods):
         """One record's exact risk if `component` had another text, or each of a list of them."""
         if isinstance(record, pd.Series):
             record = pd.DataFrame([record])
-        found = self.explain([record] if isinstance(record, Mapping) else record)
+        found = self.explain([record] if isinstance(record, Mapping | str) else record)
         labels = found.scored.texts.index
         if len(labels) != 1:
             raise InputError(f"what_if takes one record, not {len(labels)}.")
@@ -67,7 +67,7 @@ class ExplanationMethods(EditMethods):
         black_box: Any = None,
         records: int | Sequence[Any] = RECORDS,
         include_text: bool = True,
-        title: str = Study.title,
+        title: str = "",
         description: str = "",
         synthetic: bool = False,
     ) -> dict[str, Any]:

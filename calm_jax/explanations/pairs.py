@@ -104,7 +104,7 @@ def _draw_matrix(title: str, table: pd.DataFrame, unit: str) -> "Figure":
     names = [name for name in table.index if name in strongest]
     cells = table.loc[names, names].to_numpy()
     side, points = min(max(0.36 * len(names), 2.0), 6.4), 8 if len(names) <= 30 else 6.5
-    labels = [f"{figures.wrapped(name, 4, points, 1)}  {n}" for n, name in enumerate(names, 1)]
+    labels = [f"{figures.wrapped(name, 4, points, 1)} ({n})" for n, name in enumerate(names, 1)]
     left = 0.2 + max(figures.text_inches(label, points) for label in labels)
     with figures.styled_axes(left + side + 1, side + 0.75, (left, 0.35, 1, 0.4)) as axes:
         image = axes.imshow(cells, "Blues", vmin=0, aspect="auto", interpolation="none")
