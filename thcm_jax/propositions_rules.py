@@ -4,10 +4,13 @@ Where the reach of a negation or a doubt is unclear, the clause stays whole.
 """
 
 import functools
+import itertools
 import re
 from collections.abc import Iterator, Sequence
 
 from thcm_jax.propositions_sentences import split_sentences
+
+_LONGEST_ITEM = 4  # Words. Anything longer is prose.
 
 _CONTRAST = re.compile(r"(?i),?\s*\b(?:but|however|although|whereas)\b,?\s*")
 _COMMA = re.compile(r",(?!\d{3}\b)(?![^()]{0,200}\))\s*")
@@ -22,11 +25,11 @@ _NEGATION = re.compile(
 _DOUBT = re.compile(
     r"(?i)(?<![\w/])(?:no|not|never|neither|without|w/o|den(?:y|ies|ied|ying)|neg(?:ative)?|"
     r"free of|absence of|rule[ds]? out|r/o|possibl[ey]|probabl[ey]|suspect(?:ed)?|question|"
-    r"concern(?:ing)? for|suspicious for|unlikely|cannot|if|risks? of)\b|n't\b"
+    r"concern(?:ing)? for|suspicious for|unlikely|cannot|if|risks? of)\b|n['\u2019]t\b"
 )
-_NEGATED_AFTERWARDS = re.compile(
-    r"(?i)\b(?:negative|absent|denied|none|ruled out|excluded|unlikely|resolved|not \w+)$"
-    r"|\b(?:are|were) (?:all |both )?(?:not|negative|absent|denied|ruled out|excluded)\b"
+_PREDICATE = re.compile(
+    r"(?i)\w (?:(?:negative|absent|denied|none|ruled out|excluded|unlikely|resolved|not \w+)$"
+    r"|(?:is|are|was|were)\b)"
 )
 _NEW_STATEMENT = re.compile(
     r"(?i)(?:and )?(?:he|she|they|pt|patient|the patient|there|reports?|reported|endorses|admits|"
@@ -89,27 +92,34 @@ def _statement_propositions(statement: str) -> list[str]:
 
 
 def _findings(clause: str) -> Iterator[str]:
-    """Cuts at commas. A negation or a doubt holds its items together until a new statement."""
+    """Cuts a list at its commas. Prose, a negation or a doubt holds on until a new statement."""
     runs: list[list[str]] = []
+    holding, statements = False, 0
     for item in filter(None, _COMMA.split(clause)):
-        if not runs:
-            runs.append([item])
-        elif _NEGATED_AFTERWARDS.search(item) and not _NEW_STATEMENT.match(item):
-            runs = [[*(earlier for run in runs for earlier in run), item]]
-        elif _belongs_to(runs[-1], item):
+        opens = _NEW_STATEMENT.match(item)
+        predicate = _PREDICATE.search(item) or _ANSWER.fullmatch(item)
+        if runs and predicate and not opens:
+            # "Troponin, lipase and cultures were negative" has three subjects.
+            first = min(statements, len(runs) - 1) if holding else statements
+            runs[first:] = [[*itertools.chain(*runs[first:]), item]]
+        elif runs and _belongs_to(runs[-1], item, holding):
             runs[-1].append(item)
         else:
             runs.append([item])
+            holding = False
+        if opens or predicate:
+            statements = len(runs)
+        holding |= bool(opens or _DOUBT.search(item)) or len(item.split()) > _LONGEST_ITEM
     for run in runs:
         yield from _spread_negation(run) or [", ".join(run)]
 
 
-def _belongs_to(run: list[str], item: str) -> bool:
+def _belongs_to(run: list[str], item: str, holding: bool) -> bool:
     if len(run) == 1 and _INTRODUCTION.match(run[0]):
         return True
     if _NEW_STATEMENT.match(item) or _DOUBT.match(item):
         return False
-    return bool(_CONTINUATION.match(item)) or any(_DOUBT.search(earlier) for earlier in run)
+    return holding or bool(_CONTINUATION.match(item))
 
 
 def _spread_negation(run: list[str]) -> list[str]:
@@ -124,5 +134,5 @@ def _spread_negation(run: list[str]) -> list[str]:
     if not (cue["verb"] or _ALTERNATIVE.search(items[-1])):
         return []
     parts = [_CONJUNCTION.sub("", part) for item in items for part in _ALTERNATIVE.split(item)]
-    plain = not any(len(part.split()) > 4 or _DOUBT.search(part) for part in parts)
+    plain = not any(len(part.split()) > _LONGEST_ITEM or _DOUBT.search(part) for part in parts)
     return [lead + part for part in parts if part] if plain and not re.search("[(;]", scope) else []

@@ -10,7 +10,9 @@ _LABEL = re.compile(r"[A-Z][\w/ ]{0,30}:(?!\d)")
 _UNFINISHED = re.compile(
     r"(?i)(?:,|\b(?:a|an|the|and|or|nor|of|for|to|with|in|on|any|no|not|denies|denied|without))$"
 )
-_STOP = re.compile(r"[.!?]+[\"')]?(?:\s+|(?<=[a-z]{2}\.),\s*)")
+_STOP = re.compile(r"(?<![.!?])[.!?]++[\"')]?\s+")
+# Some exports write a comma for each line break.
+_COMMA_FOR_BREAK = re.compile(r"(?<=\.),\s*(?=[A-Z]|\d+\.\s)|(?<=:),\s*(?=\d+\.\s)")
 _ABBREVIATION = re.compile(
     r"(?i)(?:\b(?:dr|mr|mrs|ms|pt|vs|approx|st|neg|[bcehks])|\b(?:[a-z]\.)+[a-z])\.\s+$"
 )
@@ -20,7 +22,8 @@ _WRAPPED_LENGTH = 50
 
 def split_sentences(text: str) -> Iterator[str]:
     """The sentences and list items, without de-identification marks. A heading keeps its colon."""
-    for line in _unwrap(_HIDDEN.sub(" ", text)):
+    text = _COMMA_FOR_BREAK.sub("\n", _HIDDEN.sub(" ", text)).replace(":,", ": ")
+    for line in _unwrap(text):
         yield from filter(None, map(str.strip, _cut_at_stops(line)))
 
 

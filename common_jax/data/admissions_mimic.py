@@ -1,6 +1,7 @@
 """Admissions from the tables of MIMIC-III or MIMIC-IV, told apart by their columns."""
 
 import dataclasses
+import functools
 import logging
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,6 +11,7 @@ import pandas as pd
 from common_jax.data.admissions import Admissions, assemble, training_cohort
 from common_jax.data.admissions_mimic_notes import (
     Notes,
+    cached_notes,
     join_notes,
     read_discharge_notes,
     read_note_events,
@@ -40,13 +42,15 @@ class MimicAdmissions(ReadOptions):
         note_categories: MIMIC-III's categories; by default all but discharge summaries.
         notes: The file or folder of the notes, if they are not with the other tables. A folder
             that has both BHC and MIMIC-IV's discharge notes gives BHC's.
+        cache: Keep a copy of a cohort's notes, so that the next run need not search for them.
     """
 
     note_categories: str | Sequence[str] = ()
     notes: str | None = None
+    cache: bool = True
 
     def admissions(self, path: Path) -> Admissions:
-        return self._read(path, least=1)
+        return dataclasses.replace(self, cache=False)._read(path, least=1)
 
     def cohort(self, path: Path) -> Admissions:
         # Most patients have one admission, and their notes would take gigabytes to no purpose.
@@ -138,6 +142,11 @@ class MimicAdmissions(ReadOptions):
             raise InputError(f"{folder} is MIMIC-IV, which has no data.note_categories. Unset it.")
         if table is None:
             return Notes("no notes")
+        bhc = None if chosen == table else bhc
+        read = functools.partial(read_note_events, table, self.note_categories, wanted, self)
         if fourth:
-            return read_discharge_notes(table, None if chosen == table else bhc, wanted, self)
-        return read_note_events(table, self.note_categories, wanted, self)
+            read = functools.partial(read_discharge_notes, table, bhc, wanted, self)
+        if not self.cache or (folder / SYNTHETIC_MARKER).exists():
+            return read()
+        settings = [dataclasses.asdict(self), sorted(wanted)]
+        return cached_notes([table, *filter(None, [bhc])], settings, read)

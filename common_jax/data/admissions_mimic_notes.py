@@ -3,13 +3,15 @@
 import collections
 import dataclasses
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import pandas as pd
 
 from common_jax.data.admissions import NOTE_BREAK
 from common_jax.data.admissions_table import readable_times
+from common_jax.data.cohort import Funnel
+from common_jax.data.cohort_cache import cached_frame
 from common_jax.data.mimic_tables import stream_columns, whole_number
 from common_jax.data.read_options import ReadOptions
 from common_jax.data.table_file import frame_table
@@ -83,6 +85,20 @@ def read_discharge_notes(
             elif places[note][0] in wanted and text:
                 notes.kept.append((*places[note], text))
     return notes
+
+
+def cached_notes(files: Sequence[Path], settings: object, read: Callable[[], Notes]) -> Notes:
+    """`read()`, or what it gave for the same files and settings before."""
+
+    def build() -> pd.DataFrame:
+        notes = read()
+        frame = pd.DataFrame(notes.kept, columns=["stay", "time", "text"], dtype=str)
+        frame.attrs = {"description": notes.description, "left_out": dict(notes.left_out)}
+        return frame
+
+    frame = cached_frame("admission-notes", files, settings, Funnel(files[0]), build)
+    left_out = collections.Counter(frame.attrs["left_out"])
+    return Notes(frame.attrs["description"], list(frame.itertuples(False, None)), left_out)
 
 
 def join_notes(

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from common_jax.data.admissions import Admissions, assemble
+from common_jax.data.cells import component_text
 from common_jax.data.cohort import SPLITS, Funnel
 from common_jax.data.icd_normalising import WrittenCode, split_codes
 from common_jax.data.read_options import ReadOptions
@@ -63,7 +64,7 @@ class AdmissionTable(ReadOptions):
                 "patient_id": patients,
                 "time": times,
                 "codes": self._written_codes(table),
-                "note": _optional_column(table, self.note, "note"),
+                "note": _optional_column(table, self.note, "note").map(component_text),
             }
         )
         if self.split:

@@ -60,6 +60,16 @@ def test_mimic_iii_joins_the_other_notes_in_time_order(third):
     assert read_histories("mimic", third).table["note"][2] == "Only admission"
 
 
+@pytest.mark.parametrize("cache", [True, False])
+def test_a_second_run_reads_the_notes_from_the_cache_if_it_may(third, monkeypatch, caplog, cache):
+    monkeypatch.setenv("CALM_CACHE", str(third / "cache"))
+    with caplog.at_level("INFO"):
+        first, second = (read_admissions("mimic", third, cache=cache) for _ in range(2))
+    assert (first.fingerprint(), first.remarks) == (second.fingerprint(), second.remarks)
+    assert caplog.text.count(f"Reading {third / 'NOTEEVENTS.csv'}") == 2 - cache
+    assert (third / "cache").exists() == cache
+
+
 def test_note_categories_are_a_setting(third):
     cohort = read_admissions("mimic", third, note_categories="ecg, Discharge summary")
     assert cohort.table["note"][0].split(NOTE_BREAK) == ["Second", "Summary"]
