@@ -4,7 +4,15 @@ import gc
 import importlib
 import sys
 
-for module in ["pytest", "experiments.runner", "experiments.calm_run", "experiments.thcm_run"]:
+from common_jax.data import icd
+
+for module in [
+    "pytest",
+    "matplotlib.figure",
+    "experiments.runner",
+    "experiments.calm_run",
+    "experiments.thcm_run",
+]:
     importlib.import_module(module)
 
 # Users need not have torch, which transformers would spend seconds importing.
@@ -12,6 +20,10 @@ sys.modules["torch"] = None
 for module in ["auto.tokenization_auto", "llama.configuration_llama", "bert.tokenization_bert"]:
     importlib.import_module(f"transformers.models.{module}")
 del sys.modules["torch"]
+
+# These read the code tables.
+icd.is_icd10("E119")
+icd.describe("4280")
 
 # Each process would otherwise copy every page that its garbage collector visits.
 gc.freeze()

@@ -34,7 +34,9 @@ FLAGS = {
         "--config.model.max_propositions=4",
         "--config.model.max_codes=4",
         "--config.train.epochs=3",
-        "--config.train.batch_size=8",
+        "--config.train.batch_size=12",
+        "--config.report.records=1",
+        "--config.report.graph_patients=1",
         *_EVERY_STEP,
     ],
 }
@@ -47,7 +49,9 @@ def stays(count):
 
 
 def admissions(patients):
+    """Those of the patients who have three, so that few programs are compiled."""
     table = synthetic_admissions(patients, seed=0).groupby("patient_id").head(3)
+    table = table[table.groupby("patient_id")["time"].transform("size") == 3]
     return table.assign(codes=[c if isinstance(c, str) else " ".join(c) for c in table["codes"]])
 
 
@@ -56,7 +60,7 @@ def furnish(home):
     save_checkpoint(home / "decoder")
     save_bert(home / "bert")
     stays(600).to_csv(home / INPUTS["calm"], index=False)
-    admissions(60).to_csv(home / INPUTS["thcm"], index=False)
+    admissions(90).to_csv(home / INPUTS["thcm"], index=False)
     return home
 
 

@@ -1,6 +1,9 @@
 """The commands, as a user runs them, from a folder outside the checkout."""
 
+import functools
 import json
+import shutil
+import signal
 
 import numpy as np
 import pandas as pd
@@ -8,53 +11,43 @@ import pytest
 from scipy.special import expit
 from sklearn.metrics import average_precision_score, f1_score, roc_auc_score
 
-from tests.processes import finish, free_port, start
-from tests.tiny_checkpoint import toy_cohort
+from experiments.folder_lock import folder_lock
+from tests import processes, tiny_runs
+from tests.forked import start
+from tests.processes import finish, free_port
+from tests.tiny_runs import PREDICT, RUN, snapshot, start_run
 
-RUN, PREDICT = "experiments.run", "experiments.predict"
-
-
-@pytest.fixture(scope="module", autouse=True)
-def private_compilation_cache(tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("JAX_COMPILATION_CACHE_DIR", str(tmp_path_factory.mktemp("programs")))
-        yield
+# Runs on other devices are compared below. A balanced batch can have a gradient of exactly zero,
+# and Adam would then follow rounding errors.
+REPEATABLE = [
+    "--config.lora.dropout=0",
+    "--config.train.balance=False",
+    "--config.train.epochs=2",
+    "--config.train.batch_size=64",
+    "--config.train.patience=None",
+    "--config.backbone.attention=reference",
+]
 
 
 @pytest.fixture(scope="module")
 def home(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("home")
-    table, labels, _ = toy_cohort(600)
-    ids = [f"{i:05d}" for i in table.index]
-    table = table.assign(stay=ids, patient=table.index // 2, died=np.where(labels, "yes", "no"))
-    table.to_csv(folder / "stays.csv", index=False)
-    table.assign(died="no").to_csv(folder / "survivors.csv", index=False)
+    folder = tiny_runs.furnish(tmp_path_factory.mktemp("home"))
+    tiny_runs.stays(600).assign(died="no").to_csv(folder / "survivors.csv", index=False)
     return folder
 
 
 @pytest.fixture(scope="module")
-def flags(tiny_checkpoint):
-    return [
-        f"--config.backbone.name={tiny_checkpoint}",
-        "--config.backbone.num_layers=1",
-        "--config.train.epochs=2",
-        "--config.train.batch_size=64",
-    ]
-
-
-@pytest.fixture(scope="module")
-def table_flags(flags):
-    columns = ["--config.data.label=died", "--config.data.id=stay", "--config.data.group=patient"]
-    # Runs are compared below. A balanced batch can have a gradient of exactly zero, and Adam would
-    # then follow rounding errors.
-    repeatable = ["--config.lora.dropout=0", "--config.train.balance=False"]
-    return ["--config=calm_table.py:stays.csv", *columns, *flags, *repeatable]
-
-
-@pytest.fixture(scope="module")
-def run(home, table_flags):
-    finish(start(RUN, *table_flags, "--config.train.patience=None", "--workdir=run", cwd=home))
+def run(home):
+    finish(start_run("calm", home, "run", *REPEATABLE))
     return home / "run"
+
+
+def start_hosts(home, workdir, second_host=None):
+    cluster = [f"--coordinator=127.0.0.1:{free_port()}", "--num_processes=2", *REPEATABLE]
+    return [
+        start_run("calm", home, workdir, *cluster, f"--process_id={index}", before=before)
+        for index, before in enumerate([None, second_host])
+    ]
 
 
 def read_predictions(path):
@@ -90,45 +83,113 @@ def test_the_run_folder_agrees_with_itself_and_with_scikit_learn(run):
     assert "synthetic" not in (run / "report.html").read_text().lower().split("<body")[1]
 
 
-def test_predict_repeats_the_runs_predictions_from_columns_in_another_order(run, home):
+def test_predict_repeats_the_run_in_chunks_from_a_moved_model_and_reordered_columns(run, home):
     stays = pd.read_csv(home / "stays.csv", dtype=str)
     stays[["colour", "stay", "age", "state"]].to_csv(home / "new.csv", index=False)
-    finish(start(PREDICT, "--model=run/model", "--input=new.csv", "--output=out.csv", cwd=home))
+    shutil.copytree(run / "model", home / "moved")
+    shutil.copytree(home / "decoder", home / "moved_base")
+    flags = "--model=moved", "--backbone=moved_base", "--input=new.csv", "--chunk_rows=250"
+    finish(start(PREDICT, *flags, "--output=out.csv", cwd=home))
     expected = read_predictions(run / "predictions.csv").drop(columns="label")
     found = read_predictions(home / "out.csv")
-    assert len(found) == 600
+    assert list(found.index) == list(stays["stay"])
     pd.testing.assert_frame_equal(found.loc[expected.index], expected, atol=1e-5)
 
 
-def test_another_run_may_not_use_the_folder(run, home, table_flags):
-    before = (run / "config.json").read_text()
-    command = start(RUN, *table_flags, "--config.seed=1", "--workdir=run", cwd=home)
-    assert "holds a run with another patience, seed" in finish(command, status=1)[0]
-    assert (run / "config.json").read_text() == before
+def test_a_bad_row_late_in_the_input_leaves_the_old_output(run, home, tmp_path):
+    (tmp_path / "late.csv").write_text((home / "stays.csv").read_text() + "1,2,3,4,5,6,7,8\n")
+    (tmp_path / "out.csv").write_text("old")
+    before, flags = snapshot(tmp_path), ["--input=late.csv", "--output=out.csv", "--chunk_rows=250"]
+    (log,) = finish(start(PREDICT, f"--model={run}/model", *flags, cwd=tmp_path), status=1)
+    assert "602" in log
+    assert snapshot(tmp_path) == before
 
 
-def test_two_hosts_reach_one_hosts_predictions_and_one_writes_them(run, home, table_flags):
-    cluster = [f"--coordinator=127.0.0.1:{free_port()}", "--num_processes=2", "--workdir=two"]
-    hosts = (start(RUN, *table_flags, *cluster, f"--process_id={i}", cwd=home) for i in (0, 1))
-    assert ["Finished" in output for output in finish(*hosts)] == [True, False]
-    assert json.loads((home / "two/config.json").read_text())["devices"] == 2
-    found, expected = (read_predictions(f / "predictions.csv") for f in (home / "two", run))
-    pd.testing.assert_frame_equal(found, expected, atol=1e-3)
+@pytest.mark.parametrize(
+    ("flag", "status", "message"),
+    [
+        ("--config.train.token_budget=512", 0, "already finished"),
+        ("--config.seed=1", 1, "another seed (it was 0, and is now 1)"),
+        ("--config.data.path=relabelled.csv", 1, "another data set"),
+        ("--config.report.include_text=False", 1, "another report.include_text"),
+    ],
+)
+def test_a_finished_folder_is_left_as_it_is(run, home, flag, status, message):
+    relabelled = (home / "stays.csv").read_text().replace(",no\n", ",yes\n", 1)
+    (home / "relabelled.csv").write_text(relabelled)
+    before = snapshot(run)
+    assert message in finish(start_run("calm", home, "run", *REPEATABLE, flag), status=status)[0]
+    assert snapshot(run) == before
 
 
-def test_the_demo_says_that_its_data_are_synthetic(home, flags):
-    small = ["--config.data.synthetic_patients=150", "--config.profile", "--workdir=demo"]
-    (log,) = finish(start(RUN, "--config", "calm_mimic.py", *flags, *small, cwd=home))
+@pytest.mark.parametrize("name", ["config.json", "predictions.csv", "model/weights.bin"])
+def test_a_folder_with_someone_elses_files_is_refused(home, tmp_path, name):
+    (tmp_path / name).parent.mkdir(exist_ok=True)
+    (tmp_path / name).write_text("{}")
+    before = snapshot(tmp_path)
+    assert "Choose another --workdir" in finish(start_run("calm", home, tmp_path), status=1)[0]
+    assert snapshot(tmp_path) == before
+
+
+def test_a_dry_run_needs_no_weights_and_writes_nothing(home):
+    shutil.copytree(home / "decoder", home / "weightless", ignore=lambda *_: ["model.safetensors"])
+    flags = "--dry_run", "--config.backbone.name=./weightless"
+    assert "colour" in finish(start_run("calm", home, "dry", *flags))[0]
+    assert not (home / "dry").exists()
+
+
+def test_two_hosts_stop_together_on_ones_signal_and_reach_one_hosts_predictions(run, home):
+    fault = functools.partial(tiny_runs.signal_after, 2, signal.SIGTERM)
+    assert "Saved a checkpoint" in finish(*start_hosts(home, "two", fault), status=143)[0]
+    shutil.copytree(home / "two", home / "one")
+    assert ["Finished" in log for log in finish(*start_hosts(home, "two"))] == [True, False]
+    finish(start_run("calm", home, "one", *REPEATABLE))
+    for folder, devices in ((home / "two", 2), (home / "one", 1)):
+        assert json.loads((folder / "config.json").read_text())["devices"] == devices
+        assert json.loads((folder / "metrics.json").read_text())["resumed_from_step"] == 4
+        found, expected = (read_predictions(f / "predictions.csv") for f in (folder, run))
+        pd.testing.assert_frame_equal(found, expected, atol=1e-3)
+
+
+@pytest.mark.slow
+def test_a_host_that_fails_alone_ends_the_other(home):
+    (home / "blocked" / "patients.csv").mkdir(parents=True)
+    writer, other = start_hosts(home, "blocked")
+    try:
+        assert "Error: Cannot write blocked/patients.csv" in writer.communicate(600)[0]
+        other.communicate(120)
+        assert 0 not in (writer.returncode, other.returncode)
+    finally:
+        writer.kill()
+        other.kill()
+
+
+def test_every_host_is_told_that_the_folder_is_in_use(home):
+    with folder_lock(home / "busy"):
+        logs = finish(*start_hosts(home, "busy"), status=1)
+    assert all("in use by another run" in log for log in logs)
+
+
+def test_the_demo_says_that_its_data_are_synthetic(home):
+    tiny = ["--config.backbone.name=./decoder", "--config.backbone.num_layers=1"]
+    small = ["--config.data.synthetic_patients=150", "--config.train.epochs=1", "--config.profile"]
+    small += ["--config.backbone.max_segment_tokens=32", "--config.lora.targets=v_proj"]
+    (log,) = finish(start(RUN, "--config", "calm_mimic.py", *tiny, *small, cwd=home))
+    (demo,) = home.glob("runs/calm_mimic-*")
+    assert f"add --workdir=runs/{demo.name}" in log
     assert "SYNTHETIC" in log
     assert "attention runs as xla" in log
-    assert "synthetic" in (home / "demo/report.html").read_text().lower().split("<body")[1]
-    assert list((home / "demo/profile").rglob("*.xplane.pb"))
+    assert "synthetic" in (demo / "report.html").read_text().lower().split("<body")[1]
+    assert list((demo / "profile").rglob("*.xplane.pb"))
+
+
+def test_a_fresh_interpreter_runs_the_command(home):
+    assert "Choose a config" in finish(processes.start(RUN, cwd=home), status=1)[0]
 
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ([RUN], "Choose a config"),
         ([RUN, "--config=calm_nothing.py"], "no config 'calm_nothing.py'"),
         ([RUN, "--config=calm_mimic.py", "--config.train.epoch=1"], "epoch"),
         ([RUN, "--config=calm_mimic.py", "--config.train.epochs=few"], "few"),
@@ -141,9 +202,13 @@ def test_the_demo_says_that_its_data_are_synthetic(home, flags):
             [PREDICT, "--model=.", "--input=stays.csv", "--output=./stays.csv"],
             "overwrite the input",
         ),
+        ([RUN, "--config=calm_mimic.py", "--config.method=other"], "method must be"),
+        ([RUN, "--config=calm_mimic.py", "--workdir=stays.csv/run"], "Cannot write in"),
     ],
 )
 def test_bad_input_ends_with_its_cause_and_no_traceback(home, arguments, message):
+    before = set(home.rglob("*"))
     (output,) = finish(start(*arguments, cwd=home), status=1)
+    assert set(home.rglob("*")) == before
     assert message in output
     assert "Traceback" not in output

@@ -79,6 +79,7 @@ def test_a_run_survives_one_fault_after_another_bit_for_bit(unbroken, tmp_path):
     assert unbroken.check_resumes(tmp_path)[1] == 8
 
 
+@pytest.mark.parametrize("unbroken", ["calm"], indirect=True)
 def test_a_busy_or_used_folder_is_refused_and_sigkill_frees_it(unbroken, tmp_path):
     first = unbroken.start(tmp_path, before=partial(tiny_runs.signal_after, 2, signal.SIGSTOP))
     try:
@@ -131,6 +132,18 @@ def test_ctrl_c_saves_and_the_run_goes_on_with_four_devices(unbroken, tmp_path):
     finish(unbroken.start(tmp_path / "four", devices=4))
     assert json.loads((tmp_path / "four/config.json").read_text())["devices"] == 4
     assert json.loads((tmp_path / "four/metrics.json").read_text())["resumed_from_step"] == 3
+
+
+@pytest.mark.slow
+def test_distillation_resumes_in_its_teacher_and_in_its_student(tmp_path):
+    run = partial(start_run, "calm", tiny_runs.furnish(tmp_path))
+    distil = "--config.model.variant=distill"
+    finish(run("unbroken", distil))
+    for pattern in ("checkpoints/teacher/*", "checkpoints/*"):
+        fault = partial(tiny_runs.die_writing, pattern, 3)
+        finish(run("broken", distil, before=fault), status=KILLED)
+    finish(run("broken", distil))
+    assert outputs(tmp_path / "broken") == outputs(tmp_path / "unbroken")
 
 
 @pytest.mark.slow
