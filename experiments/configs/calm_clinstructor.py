@@ -25,6 +25,6 @@ def get_config(path: str | None = None) -> ConfigDict:
     config = calm_config("clinstructor", "", synthetic_patients=3000)
     config.backbone.update(name=SMALL_BACKBONE, num_layers=2)
     # Records share their questions, so a large batch in one row costs little more than a small.
-    config.train.update(batch_size=128, token_budget=4096, balance=False)
+    config.train.update(batch_size=64, token_budget=4096, balance=False)
     config.train.update(epochs=3, patience=None, learning_rate=5e-4)
     return config
