@@ -78,7 +78,7 @@ class NodeReader:
             over = [len(strings) - cap for strings in lists if len(strings) > cap]
             cut[f"{kind} over the cap of {cap} an admission"] = sum(over)
             if over:
-                logger.info(
+                logger.warning(
                     f"{len(over):,} of {len(lists):,} admissions have more than max_{kind} = "
                     f"{cap}; their last {sum(over):,} {kind} are not inputs."
                 )

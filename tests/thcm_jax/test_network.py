@@ -1,11 +1,14 @@
 import copy
 import dataclasses
+import json
 
 import jax
 import numpy as np
 import pytest
 
+from tests import processes
 from tests.thcm_jax import numpy_network
+from tests.thcm_jax.on_virtual_devices import results
 from tests.thcm_jax.small_problem import OBJECTIVE, SLOTS, TEMPERATURE, Problem
 from thcm_jax.histories import NodeTable
 from thcm_jax.objective import focal_loss
@@ -75,6 +78,13 @@ def test_padding_and_layout_change_neither_loss_nor_gradient_with_noise_and_drop
         np.testing.assert_allclose(ours, theirs, atol=1e-5)
     quiet, _ = problem.loss_and_gradients(problem.batch(noise=False))
     assert abs(tight[0] - quiet) > 1e-2
+
+
+def test_four_devices_give_the_loss_gradients_and_scores_of_one(problem):
+    (output,) = processes.finish(processes.start("tests.thcm_jax.on_virtual_devices", devices=4))
+    shared = json.loads(output.partition("RESULTS")[2].splitlines()[0])
+    for ours, theirs in zip(results(problem), shared, strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-5)
 
 
 def test_an_admission_changes_the_logits_from_its_own_on_and_no_others(problem):
