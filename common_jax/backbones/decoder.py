@@ -1,6 +1,7 @@
 """One decoder for every family, over packed rows. Modules keep the checkpoints' names."""
 
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +11,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, UInt32
 
 from calm_kernels import AttentionLayout
+from calm_kernels.counter_hash import mix
 from common_jax.backbones.execution import Execution
 from common_jax.backbones.lora import Adapter, LoraSpec
 from common_jax.backbones.packing import PackedRows
@@ -152,11 +154,45 @@ class Decoder(nn.Module):
         layer_class: Any = nn.remat(Layer) if execution.remat else Layer
 
         x = Embedding(spec, execution, name="embed_tokens")(rows)
-        for index, layer in enumerate(spec.layers):
-            # Nothing reads the last layer's other outputs, so it skips most of its work.
-            layout, wanted = (
-                (pooled, rows.pooled) if index == len(spec.layers) - 1 else (every, None)
-            )
-            block = layer_class(spec, self.lora, execution, layer.window, name=f"layers_{index}")
-            x = block(x, rotation[layer.rope], layout, wanted, seed)
+        last = len(spec.layers) - 1
+        for layer, group in itertools.groupby(range(last), spec.layers.__getitem__):
+            alike, inputs = list(group), (rotation[layer.rope], every, None)
+            if execution.scan and len(alike) > 1 and not self.is_initializing():
+                x = self._scan(alike, x, inputs, seed)
+                continue
+            for index in alike:
+                block = layer_class(spec, self.lora, execution, layer.window, name=_name(index))
+                x = block(x, *inputs, seed)
+        # Nothing reads the last layer's other outputs, so it skips most of its work.
+        layer = spec.layers[last]
+        block = layer_class(spec, self.lora, execution, layer.window, name=_name(last))
+        x = block(x, rotation[layer.rope], pooled, rows.pooled, seed)
         return Norm(spec, name="norm")(x)
+
+    @nn.nowrap
+    def _scan(
+        self,
+        indices: list[int],
+        x: Float[Array, "tokens hidden"],
+        inputs: tuple,
+        seed: UInt32[Array, ""] | None,
+    ) -> Float[Array, "tokens hidden"]:
+        """Like layers as one loop, over a stacked copy of their variables."""
+        window = self.spec.layers[indices[0]].window
+        block = Layer(self.spec, self.lora, self.execution, window, parent=None)
+        stacked = {
+            collection: jax.tree.map(lambda *a: jnp.stack(a), *(held[_name(i)] for i in indices))
+            for collection, held in self.variables.items()
+            if _name(indices[0]) in held
+        }
+        seeds = None if seed is None else mix(seed) + jnp.array(indices, jnp.uint32)
+
+        def step(x: Array, own: tuple) -> tuple[Any, None]:
+            return block.apply(own[0], x, *inputs, own[1]), None
+
+        body = jax.checkpoint(step, prevent_cse=False) if self.execution.remat else step
+        return jax.lax.scan(body, x, (stacked, seeds))[0]
+
+
+def _name(layer: int) -> str:
+    return f"layers_{layer}"

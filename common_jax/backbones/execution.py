@@ -35,6 +35,7 @@ class Execution:
     attention: str
     remat: bool = False
     interpret: bool = False
+    scan: bool = False
 
     def look_up(
         self, table: Float[Array, "vocabulary hidden"], tokens: Int[Array, "tokens"]
@@ -126,7 +127,9 @@ def choose_execution(
     if attention.startswith("pallas") and attention != choose_implementation("auto", platform):
         raise InputError(f"Attention {attention!r} cannot run on a {platform.upper()}. Use auto.")
     check_divisible(spec, mesh.shape)
-    return Execution(mesh, dtype, attention, remat)
+    # The TPU compiler takes too long over dozens of layers written out. A loop costs a copy of
+    # their weights, and about a tenth of the speed on CPU.
+    return Execution(mesh, dtype, attention, remat, scan=platform == "tpu")
 
 
 def check_divisible(spec: DecoderSpec, sizes: Mapping[str, int]) -> None:

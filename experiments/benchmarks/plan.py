@@ -44,6 +44,7 @@ _COLUMNS = (
 _NOTES = (
     "Compiled, not run. Memory is the compiler's count for one device, against all of the "
     "device's memory. A collective's size is that of its result on one device.",
+    "On a TPU, like layers run as a loop, and the collectives inside it are counted once.",
     "On a GPU, JAX takes 75% of the memory unless XLA_PYTHON_CLIENT_MEM_FRACTION says more.",
     "To use less, add --remat, lower --token_budget, or split the weights with --fsdp or --tensor.",
 )
