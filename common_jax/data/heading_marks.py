@@ -1,6 +1,7 @@
 """Finds where the headings of a note stand, whether it has line breaks, tags or neither."""
 
 import re
+import string
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -12,8 +13,12 @@ LINE_MARK = "<cr>"  # How the LCD benchmark writes a line break.
 _REACH = LONGEST_HEADING + 50
 _DECORATION = " \t\xa0=*#_-"
 _LINE = re.compile(r"[^\r\n]+")
-_TAG_OR_COLON = re.compile(r"<([A-Z][A-Z /_-]{1,60})>:?|:")
-_QUALIFIER = re.compile(r"(?:\([^()]{0,40}\)|\[\*\*[^\]]*\])$")
+_TAG_OR_COLON = re.compile(r"<(?P<tag>[A-Z][A-Z /_-]{1,60})>:?|:")
+# Where line breaks became commas, a heading that had a line to itself stands between two.
+_OR_BETWEEN_COMMAS = re.compile(
+    rf"{_TAG_OR_COLON.pattern}|(?:^|,)(?P<bare>[A-Z][A-Z /&-]{{4,60}})(?=,\S)"
+)
+_QUALIFIER = re.compile(r"(?:\([^()]{0,40}\)|\[\*\*[^\]]*\]|# ?[0-9])$")
 _PHRASE = re.compile(r"[\w \t/&'-]*")
 _WORD = re.compile(r"[^\W\d_][\w/&'-]*")
 _LAST_WORD = re.compile(r"\b([^\W\d_]+) $")
@@ -40,7 +45,7 @@ def find_marks(note: str, headings: Headings) -> Iterator[Mark]:
     run_together = sum(not line[0].isspace() for line in lines) == 1
     for line in lines:
         text, offset = line[0], line.start()
-        if ":" in text or "<" in text:
+        if ":" in text or "<" in text or (run_together and "," in text):
             for mark in _marks_in_line(text, headings, run_together):
                 yield Mark(mark.start + offset, mark.stop + offset, mark.words, mark.name)
         elif len(text) <= _REACH and not (text[0].islower() or text[-1] in ".,"):
@@ -52,12 +57,17 @@ def find_marks(note: str, headings: Headings) -> Iterator[Mark]:
 
 def _marks_in_line(line: str, headings: Headings, run_together: bool) -> Iterator[Mark]:
     position = 0
-    for end in _TAG_OR_COLON.finditer(line):
-        if end[1]:
+    for end in (_OR_BETWEEN_COMMAS if run_together else _TAG_OR_COLON).finditer(line):
+        if end.lastgroup == "bare":
+            if name := headings.section_of(end["bare"]):
+                yield Mark(max(end.start(), position), end.end() + 1, end["bare"], name)
+                position = end.end() + 1
+            continue
+        if end["tag"]:
             # A tag is a heading for certain, so even an unknown one ends the section before it.
-            if not (name := headings.section_of(end[1])):
-                yield Mark(*end.span(), end[1], None)
-            yield Mark(*end.span(), end[1], name or OTHER)
+            if not (name := headings.section_of(end["tag"])):
+                yield Mark(*end.span(), end["tag"], None)
+            yield Mark(*end.span(), end["tag"], name or OTHER)
             position = end.end()
             continue
         first = max(position, end.start() - _REACH)
@@ -115,7 +125,7 @@ def _unqualified(text: str, headings: Headings) -> tuple[str, str]:
     """Splits "Exam (day 2)" into the words and what qualifies them."""
     text = text.rstrip(" \t\xa0=*")
     if (
-        text.endswith((")", "]"))
+        text.endswith((")", "]", *string.digits))
         and (found := _QUALIFIER.search(text))
         and not headings.section_of(text)
     ):

@@ -124,8 +124,32 @@ GENERAL_PATTERNS = {
         r"(?:(?: and | & | ?/ ?)\w+)?|a[/&]p|medical decision making"
     ),
     "plan": (
-        rf"{_WORDS}(?:plans?|recommendations?|disposition|instructions|follow[ -]?up)"
+        rf"{_WORDS}(?:plans?|recommendations?|disposition|instructions|follow[ -]?up|goals)"
         r"|treatment|management|plan of care"
     ),
     OTHER: rf"{_COVER}|{_CLOSING}",
+}
+
+# The general sections in four groups: a few hundred notes cannot train nineteen heads.
+BRIEF_GROUPS = {
+    "problem and plan": ("reason for visit", "diagnosis", "assessment", "plan"),
+    "narrative": (
+        "present illness",
+        "course",
+        "procedure",
+        "procedure in detail",
+        "findings",
+        "results",
+    ),
+    "background": (
+        "medical history",
+        "family history",
+        "social history",
+        "medications",
+        "allergies",
+        "review of systems",
+        "examination",
+        "anesthesia and operative data",
+    ),
+    OTHER: (OTHER,),
 }

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 from common_jax.data.heading_patterns import (
     ADMISSION_PATTERNS,
     AFTER_ADMISSION,
+    BRIEF_GROUPS,
     DISCHARGE_PATTERNS,
     GENERAL_PATTERNS,
     NOT_ADMISSION_PATTERNS,
@@ -78,7 +79,14 @@ GENERAL = Headings(
     at_discharge="course",
     mixed=("anesthesia and operative data", "results", "course", OTHER),
 )
-_BUILT_IN = {headings.spec: headings for headings in (ADMISSION, DISCHARGE, GENERAL)}
+_GROUP_OF = {name: group for group, names in BRIEF_GROUPS.items() for name in names}
+BRIEF = Headings(
+    spec="brief",
+    names=tuple(BRIEF_GROUPS),
+    patterns=tuple((_GROUP_OF[name], pattern) for name, pattern in GENERAL.patterns),
+    at_discharge=_GROUP_OF[GENERAL.at_discharge],
+)
+_BUILT_IN = {headings.spec: headings for headings in (ADMISSION, DISCHARGE, GENERAL, BRIEF)}
 _FORMS = (
     f"Give one of {', '.join(_BUILT_IN)}; headings joined by commas; or a .json file such as "
     '{"history": ["HPI", "Anamnesis"], "plan": []}.'

@@ -27,7 +27,7 @@ class MtsamplesSource(ReadOptions):
     """The sections of each distinct note. The other columns name or summarise its specialty."""
 
     specialty: str = "Cardiovascular / Pulmonary"
-    sections: HeadingSpec = "general"
+    sections: HeadingSpec = "brief"
     id: str | None = None  # The id column of a table to score.
 
     def cohort(self, path: Path) -> Cohort:

@@ -12,8 +12,10 @@ from experiments.configs.defaults import SMALL_BACKBONE, calm_config
 
 def get_config(path: str = "") -> ConfigDict:
     config = calm_config(
-        "mtsamples", path, specialty="Cardiovascular / Pulmonary", sections="general"
+        "mtsamples", path, specialty="Cardiovascular / Pulmonary", sections="brief"
     )
-    config.backbone.update(name=SMALL_BACKBONE, num_layers=2, max_segment_tokens=256)
-    config.train.update(epochs=8, patience=None, learning_rate=1e-3, redraw=True)
+    # With one layer, LoRA learns which words the last token attends to, and needs a high rate.
+    config.backbone.update(name=SMALL_BACKBONE, num_layers=1, max_segment_tokens=256)
+    config.lora.update(targets="q_proj,k_proj,v_proj", dropout=0.0)
+    config.train.update(epochs=14, patience=None, learning_rate=1e-2, redraw=True)
     return config

@@ -36,7 +36,7 @@ def test_mtsamples_joins_the_copies_of_a_note(tmp_path):
     rows += [(n, " Neurology", rows[n][2]) for n in range(0, 90, 2)] + [(999, "Surgery", "")]
     frame = pd.DataFrame(rows, columns=["note_id", "medical_specialty", "transcription"])
     frame.to_csv(tmp_path / "mtsamples.csv.gz", index=False)
-    cohort = read_cohort("mtsamples", tmp_path, specialty="neurology")
+    cohort = read_cohort("mtsamples", tmp_path, specialty="neurology", sections="general")
     assert dict(zip(cohort.ids, cohort.labels, strict=True)) == {
         str(n + 500 * (n % 2)): 1 - n % 2 for n in range(90)
     }
@@ -46,7 +46,7 @@ def test_mtsamples_joins_the_copies_of_a_note(tmp_path):
 
 
 def test_nine_in_ten_real_transcriptions_give_several_sections(real_data):
-    cohort = read_cohort("mtsamples", real_data / "mtsamples")
+    cohort = read_cohort("mtsamples", real_data / "mtsamples", sections="brief")
     parts = [cohort.part(name) for name in ("train", "validation", "test")]
     assert [len(part) for part in parts] == [1388, 187, 428]
     assert (parts[0].labels.sum(), parts[2].labels.sum()) == (215, 65)

@@ -78,6 +78,7 @@ LAYOUTS = {
     "LCD": lambda h, body: f"{h}: <cr> {body} <cr>  <cr> ",
     "BHC": lambda h, body: f"<{h.upper()}> {body} ",
     "commas": lambda h, body: f",{h.upper()}:, {body}",
+    "commas without colons": lambda h, body: f",{h.upper()},{body}".removesuffix(","),
     "spaces": lambda h, body: f"{h}: {body} ",
     "Markdown": lambda h, body: f"**{h}:** {body}\n",
     "no colons": lambda h, body: f"## {h}\n{body}\n",
@@ -196,7 +197,19 @@ def test_a_column_of_notes_is_replaced_in_place():
         split_column(frame, "note", ["ward"])
 
 
-PIECES = ["HPI", "Discharge exam", "ALLERGIES", "Labs", "<SEX>", "<ODD>", "<cr>", "(x)", "**", "ß"]
+PIECES = [
+    "HPI",
+    "Discharge exam",
+    "ALLERGIES",
+    ",ALLERGIES,",
+    "Labs",
+    "<SEX>",
+    "<ODD>",
+    "<cr>",
+    "(x)",
+    "**",
+    "ß",
+]
 PIECES += [":", ":", ": ", "\n", "\r\n", " ", "   ", ",", ".", "=", "é"]
 SETS = st.sampled_from(["admission", "discharge", "general", "HPI,Labs"]).map(heading_set)
 
