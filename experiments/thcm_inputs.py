@@ -8,7 +8,7 @@ from ml_collections import ConfigDict
 
 from common_jax.data.admission_sources import read_admissions
 from common_jax.data.admissions import Admissions
-from common_jax.data.read_options import FILE_OPTIONS
+from common_jax.data.sources import stored_options
 from common_jax.data.synthetic import write_synthetic_admissions
 from common_jax.errors import InputError
 from thcm_jax.propositions import Extractor
@@ -29,9 +29,8 @@ def read_data(config: ConfigDict) -> Admissions:
 
 def stored_reader(config: ConfigDict) -> tuple[str, dict[str, Any]]:
     """The source and options for reading new patients, less what describes the training files."""
-    own = {*FILE_OPTIONS, "split", "notes"}
-    options = _reader_options(config)
-    return config.data.source, {name: value for name, value in options.items() if name not in own}
+    options = stored_options(_reader_options(config))
+    return config.data.source, {k: v for k, v in options.items() if k not in ("split", "notes")}
 
 
 def make_extractor(config: ConfigDict) -> Extractor | None:

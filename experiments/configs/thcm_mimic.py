@@ -18,7 +18,7 @@ from experiments.configs.thcm_defaults import thcm_config
 
 
 def get_config(path: str | None = None) -> ConfigDict:
-    options = {name: placeholder(str) for name in ("note_categories", "notes")}
+    options = {"note_categories": placeholder(str), "notes": placeholder(str), "cache": True}
     if path is not None:
         config = thcm_config("mimic", path, **options)
         config.train.learning_rate = 1e-4
