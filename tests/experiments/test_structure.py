@@ -107,7 +107,7 @@ def test_notes_without_labels_are_answered_for_scoring_and_an_empty_one_is_not_s
         read_cohort("clinstructor", tmp_path / "out")
 
 
-def test_of_mimic_only_the_admission_sections_are_sent(job, tmp_path):
+def test_of_mimic_only_the_admission_sections_are_sent_to_train_or_score(job, tmp_path):
     write_synthetic_mimic(tmp_path / "mimic", 120, 0)
     changes = dict(text=None, data_options={}, questions="default", per_call=50)
     calls = run(job, tmp_path / "out", path=tmp_path / "mimic", **changes)
@@ -118,6 +118,10 @@ def test_of_mimic_only_the_admission_sections_are_sent(job, tmp_path):
     assert (answers.texts.shape, answers.classes) == ((len(notes), 50), notes.classes)
     for field in ("ids", "labels", "groups", "split"):
         assert getattr(answers, field).tolist() == getattr(notes, field).tolist()
+
+    new = dict(path=next(tmp_path.glob("mimic/NOTEEVENTS*")), source="mimic")
+    for_scoring = run(job, tmp_path / "new", **new, **changes)
+    assert {call.prompt for call in calls} <= {call.prompt for call in for_scoring}
 
 
 @pytest.mark.parametrize(
