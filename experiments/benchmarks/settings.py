@@ -55,9 +55,9 @@ _THCM = {
     "model": "THCM-CAL",
     "layers": 0,
     "dtype": "float32",
-    "repeats": 7,
-    "steps": 8,
-    "calls": 10,
+    "repeats": 5,
+    "steps": 4,
+    "calls": 5,
 }
 # For each suite: on a CPU, and on an accelerator.
 _BY_SUITE: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
