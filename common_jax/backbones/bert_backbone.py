@@ -87,7 +87,7 @@ class Bert:
         encoder = BertEncoder(self.spec, self.execution.attention, self.execution.dtype)
         for first in range(0, len(rows), shards):
             group = (rows[first : first + shards] + [slice(0, 0)] * shards)[:shards]
-            packed = [_pack(lists[row], tokens) for row in group]
+            packed = [_pack(list(lists[row]), tokens) for row in group]
             found = _first_states(
                 encoder, mesh, self.weights, place_shards(packed.__getitem__, mesh)
             )

@@ -61,8 +61,8 @@ class Training(Contender):
         arguments = self._state.params, self._task.frozen, quiet
         passes = jax.jit(jax.value_and_grad(self._task.loss)).lower(*arguments)
         # This program runs once, untimed, so it need only compile quickly.
-        program = passes.compile(compiler_options={"xla_backend_optimization_level": 0})
-        loss, gradients = jax.device_get(program(*arguments))
+        options: Any = {"xla_backend_optimization_level": 0}
+        loss, gradients = jax.device_get(passes.compile(options)(*arguments))
         return [np.asarray(loss), *(x for _, x in sorted(flatten_dict(gradients).items()))]
 
     def warm_up(self) -> None:

@@ -2,6 +2,8 @@
 
 import json
 import os
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -136,3 +138,16 @@ def test_tokens_are_those_of_transformers(tmp_path, lower, file):
     )
     assert all(ids.count(CLS) == ids.count(SEP) == 1 for ids in found)
     assert lost == [0, 0, 0, 0, len(oracle(TEXTS[-1]).input_ids) - 128]
+
+
+@pytest.mark.slow
+def test_four_devices_give_the_states_of_one(folder, lists, tmp_path):
+    program = (
+        "import json, sys, numpy; from common_jax.backbones import load_backbone\n"
+        "bert = load_backbone(sys.argv[1]); assert bert.execution.mesh.size == 4\n"
+        "numpy.save(sys.argv[2], bert.embed(json.loads(sys.argv[3])))"
+    )
+    command = [sys.executable, "-c", program, folder, tmp_path / "x.npy", json.dumps(lists * 2)]
+    subprocess.run(command, env=os.environ | {"JAX_NUM_CPU_DEVICES": "4"}, check=True)
+    expected = load_backbone(folder).embed(lists * 2)
+    np.testing.assert_allclose(np.load(tmp_path / "x.npy"), expected, atol=1e-5)
