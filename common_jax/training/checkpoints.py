@@ -9,7 +9,6 @@ import logging
 import os
 import time
 from collections.abc import Mapping
-from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -41,7 +40,7 @@ class Checkpoints:
     def __init__(
         self, folder: str | os.PathLike[str], identity: Identity, seconds: float = 300
     ) -> None:
-        if not (isinstance(seconds, Real) and seconds >= 0):
+        if not (isinstance(seconds, int | float | np.number) and seconds >= 0):
             raise InputError(f"checkpoint_seconds must be a number of at least 0, not {seconds!r}.")
         self.folder, self._identity = Path(folder).expanduser().resolve(), identity
         self._seconds, self._last_attempt = seconds, time.monotonic()
