@@ -7,6 +7,7 @@ Then train on it with --config=calm_clinstructor.py:DIR. docs/extraction.md has 
 """
 
 from pathlib import Path
+from typing import Any
 
 from absl import flags
 
@@ -30,7 +31,7 @@ _ROLES = {
     "split": "The column that says train, validation or test.",
     "subgroups": "Columns by which to break results down, with commas.",
 }
-_DEFINE = {str: flags.DEFINE_string, int: flags.DEFINE_integer}
+_DEFINE: dict[type, Any] = {str: flags.DEFINE_string, int: flags.DEFINE_integer}
 _DATA_OPTIONS = [
     *(flags.DEFINE_string(name, None, text) for name, text in _ROLES.items()),
     *(_DEFINE[kind](name, None, OPTION_HELP[name]) for name, kind in OPTION_TYPES.items()),
@@ -55,12 +56,13 @@ def main() -> None:
     from common_jax.language_model.settings import Settings
     from experiments.structure_run import Job, run_structure
 
+    asking: list[flags.FlagHolder] = [_QUESTIONS, _TASK, _SAMPLE, _KEEP, _SEED, _ANSWER, _PER_CALL]
     job = Job(
         path=Path(_INPUT.value).expanduser(),
         source=_SOURCE.value,
         text=_TEXT.value,
         data_options={f.name: f.value for f in _DATA_OPTIONS if f.value is not None},
-        **{f.name: f.value for f in (_QUESTIONS, _TASK, _SAMPLE, _KEEP, _SEED, _ANSWER, _PER_CALL)},
+        **{f.name: f.value for f in asking},
     )
     run_structure(job, Settings(**_LANGUAGE_MODEL()), Path(_WORKDIR.value).expanduser())
 
