@@ -68,7 +68,7 @@ def graph_job(settings: Settings) -> GraphJob:
     def block(parents: int, children: int) -> np.ndarray:
         scores = rng.gumbel(size=(GRAPHS, parents, children))
         if parents == children:
-            scores[:, *np.diag_indices(parents)] = -np.inf
+            scores[:, np.eye(parents, dtype=bool)] = -np.inf
         return special.softmax(scores, axis=1).astype(np.float32)
 
     sizes = (propositions, propositions), (propositions, codes), (codes, codes)

@@ -145,7 +145,8 @@ def _fuse(params: Params, x: Tensor, a: Tensor, inter: Tensor, active: list[int]
 
 
 def _seen_before(params: Params, z: Tensor, batch: Batch) -> Tensor:
-    counts, recencies = [], []
+    counts: list[Tensor] = []
+    recencies: list[Tensor] = []
     for present in batch.present.split(batch.active):
         counts.append(present + counts[-1][: len(present)] if counts else present)
         recencies.append(present + 0.5 * recencies[-1][: len(present)] if recencies else present)
