@@ -75,7 +75,7 @@ def metric_intervals(
 
     def statistics(counts: Int[np.ndarray, "batch records"]) -> dict[str, np.ndarray]:
         nonlocal lacking
-        lacking += np.count_nonzero((counts @ members == 0).any(axis=1))
+        lacking += int((counts @ members == 0).any(axis=1).sum())
         return {name: values for name, values in metrics(counts).items() if name in defined}
 
     groups = read_groups(groups, len(labels))

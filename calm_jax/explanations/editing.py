@@ -150,7 +150,7 @@ class EditMethods(FittedTerms):
         return (amounts - amounts.mean()).tolist()
 
     def _log(
-        self, action: str, component: str, reason: str, data: Sequence[Any], **fields: Any
+        self, action: str, component: str, reason: str, data: tuple[Any, Any, Any], **fields: Any
     ) -> Edit:
         time = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
         edit = Edit(len(self.edits_) + 1, action, str(component), time, str(reason), **fields)

@@ -93,7 +93,8 @@ class ExplanationMethods(EditMethods):
         if not isinstance(subgroups, pd.DataFrame) or len(subgroups) != len(test.texts):
             raise InputError("subgroups must be a DataFrame with a row for each record of X.")
         assert test.labels is not None
-        metrics, threshold, others = {}, None, {}
+        metrics: dict[str, Any] = {}
+        threshold, others = None, {}
         if validation is not None:
             held = self._scored(*validation)
             assert held.labels is not None

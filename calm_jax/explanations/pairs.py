@@ -134,9 +134,9 @@ def _draw_heatmap(title: str, table: pd.DataFrame, unit: str) -> "Figure":
         axes.pcolormesh(cells, cmap=shades, vmin=-limit, vmax=limit, edgecolors="white", lw=0.5)
         for (down, across), value in np.ndenumerate(cells):
             colour = "white" if abs(value) > 0.65 * limit else figures.INK
-            style = {"ha": "center", "va": "center", "size": 8, "color": colour}
-            axes.text(across + 0.5, down + 0.5, signed(value), **style)
-        style = {"size": 7, "color": figures.INK, "parse_math": False}
+            middle = across + 0.5, down + 0.5
+            axes.text(*middle, signed(value), ha="center", va="center", size=8, color=colour)
+        style: dict[str, Any] = {"size": 7, "color": figures.INK, "parse_math": False}
         axes.set_yticks(np.arange(len(rows)) + 0.5, rows, **style)
         axes.set_xticks(np.arange(len(columns)) + 0.5, columns, **style)
         axes.set_ylabel(figures.wrapped(str(table.index.name), height + 0.5, 9, 1))

@@ -149,8 +149,7 @@ def _draw_curve(title: str, table: pd.DataFrame, axis: str, unit: str) -> "Figur
             lines += axes.plot(x[[0, -1]], [level] * 2, "--", color=colour, lw=1)
             names.append(f"{figures.wrapped(value or NO_TEXT, 0.7, 7, 1)} n = {count:,}")
         if lines:
-            placed = {"loc": "lower left", "bbox_to_anchor": (-0.1, 1), "borderaxespad": 0.1}
-            axes.legend(lines, names, ncols=2, fontsize=7, columnspacing=0.8, **placed)
+            axes.legend(lines, names, loc=(-0.1, 1.01), ncols=2, fontsize=7, columnspacing=0.8)
         axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
         area = "; larger dots have more records" if title and len(x) <= 150 else ""
         axes.set_xlabel(figures.printable(f"Value ({unit})" if unit else "Value") + area)

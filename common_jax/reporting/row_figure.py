@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -56,7 +56,7 @@ def row_figure(title: str, axis: str, rows: Sequence[Row], line_at: float = 0.0)
     with figures.styled_axes(width, depth + _BELOW + _ABOVE, margins) as axes:
         figure = figures.figure_of(axes)
         across = blended_transform_factory(figure.transFigure, axes.transData)
-        style = {"size": _POINTS, "va": "center", "transform": across}
+        style: dict[str, Any] = {"size": _POINTS, "va": "center", "transform": across}
         for row, line, middle in zip(rows, cells, (edges[1:] + edges[:-1]) / 2, strict=True):
             for left, text in zip(lefts, line, strict=False):
                 axes.text(left / width, middle, text, **style)
@@ -68,8 +68,8 @@ def row_figure(title: str, axis: str, rows: Sequence[Row], line_at: float = 0.0)
                 axes.barh(middle, row.end - row.start, _BAR, row.start, color=row.colour or by_sign)
             if row.interval:
                 axes.plot(row.interval, [middle] * 2, "|-", color=figures.INK, lw=0.9, ms=4)
-        rules = {"transform": across, "color": figures.RULE, "lw": 0.5, "clip_on": False}
-        axes.hlines(edges[:-1], 0.1 / width, 1 - 0.1 / width, zorder=0, **rules)
+        rules = axes.hlines(edges[:-1], 0.1 / width, 1 - 0.1 / width, transform=across)
+        rules.set(color=figures.RULE, linewidth=0.5, clip_on=False, zorder=0)
         axes.axvline(line_at, color=figures.MUTED, lw=0.7)
         ends = [x for row in rows for x in (row.start, row.end, *(row.interval or ()))]
         span = [line_at, *(x for x in ends if x is not None and np.isfinite(x))]
