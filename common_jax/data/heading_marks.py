@@ -12,7 +12,6 @@ LINE_MARK = "<cr>"  # How the LCD benchmark writes a line break.
 
 _REACH = LONGEST_HEADING + 50
 _DECORATION = " \t\xa0=*#_-"
-_LINE = re.compile(r"[^\r\n]+")
 _TAG_OR_COLON = re.compile(r"<(?P<tag>[A-Z][A-Z /_-]{1,60})>:?|:")
 # Where line breaks became commas, a heading that had a line to itself stands between two.
 _OR_BETWEEN_COMMAS = re.compile(
@@ -41,18 +40,19 @@ def find_marks(note: str, headings: Headings) -> Iterator[Mark]:
     """Yields the known headings, and what looks like a heading but is unknown, in order."""
     # A stand-in of the same length keeps every position.
     note = note.replace(LINE_MARK, "\n".rjust(len(LINE_MARK)))
-    lines = list(_LINE.finditer(note))
-    run_together = sum(not line[0].isspace() for line in lines) == 1
-    for line in lines:
-        text, offset = line[0], line.start()
+    note = note.replace("\r", "\n")
+    run_together = "\n" not in note.strip()
+    stop = -1
+    for text in note.split("\n"):
+        offset, stop = stop + 1, stop + 1 + len(text)
         if ":" in text or "<" in text or (run_together and "," in text):
             for mark in _marks_in_line(text, headings, run_together):
                 yield Mark(mark.start + offset, mark.stop + offset, mark.words, mark.name)
-        elif len(text) <= _REACH and not (text[0].islower() or text[-1] in ".,"):
+        elif 0 < len(text) <= _REACH and not (text[0].islower() or text[-1] in ".,"):
             words, qualifier = _unqualified(text.lstrip(_DECORATION), headings)
             # Without a colon, one short or lower-case word on a line is likelier wrapped prose.
             if len(words) > 4 and not words[0].islower() and (name := headings.section_of(words)):
-                yield Mark(offset, line.end(), words, _qualified(name, qualifier, headings))
+                yield Mark(offset, stop, words, _qualified(name, qualifier, headings))
 
 
 def _marks_in_line(line: str, headings: Headings, run_together: bool) -> Iterator[Mark]:

@@ -89,18 +89,15 @@ def read_discharge_reports(path: Path, funnel: Funnel, options: ReadOptions) -> 
     report = SectionReport(ADMISSION)
     for line, cells in stream_columns(path, _NOTE_COLUMNS, options):
         admission, date, category, description, error, text = cells
+        if category.lower() != "discharge summary":
+            left[0] += 1
+            continue
         admission, error = whole_number(admission), whole_number(error).lower()
         if error not in ("", "0", "1", "false", "true", "na", "null"):
             raise InputError(f"{path}, line {line}: ISERROR is {error!r}. Write 1 or nothing.")
-        passed = (
-            True,
-            category.lower() == "discharge summary",
-            error not in ("1", "true"),
-            bool(admission),
-            description.lower() == "report",
-        )
-        reached = (*passed, False).index(False)
-        if reached == len(passed) and (admission, hash(text)) not in seen:
+        passed = (error not in ("1", "true"), bool(admission), description.lower() == "report")
+        reached = 2 + (*passed, False).index(False)
+        if all(passed) and (admission, hash(text)) not in seen:
             seen.add((admission, hash(text)))
             reports[admission].append((date, line, report.split(text)))
             reached += 1

@@ -27,7 +27,7 @@ class Section:
     @property
     def text(self) -> str:
         """The body, with real line breaks in place of marks for them."""
-        return _LINE_MARK.sub("\n", self.body).strip()
+        return (_LINE_MARK.sub("\n", self.body) if LINE_MARK in self.body else self.body).strip()
 
 
 def split_sections(note: str, headings: Headings = DISCHARGE) -> list[Section]:

@@ -3,7 +3,7 @@
     python -m experiments.run --config=calm_lcd.py
 
 A synthetic cohort, with short notes, on the first layers of SmolLM2-135M. It is sized for two CPU
-cores; docs/results.md has its time and score.
+cores, and its scores say nothing about real notes.
 
     python -m experiments.run --config=calm_lcd.py:DIR
 
