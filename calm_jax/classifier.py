@@ -95,6 +95,8 @@ class CalmClassifier(Settings, ExplanationMethods, ClassifierMixin, BaseEstimato
         teacher_: the black box that `fit` distilled, or None.
     """
 
+    _file_reader: dict[str, Any] | None  # how `experiments.predict` reads files, if a run stored it
+
     def fit(
         self,
         X: RecordTable,
@@ -241,7 +243,8 @@ class CalmClassifier(Settings, ExplanationMethods, ClassifierMixin, BaseEstimato
         elif self.variant == "distill":
             logger.info("Training the teacher, a black box.")
             black_box = self._untrained_teacher()._fit(reader, classes, parts, scorer)
-        teacher = black_box and transfer.Teacher(black_box.model_, stored and stored.checksum)
+        checksum = stored.checksum if stored else None
+        teacher = transfer.Teacher(black_box.model_, checksum) if black_box else None
         model, trained, self.validation_logits_ = fitting.fit_model(
             self, scorer, segmenter, *parts, teacher, start
         )

@@ -107,7 +107,7 @@ def fit_model(
         checkpoints = Checkpoints(settings.checkpoint_dir, identity, settings.checkpoint_seconds)
 
     sampler = Sampler(training.labels, settings.balance, settings.redraw, settings.seed)
-    targets = teacher and teacher.soft_targets(training.texts, sampler, settings.epochs)
+    targets = teacher.soft_targets(training.texts, sampler, settings.epochs) if teacher else None
     records = segmenter(training.texts, backbone)
     held_out = segmenter(validation.texts, backbone), validation.labels
     logger.info(

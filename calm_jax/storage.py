@@ -55,7 +55,8 @@ def restore_model(
         loaded = open_backbone(settings, revision)
         stored.check_base(Base.of(loaded))
     arrays = stored.arrays
-    params = {"lora": {}} | {group: arrays[group] for group in _PARAMETER_GROUPS if group in arrays}
+    params = {group: arrays[group] for group in _PARAMETER_GROUPS if group in arrays}
+    params.setdefault("lora", {})
     return AdditiveModel(
         make_scorer(settings, loaded),
         make_segmenter(settings, stored.description["model_components"]),

@@ -1,5 +1,6 @@
 """Texts to segments: a BOS where the tokenizer adds one, the text's tokens, and an EOS."""
 
+import functools
 import hashlib
 import json
 import logging
@@ -46,7 +47,6 @@ class SegmentTokenizer:
         self._special = special - {tokenizer.unk_token_id}
         framed, bare = tokenizer.encode("a"), tokenizer.encode("a", add_special_tokens=False)
         self._start = framed[:1] if framed[0] == tokenizer.bos_token_id != bare[0] else []
-        self._line_break = np.array(self._encode(["\n"])[0], np.int32)
         self._fingerprint: str | None = None
 
     def fingerprint(self) -> str:
@@ -93,6 +93,10 @@ class SegmentTokenizer:
         for segment in segments[1:]:
             pieces += [self._line_break, segment[len(self._start) : -1]]
         return np.concatenate([*pieces, segments[-1][-1:]], dtype=np.int32)
+
+    @functools.cached_property
+    def _line_break(self) -> Int[np.ndarray, "_"]:
+        return np.array(self._encode(["\n"])[0], np.int32)
 
     def _encode(self, texts: Sequence[str]) -> list[list[int]]:
         return self._tokenizer(

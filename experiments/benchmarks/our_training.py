@@ -66,7 +66,7 @@ class Training(Contender):
         records = self._job.batches()[0][:CHECKED_RECORDS]
         forward = jax.jit(functools.partial(network.logits, self._decoder, form=self._form))
         logits = np.empty((len(records), 2))
-        packed = self._packer.pack(records, None).microbatches
+        packed = self._microbatches(records, None)
         for part, microbatch in zip(self._packer.split(records), packed, strict=True):
             found = np.asarray(forward(self._state.params, self._frozen, microbatch))
             for held, shard in zip(part.records, np.split(found, len(part.records)), strict=True):
@@ -77,7 +77,7 @@ class Training(Contender):
         by_shape = {
             tuple(leaf.shape for leaf in jax.tree.leaves(microbatch)): microbatch
             for records in self._batches
-            for microbatch in self._packer.pack(records, self._dropout).microbatches
+            for microbatch in self._microbatches(records, self._dropout)
         }
         with self._clock.running():
             self._state, figures = self._step(self._state, self._frozen, by_shape.values())
@@ -86,8 +86,8 @@ class Training(Contender):
     def run(self, turn: int) -> None:
         running = None
         for records in self._batches:
-            batch = self._packer.pack(records, self._dropout)
-            self._state, figures = self._step(self._state, self._frozen, batch.microbatches)
+            microbatches = self._microbatches(records, self._dropout)
+            self._state, figures = self._step(self._state, self._frozen, microbatches)
             if running is not None:
                 self.losses.append(float(np.asarray(running)[0]))
             running = figures
@@ -118,10 +118,16 @@ class Training(Contender):
             "padding_share": 1 - packed.counts["computed_tokens"] / packed.counts["row_tokens"],
         }
         if len(sizes[0]) > 1:
-            arguments = self._state.sums, self._state.params, self._frozen, packed.microbatches[0]
+            first = self._microbatches(batch, self._dropout)[0]
+            arguments = self._state.sums, self._state.params, self._frozen, first
             program = self._step.accumulate.lower(*arguments).compile()
             facts["collectives"] = count_collectives(program.as_text() or "")
         return facts
+
+    def _microbatches(self, records: Records, dropout: np.random.Generator | None) -> list[Any]:
+        microbatches = self._packer.pack(records, dropout).microbatches
+        assert isinstance(microbatches, list), "no record is spread over rows here"
+        return microbatches
 
     def _with_pairs(self, form: Form) -> Params:
         """CALM² at its start, with the job's logits: pairs add nothing until the first update."""

@@ -60,9 +60,11 @@ def test_records_are_matched_by_name_in_any_form(model):
     table.index = ["a", "b"]
     found = model.contributions(table)
     assert list(found.index) == ["a", "b"]
-    np.testing.assert_array_equal(found, model.contributions([{"age": "85", "colour": "red"}, {}]))
+    np.testing.assert_array_equal(
+        found, model.contributions([{"Age ": "85.0", "colour": "red"}, {}])
+    )
     assert model.predict_proba(table[:0]).shape == (0, 2)
-    for lacking in (table.drop(columns="age"), [{"state": "", "colour": "", "Age": 3}]):
+    for lacking in (table.drop(columns="age"), [{"state": "", "colour": "", "years": 3}]):
         with pytest.raises(InputError, match=r"lacks the column\(s\) \['age'\]"):
             model.predict(lacking)
 

@@ -173,6 +173,7 @@ def test_with_alpha_one_a_student_follows_its_teacher_and_not_the_labels(
     assert list(student.terms_) == list(X)
 
 
+@pytest.mark.slow
 def test_distillation_trains_the_black_box_that_the_same_settings_give(fitted, tiny_checkpoint):
     student = CalmClassifier(tiny_checkpoint, variant="distill", **QUICK)
     student.fit(X, DROWSY, validation=(X[:100], DROWSY[:100]))

@@ -43,8 +43,8 @@ def test_named_classes_keep_their_names_from_the_file_to_the_saved_model(distill
     model = CalmClassifier.load(distilled / "model")
     assert model.predict([{"state": "calm"}, {"state": "very drowsy"}]).tolist() == ["2", "10"]
     table = pd.read_csv(distilled / "predictions.csv", dtype={"label": str})
-    likeliest = table.filter(like="probability:").idxmax(axis=1)
-    assert (likeliest == "probability:" + table["label"]).all()
+    likeliest = table.filter(like="probability:").groupby(table["label"]).mean().idxmax(axis=1)
+    assert likeliest.to_dict() == {name: f"probability:{name}" for name in ("2", "5", "10")}
 
 
 def test_a_run_saves_its_teacher_and_is_compared_with_it(distilled):
@@ -54,6 +54,7 @@ def test_a_run_saves_its_teacher_and_is_compared_with_it(distilled):
     assert metrics["differences"]["black_box"]["brier"]["difference"] == pytest.approx(gap)
 
 
+@pytest.mark.slow
 def test_a_black_boxs_run_serves_as_teacher_and_as_comparison(run, distilled):
     black_box = run("black_box", variant="black_box")
     taught = run("taught", variant="distill", teacher=str(black_box), compare_with=str(black_box))

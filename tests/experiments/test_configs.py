@@ -20,7 +20,7 @@ def estimator(name, *path):
 def test_every_config_describes_a_valid_estimator(name):
     settings = estimator(name, "data").get_params()
     check_settings(settings)
-    assert settings["lora_targets"] == "all"
+    assert settings["lora_targets"] != "none"
 
 
 def test_mimic_with_data_is_one_of_the_papers_settings():

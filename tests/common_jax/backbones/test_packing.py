@@ -49,6 +49,14 @@ def test_chunks_hold_every_segment_once_within_the_budget(segments, budget):
         assert len(prefixes(held)) <= budget or len(held) == 1
 
 
+@given(SEGMENTS, st.integers(1, 20), st.data())
+def test_chunks_of_some_segments_leave_no_room_for_the_others(segments, budget, data):
+    chosen = sorted(data.draw(st.sets(st.integers(0, len(segments) - 1), min_size=1)))
+    found = PrefixTree(segments).chunks(budget, np.array(chosen))
+    alone = PrefixTree([segments[index] for index in chosen]).chunks(budget)
+    assert [chunk.tolist() for chunk in found] == [[chosen[i] for i in chunk] for chunk in alone]
+
+
 def test_a_row_too_small_is_refused():
     with pytest.raises(ValueError, match="3 tokens and 1 ends do not fit"):
         PrefixTree([[5, 6, 7]]).pack(np.array([0]), 2, 1)

@@ -1,7 +1,7 @@
 import json
 
 import pytest
-from tokenizers import Tokenizer, models
+from tokenizers import Tokenizer, models, normalizers
 
 from common_jax.backbones.tokenizing import SegmentTokenizer
 from common_jax.errors import InputError
@@ -35,6 +35,23 @@ def test_truncation_keeps_the_eos_and_is_counted(tiny_checkpoint, caplog):
     assert long.tolist() == short.tolist()
     assert long[-1] == EOS
     assert "Truncated 1 of 2 distinct texts to 5 tokens, which leaves out 5 tokens" in caplog.text
+
+
+@pytest.mark.parametrize("adds_bos", [True, False])
+def test_joined_segments_are_the_segment_of_their_lines(tmp_path, adds_bos):
+    save_tokenizer(tmp_path, adds_bos)
+    tokenizer = SegmentTokenizer(str(tmp_path))
+    *parts, whole = tokenizer.segments(["ab", "", "c", "ab\n\nc"], 20)
+    assert tokenizer.join(parts).tolist() == whole.tolist()
+
+
+def test_the_fingerprint_changes_with_the_normaliser(tmp_path):
+    save_tokenizer(tmp_path)
+    before, path = SegmentTokenizer(str(tmp_path)).fingerprint(), str(tmp_path / "tokenizer.json")
+    lowering = Tokenizer.from_file(path)
+    lowering.normalizer = normalizers.Lowercase()
+    lowering.save(path)
+    assert SegmentTokenizer(str(tmp_path)).fingerprint() != before
 
 
 @pytest.mark.parametrize("family", ["llama", "qwen3"])

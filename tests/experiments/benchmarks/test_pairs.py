@@ -7,6 +7,7 @@ from experiments.benchmarks import pairs
 from experiments.benchmarks.suites import run_suite
 
 
+@pytest.mark.slow
 def test_calm2_starts_from_calms_logits_and_is_timed_against_it(
     tiny_config, tmp_path, local_workers
 ):
