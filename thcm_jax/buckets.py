@@ -18,8 +18,8 @@ _LANES = 8
 _LENGTH_RATIO = 8
 _WIDTH_STEP = 4
 # Another shape is another program to compile. It must save this share of an epoch, and this
-# much of `_work`, which is about half a second on a CPU core.
-_LEAST_SHARE_SAVED, _LEAST_WORK_SAVED = 0.15, 100_000
+# much of `_work`, which is about a second on a CPU core.
+_LEAST_SHARE_SAVED, _LEAST_WORK_SAVED = 0.05, 100_000
 # The node count at which an admission's edges cost as much as its nodes.
 _EDGES_MATCH_NODES = 128
 

@@ -5,6 +5,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from thcm_jax.products import matmul
+
 _LAYERS = 2
 _NORM_EPSILON = 1e-5
 
@@ -38,10 +40,10 @@ class Fusion(nn.Module):
         def step(before: tuple[Array, Array], slot: tuple) -> tuple[tuple[Array, Array], Array]:
             x, intra, inter, pooling, skipped = slot
             if inter is not None:
-                x = x + inter @ before[0] @ across
+                x = x + matmul(matmul(inter, before[0]), across)
             for layer in range(_LAYERS):
                 if intra is not None:
-                    x = x + jax.nn.relu(intra @ x @ within[layer])
+                    x = x + jax.nn.relu(matmul(matmul(intra, x), within[layer]))
                 x = _normalise(x) * scales[layer] + biases[layer]
             kept = skipped[:, None, None]
             after = jnp.where(kept, before[0], x), jnp.where(kept, before[1], pooling @ x)

@@ -12,6 +12,7 @@ from calm_kernels.counter_hash import grid_bits
 from thcm_jax.edges import INTER, INTRA_TYPES, EdgeScorer, NodeSet, take
 from thcm_jax.fusion import Fusion
 from thcm_jax.histories import CODES, PROPOSITIONS
+from thcm_jax.products import dense_product
 from thcm_jax.slices import Slices
 
 # Where each kind's node numbers start, for the random draws.
@@ -77,7 +78,7 @@ class Network(nn.Module):
         flat = pooled.reshape(*pooled.shape[:2], 1, -1)
         z = jax.nn.relu(nn.Dense(_MLP_RATIO * self.hidden, name="mlp")(flat))
         z = self._drop(z, seeds, "mlp", np.zeros(1, int))[..., 0, :]
-        logits = nn.Dense(self.vocabulary, name="output")(z)
+        logits = nn.Dense(self.vocabulary, name="output", dot_general=dense_product)(z)
         if self.seen_before and slices.labels is not None:
             logits += SeenBefore(self.vocabulary, name="seen")(z, slices.labels, slices.depth)
         return Outputs(logits, blocks, intra, inter, parent_fit)
@@ -85,10 +86,11 @@ class Network(nn.Module):
     def _project(self, kind: str, slices: Slices) -> NodeSet:
         """Stage 2's projection, once for each distinct string."""
         own = jax.tree.map(jnp.asarray, slices.nodes[kind])
+        layer: nn.Embed | nn.Dense
         if self.indexed:
             layer = nn.Embed(dict(self.indexed)[kind] + 1, self.hidden, name=kind)
         else:
-            layer = nn.Dense(self.hidden, name=kind)
+            layer = nn.Dense(self.hidden, name=kind, dot_general=dense_product)
         present = own.ids >= 0
         count = present.sum(axis=-1, keepdims=True)
         drawn = own.contrast.shape[-1]

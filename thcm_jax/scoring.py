@@ -35,6 +35,8 @@ def on_shards(
             outputs: Any = network.apply({"params": params}, slices)
             return read(outputs, slices)
 
+    if mesh.size == 1:
+        return run
     specs = P(), P(SHARDS)
     return jax.shard_map(run, mesh=mesh, in_specs=specs, out_specs=P(SHARDS), check_vma=False)
 

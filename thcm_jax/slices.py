@@ -1,17 +1,23 @@
 """A batch as the network reads it: a grid of slots, each holding one admission or padding."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import numpy as np
 from jax.sharding import Mesh
-from jaxtyping import ArrayLike, Bool, Float, Int, Shaped, UInt32
+from jaxtyping import Bool, Float, Int, Shaped, UInt32
 
 from common_jax.training.mesh import place_shards, shard_count
 from thcm_jax.histories import CODES, Histories
 
 _CONTRAST_NODES = 4
+_ALIGNMENT = 64
+
+# NumPy arrays when packed, and JAX's inside the step.
+AnyArray = Any
 
 
 @jax.tree_util.register_dataclass
@@ -23,10 +29,10 @@ class Nodes:
     nodes drawn from the whole training set, for the parent-fit term.
     """
 
-    inputs: Shaped[ArrayLike, "strings *features"]
-    ids: Int[ArrayLike, "steps lanes width"]
-    earlier: Int[ArrayLike, "steps lanes width"]
-    contrast: Int[ArrayLike, "steps lanes drawn"]
+    inputs: Shaped[AnyArray, "strings *features"]
+    ids: Int[AnyArray, "steps lanes width"]
+    earlier: Int[AnyArray, "steps lanes width"]
+    contrast: Int[AnyArray, "steps lanes drawn"]
 
 
 @jax.tree_util.register_dataclass
@@ -38,12 +44,12 @@ class Slices:
     """
 
     nodes: dict[str, Nodes]
-    depth: Int[ArrayLike, "steps lanes"]
-    labels: Int[ArrayLike, "steps lanes codes"] | None
-    temperature: Float[ArrayLike, "1"]
-    seeds: UInt32[ArrayLike, "steps lanes"] | None = None
-    targets: Bool[ArrayLike, "steps lanes vocabulary"] | None = None
-    shares: Float[ArrayLike, "2"] | None = None
+    depth: Int[AnyArray, "steps lanes"]
+    labels: Int[AnyArray, "steps lanes codes"] | None
+    temperature: Float[AnyArray, "1"]
+    seeds: UInt32[AnyArray, "steps lanes"] | None = None
+    targets: Bool[AnyArray, "steps lanes vocabulary"] | None = None
+    shares: Float[AnyArray, "2"] | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -86,27 +92,33 @@ class Packer:
         padded[:, : slots.shape[1]] = slots
         return padded.reshape(len(slots), -1, count).transpose(2, 0, 1)
 
-    def needed_strings(self, slots: Int[np.ndarray, "steps _"], draws: Draws | None) -> list[int]:
-        """For each kind, the most distinct strings in any shard."""
-        return [
-            max(len(self._distinct(kind, shard, draws)) for shard in self.shards(slots))
-            for kind in self.histories.nodes
-        ]
+    def distinct_strings(
+        self, slots: Int[np.ndarray, "steps _"], draws: Draws | None
+    ) -> list[list[Int[np.ndarray, "_"]]]:
+        """For each kind and shard, the strings that its admissions name, sorted."""
+        shards = [shard[shard >= 0] for shard in self.shards(slots)]
+
+        def named(kind: str, admissions: np.ndarray) -> np.ndarray:
+            drawn = [] if draws is None else [draws.contrast[kind][admissions]]
+            ids = np.sort(np.hstack([self.histories.nodes[kind].ids[admissions], *drawn]), None)
+            return ids[np.diff(ids, prepend=-1) > 0]
+
+        return [[named(kind, shard) for shard in shards] for kind in self.histories.nodes]
 
     def pack(
         self, slots: Int[np.ndarray, "steps _"], temperature: float, draws: Draws | None = None
     ) -> Slices:
-        """The admissions in `slots`, on the mesh. With `draws`, as a training batch."""
+        """The admissions in `slots`, ready for the mesh. With `draws`, as a training batch."""
         histories, shards = self.histories, self.shards(slots)
-        rows = [
-            room << (max(1, -(-needed // room)) - 1).bit_length()
-            for room, needed in zip(self.strings, self.needed_strings(slots, draws), strict=True)
-        ]
+        distinct = self.distinct_strings(slots, draws)
 
         def make_shard(shard: int) -> Slices:
             own, nodes, labels = shards[shard], {}, None
-            for kind, width, count in zip(histories.nodes, self.widths, rows, strict=True):
-                nodes[kind] = self._nodes(kind, own, draws, width, count)
+            kinds = zip(histories.nodes, self.widths, self.strings, distinct, strict=True)
+            for kind, width, rows, by_shard in kinds:
+                while rows < max(map(len, by_shard)):
+                    rows *= 2
+                nodes[kind] = self._nodes(kind, own, draws, by_shard[shard], width, rows)
                 if kind == CODES:
                     labels = _take(histories.labels, self._ids(kind, own, width), -1)
             depth = _take(histories.depth, own, 0)
@@ -133,19 +145,15 @@ class Packer:
         ids = _take(self.histories.nodes[kind].ids[:, :width], slots, -1)
         return np.pad(ids, [(0, 0), (0, 0), (0, width - ids.shape[2])], constant_values=-1)
 
-    def _distinct(self, kind: str, slots: np.ndarray, draws: Draws | None) -> Int[np.ndarray, "_"]:
-        admissions = slots[slots >= 0]
-        ids = self.histories.nodes[kind].ids[admissions]
-        if draws is not None:
-            ids = np.hstack([ids, draws.contrast[kind][admissions]])
-        return np.unique(ids[ids >= 0])
-
     def _nodes(
-        self, kind: str, slots: np.ndarray, draws: Draws | None, width: int, rows: int
+        self,
+        kind: str,
+        slots: np.ndarray,
+        draws: Draws | None,
+        distinct: Int[np.ndarray, "_"],
+        width: int,
+        rows: int,
     ) -> Nodes:
-        distinct, source = self._distinct(kind, slots, draws), self.histories.nodes[kind].inputs
-        inputs = np.zeros((rows, *source.shape[1:]), source.dtype)
-        inputs[: len(distinct)] = source[distinct]
         own = self._ids(kind, slots, width)
         earlier = self._ids(kind, _take(self.histories.earlier, slots, -1), width)
         contrast = own[..., :0] if draws is None else _take(draws.contrast[kind], slots, -1)
@@ -153,6 +161,7 @@ class Packer:
         def local(ids: np.ndarray) -> np.ndarray:
             return np.where(ids >= 0, np.searchsorted(distinct, ids), -1).astype(np.int32)
 
+        inputs = _aligned_rows(self.histories.nodes[kind].inputs, distinct, rows)
         return Nodes(inputs, local(own), local(earlier), local(contrast))
 
 
@@ -160,4 +169,16 @@ def _take(values: np.ndarray, rows: np.ndarray, fill: int) -> np.ndarray:
     """`values[rows]`, with `fill` where a row is -1."""
     taken = np.full((*rows.shape, *values.shape[1:]), fill, np.int32)
     taken[rows >= 0] = values[rows[rows >= 0]]
+    return taken
+
+
+def _aligned_rows(table: np.ndarray, chosen: Int[np.ndarray, "_"], rows: int) -> np.ndarray:
+    """`table[chosen]` and then zeros, at an address where XLA on a CPU needs no copy of it."""
+    size = rows * math.prod(table.shape[1:]) * table.itemsize
+    memory = np.empty(size + _ALIGNMENT, np.uint8)
+    taken = memory[-memory.ctypes.data % _ALIGNMENT :][:size].view(table.dtype)
+    taken = taken.reshape(rows, *table.shape[1:])
+    # The default mode would copy through a buffer.
+    np.take(table, chosen, axis=0, out=taken[: len(chosen)], mode="clip")
+    taken[len(chosen) :] = 0
     return taken

@@ -118,7 +118,8 @@ class ThcmTask:
         bucket, histories = self._buckets[index], self._histories
         most = [len(table.inputs) for table in histories.nodes.values()]
         roomy = Packer(histories, self.mesh, bucket.lanes, bucket.widths, most)
-        seen = np.max([roomy.needed_strings(b, draws) for b in batches[:_TYPICAL_BATCHES]], axis=0)
+        typical = (roomy.distinct_strings(slots, draws) for slots in batches[:_TYPICAL_BATCHES])
+        seen = np.max([[max(map(len, shards)) for shards in kinds] for kinds in typical], axis=0)
         strings = np.ceil(np.maximum(seen, 1) * _STRINGS_MARGIN / _STRINGS_STEP) * _STRINGS_STEP
         room = np.minimum(strings, most).astype(int).tolist()
         return Packer(histories, self.mesh, bucket.lanes, bucket.widths, room)

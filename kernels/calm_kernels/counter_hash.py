@@ -6,14 +6,15 @@ An element's bits do not depend on the array's shape, so padding and sharding ch
 import zlib
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Integer, UInt32
 
 
 def grid_bits(
     seeds: UInt32[Array, "*grids"],
     stream: str,
-    rows: Integer[Array, "rows"],
-    columns: Integer[Array, "columns"],
+    rows: Integer[Array | np.ndarray, "rows"],
+    columns: Integer[Array | np.ndarray, "columns"],
 ) -> UInt32[Array, "*grids rows columns"]:
     """Independent draws for each seed, stream, row number and column number. Use the high bits."""
     key = mix(mix(seeds) ^ jnp.uint32(zlib.crc32(stream.encode())))[..., None]
