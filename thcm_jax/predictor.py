@@ -34,7 +34,7 @@ Folder: TypeAlias = str | os.PathLike[str]
 # Training does not depend on these.
 _LEVEL = ("epsilon", "conformal")
 _REPORTED = ("history_", "selected_epoch_", "counts_", "warnings_")
-_SCORE_FEWER = "Score fewer patients at a time."
+_SCORE_FEWER = "Score fewer patients at a time (in `predict`, lower --chunk_rows)."
 
 
 class ThcmPredictor(BaseEstimator):
