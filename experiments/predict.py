@@ -28,9 +28,9 @@ _TENSOR = flags.DEFINE_integer("tensor", None, "Devices that split the heads and
 _DEFINE: dict[type, Any] = {str: flags.DEFINE_string, int: flags.DEFINE_integer}
 _READING = [_DEFINE[kind](name, None, OPTION_HELP[name]) for name, kind in OPTION_TYPES.items()]
 _ID = flags.DEFINE_string("id", None, "A table's id column, if not the one in training.")
+_CHUNK = flags.DEFINE_integer("chunk_rows", None, "The input rows held at once.", lower_bound=1)
 
 _BUDGET = flags.DEFINE_integer("token_budget", None, "CALM: the most tokens on a device at once.")
-_CHUNK = flags.DEFINE_integer("chunk_rows", 2048, "CALM: the records held at once.", lower_bound=1)
 _EPSILON = flags.DEFINE_float("epsilon", None, "THCM-CAL: the share of codes that sets may miss.")
 _GRAPHS = flags.DEFINE_string("graphs", None, "THCM-CAL: a folder for the patients' graphs.")
 _CONFORMAL = flags.DEFINE_string(
@@ -40,7 +40,7 @@ _language_model = define_language_model_flags(prefix="llm_")
 
 _NOT_FOR = {
     "calm": ("epsilon", "conformal", "graphs", "llm_endpoint"),
-    "thcm": ("token_budget", "chunk_rows"),
+    "thcm": ("token_budget",),
 }
 
 
@@ -59,11 +59,12 @@ def main() -> None:
     reading = _given((flag.name, flag) for flag in _READING)
     reading |= _given([("id" if kind == "calm" else "patient", _ID)])
     machine = _given([("backbone", _BACKBONE), ("fsdp_axis", _FSDP), ("tensor_axis", _TENSOR)])
+    machine |= _given([("chunk_rows", _CHUNK)])
     if kind == "calm":
         from experiments.predict_calm import predict_calm
 
         machine |= _given([("token_budget", _BUDGET)])
-        count = predict_calm(folder, records, output, reading, _CHUNK.value, **machine)
+        count = predict_calm(folder, records, output, reading, **machine)
     else:
         from experiments.thcm_predict import predict_thcm
 

@@ -24,7 +24,7 @@ def predict_calm(
     input_path: Path,
     output: Path,
     reader_overrides: Mapping[str, Any],
-    chunk_rows: int,
+    chunk_rows: int = 2048,
     **load_settings: Any,
 ) -> int:
     """Writes each record's risk and contributions, or nothing at all. Returns how many."""
