@@ -40,7 +40,6 @@ setup(
         "numpy",
         "openpyxl",
         "optax",
-        "orbax-checkpoint",
         "pandas",
         "pyarrow",
         "python-dateutil",
