@@ -23,11 +23,13 @@ def predict_thcm(
     epsilon: float | None = None,
     conformal: str | None = None,
     graphs: Path | None = None,
+    chunk_rows: int = BLOCK_ROWS,
     **load_settings: Any,
 ) -> int:
     """Writes a row a patient, and returns how many. Every admission of the input is history.
 
-    The folder `graphs` gets a JSON and a GraphML file for each block of patients.
+    The folder `graphs` gets a JSON and a GraphML file for each block of about `chunk_rows`
+    admissions.
     """
     if graphs and any(graphs.glob("graphs-*")):
         raise InputError(f"{graphs} already holds graphs. Remove them, or choose another folder.")
@@ -41,7 +43,7 @@ def predict_thcm(
     vocabulary, patients = list(model.vocabulary_), 0
     with atomic_file(output) as file:
         for number, block in enumerate(
-            patient_blocks(source, input_path, BLOCK_ROWS, **options), 1
+            patient_blocks(source, input_path, chunk_rows, **options), 1
         ):
             probabilities = model.predict_proba(block)
             scores = probabilities.to_numpy()

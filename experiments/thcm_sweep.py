@@ -68,7 +68,7 @@ def write_tables(runs: Mapping[str, Sequence[Path]], folder: Path) -> None:
         "## Ranking, in percent (the form of the paper's Table 2)",
         _markdown(tables["table2"].map(lambda value: f"{100 * value:.2f}", "ignore")),
         f"## Sets at ε = {first.metrics['epsilon']:g} (the form of its Table 3)",
-        _markdown(tables["table3"].map(lambda value: f"{value:#.4g}", "ignore")),
+        _markdown(tables["table3"].map(lambda value: f"{value:#.4g}".rstrip("."), "ignore")),
     ]
     if _REFERENCE in variants and len(variants) > 1:
         tables["differences"] = gaps = _differences(variants)

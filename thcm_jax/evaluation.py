@@ -71,7 +71,7 @@ def evaluate(model: "ThcmPredictor", cohort: Admissions) -> Evaluation:
         truth = Truth.of(outcomes.targets, vocabulary, outcomes.earlier)
         return outcomes, scores, truth, model.calibration_.sets(scores, *level)
 
-    _, *stopping = predict(cohort.of_patients(model.stopping_patients_))
+    stopping = predict(cohort.of_patients(model.stopping_patients_))[1:]
     test, scores, truth, sets = predict(cohort.part("test"))
     held_out = {*model.stopping_patients_, *model.calibration_patients_}
     in_train = list(cohort.part("train").patients)

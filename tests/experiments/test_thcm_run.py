@@ -8,7 +8,6 @@ import pytest
 
 from common_jax.data.splits import hash_split
 from common_jax.errors import InputError
-from experiments import thcm_predict
 from experiments.configs import thcm_diabetes, thcm_mimic, thcm_table
 from experiments.thcm_dry_run import describe_thcm
 from experiments.thcm_predict import predict_thcm
@@ -130,15 +129,12 @@ def test_one_switch_keeps_text_and_ids_out_of_the_report(folder, run):
     assert read(folder / "shared/predictions.csv").equals(read(run / "predictions.csv"))
 
 
-def test_predict_repeats_the_runs_predictions_from_a_shuffled_file_in_blocks(
-    folder, run, tmp_path, monkeypatch
-):
-    monkeypatch.setattr(thcm_predict, "BLOCK_ROWS", 40)
+def test_predict_repeats_the_runs_predictions_from_a_shuffled_file_in_blocks(folder, run, tmp_path):
     expected, table = read(run / "predictions.csv"), admissions()
     history = table[table["MRN"].isin(expected["patient_id"]) & (table["time"] < "2101-03")]
     history.sample(frac=1, random_state=0).to_csv(tmp_path / "new.csv", index=False)
     files = run / "model", tmp_path / "new.csv", tmp_path / "out.csv"
-    machine = {"cache_dir": str(folder / "cache")}
+    machine = {"cache_dir": str(folder / "cache"), "chunk_rows": 40}
     assert predict_thcm(*files, graphs=tmp_path / "graphs", **machine) == len(expected)
     columns = ["patient_id", "ranked_codes", "set_codes"]
     assert read(files[2])[columns].equals(expected[columns])
