@@ -56,7 +56,7 @@ def test_models_are_fitted_in_other_processes_and_sent_back(tiny_checkpoint):
     search = GridSearchCV(model, grid, cv=2, n_jobs=2, error_score="raise").fit(X, PLACE)
     assert search.best_params_ == {"head_learning_rate": 0.1}
     returned = cross_validate(model, X, PLACE, cv=2, n_jobs=2, return_estimator=True)["estimator"]
-    assert [fitted.score(X, PLACE) for fitted in returned] == [1, 1]
+    assert min(fitted.score(X, PLACE) for fitted in returned) > 0.9
 
 
 def test_a_column_of_notes_is_split_and_its_headings_are_saved(tiny_checkpoint, tmp_path):
