@@ -1,4 +1,5 @@
 import os
+import signal
 import tempfile
 from importlib import metadata, util
 from pathlib import Path
@@ -16,6 +17,10 @@ if not (metadata.entry_points(group="jax_plugins") or util.find_spec("libtpu")):
     _PROGRAMS = tempfile.TemporaryDirectory(prefix="calm-test-programs-")
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", _PROGRAMS.name)
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
+
+# A shell starts background jobs with Ctrl-C ignored, which the product respects and tests send.
+if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")

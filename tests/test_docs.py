@@ -1,21 +1,60 @@
+"""The manual's links and examples. Those of explanations.md run in test_calm_results.py."""
+
 import re
 from pathlib import Path
 
 import pytest
 
+from tests.tiny_bert import save_bert
+
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.M)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_to_files(page):
-    links = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
-    assert [link for link in links if not (page.parent / link).exists()] == []
+def test_links_lead_to_files_and_headings(page):
+    for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / name if name else page
+        assert target.exists()
+        assert not anchor or anchor in anchors(target), f"{name}#{anchor}"
 
 
-def test_the_estimators_example_tells_its_two_records_apart(tmp_path, monkeypatch):
-    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/reference.md").read_text(), re.S)
+@pytest.fixture
+def run_example(tmp_path, monkeypatch):
+    def run(page, old="", new=""):
+        (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S)
+        names = {}
+        exec(example.replace(old, new), names)
+        return names
+
     monkeypatch.chdir(tmp_path)
-    names = {}
-    exec(example, names)
+    return run
+
+
+def test_the_estimators_example_tells_its_two_records_apart(run_example):
+    names = run_example("reference.md")
     assert names["model"].predict(names["records"][:2]).tolist() == [1, 0]
+
+
+def test_the_thcm_example_gives_smaller_sets_at_a_larger_epsilon(run_example, tmp_path):
+    save_bert(tmp_path / "bert")
+    names = run_example("thcm.md", "google-bert/bert-base-uncased", "./bert")
+    assert all(map(set.issubset, map(set, names["smaller_sets"]), names["sets"]))
+    assert names["model"].epsilon == 0.2
+
+
+def test_the_splitters_example_keeps_the_ed_in_the_history(run_example):
+    assert "In the ED: fluids." in run_example("data.md")["sections"]["history"][0]
+
+
+def test_the_kernels_example_averages_its_values(run_example):
+    assert abs(run_example("kernels.md")["out"] - 1).max() < 1e-6
+
+
+def test_the_synthetic_cohorts_example_is_marked_synthetic(run_example):
+    assert run_example("mimic.md")["cohort"].synthetic

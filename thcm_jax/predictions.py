@@ -42,7 +42,7 @@ def listed_scores(table: pd.DataFrame) -> pd.DataFrame:
     rows = []
     for true, ranked, chosen in table[["true_codes", "ranked_codes", "set_codes"]].to_numpy():
         true, ranked, chosen = set(true.split()), ranked.split(), chosen.split()
-        row = {}
+        row: dict[str, float] = {}
         for k in CUTS:
             hits = len(true.intersection(ranked[:k]))
             row |= {f"precision_at_{k}": hits / k, f"recall_at_{k}": hits / len(true)}

@@ -52,7 +52,7 @@ def _by_patient(chunks: Iterable[Table], column: str, rows: int, path: Path) -> 
     # With no name, SQLite uses a private temporary file that not even a crash leaves behind.
     with contextlib.closing(sqlite3.connect("")) as database:
         database.execute("CREATE TABLE rows (patient TEXT, place INTEGER, cells TEXT)")
-        total, columns = 0, {}
+        total, columns = 0, dict[str, None]()
         for chunk in chunks:
             table = chunk.without_blank_rows()
             patients = table.filled(column).map(component_text)

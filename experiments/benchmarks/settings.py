@@ -56,7 +56,7 @@ _THCM = {
     "layers": 0,
     "dtype": "float32",
     "repeats": 5,
-    "steps": 4,
+    "steps": 12,
     "calls": 5,
 }
 # For each suite: on a CPU, and on an accelerator.
