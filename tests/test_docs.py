@@ -41,6 +41,7 @@ def test_the_estimators_example_tells_its_two_records_apart(run_example):
     assert names["model"].predict(names["records"][:2]).tolist() == [1, 0]
 
 
+@pytest.mark.slow
 def test_the_thcm_example_gives_smaller_sets_at_a_larger_epsilon(run_example, tmp_path):
     save_bert(tmp_path / "bert")
     names = run_example("thcm.md", "google-bert/bert-base-uncased", "./bert")

@@ -85,11 +85,8 @@ def test_a_bad_grid_runs_nothing(made_up_runs, tmp_path, variant, names, tuned, 
     assert not made_up_runs
 
 
-def test_a_sweeps_tables_agree_with_its_predictions_and_a_second_sweep_trains_nothing(
-    tmp_path, tmp_path_factory, monkeypatch
-):
+def test_a_sweeps_tables_agree_with_its_predictions_and_a_second_sweep_trains_nothing(tmp_path):
     home = tiny_runs.furnish(tmp_path)
-    tiny_runs.use_private_caches(monkeypatch, tmp_path_factory)
     flags = [*tiny_runs.FLAGS["calm"], "--config.train.epochs=1", "--workdir=sweep"]
     flags += ["--variants=calm2,distill", "--settings=C7", "--pair_ranks=2", "--pair_weights=0.5"]
     flags += ["--distill_alphas=0.4"]
@@ -113,3 +110,16 @@ def test_a_sweeps_tables_agree_with_its_predictions_and_a_second_sweep_trains_no
     before = tiny_runs.snapshot(runs)
     finish(start("experiments.sweep", *flags, cwd=home))
     assert tiny_runs.snapshot(runs) == before
+
+
+@pytest.mark.slow
+def test_a_thcm_sweep_compares_a_variant_with_the_model_without_a_graph(tmp_path):
+    home = tiny_runs.furnish(tmp_path)
+    flags = [*tiny_runs.FLAGS["thcm"], "--config.train.epochs=1", "--workdir=sweep"]
+    finish(start("experiments.sweep", *flags, "--variants=full,no_graph", cwd=home))
+    full, no_graph = (
+        json.loads((home / "sweep" / name / "seed-0/metrics.json").read_text())["test"]
+        for name in ("full", "no_graph")
+    )
+    gaps = pd.read_csv(home / "sweep/differences.csv").set_index("metric")["difference"]
+    assert gaps["recall_at_10"] == pytest.approx(full["recall_at_10"] - no_graph["recall_at_10"])
