@@ -7,8 +7,7 @@ import math
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
-from numpy.typing import ArrayLike
+from jaxtyping import Array, ArrayLike, Float
 
 # A cycle of k edges first shows in the k-th power, so a small h needs a longer series than a small
 # error in the norm would. At this norm, 16 terms leave out less than 2e-13 a node.
