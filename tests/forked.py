@@ -60,6 +60,12 @@ def _run(log, environment, module, arguments, devices, cwd, before):
     sys.argv = [module, *arguments]
     try:
         runpy.run_module(module, run_name="__main__", alter_sys=True)
+    except SystemExit as stop:
+        # The interpreter prints the message before its exit handlers, which may abort.
+        if isinstance(stop.code, str):
+            print(stop.code, file=sys.stderr, flush=True)
+            sys.exit(1)
+        raise
     finally:
         # A forked process skips the exit handlers, one of which does this.
         jax.distributed.shutdown()
