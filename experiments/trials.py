@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from ml_collections import ConfigDict
 
 from common_jax.errors import InputError
+from experiments.benchmarks.settings import check_names
 
 logger = logging.getLogger(__name__)
 
@@ -43,8 +44,7 @@ def run_seeds(
 def chosen_names(flag: str, given: Iterable[str], known: Collection[str]) -> list[str]:
     """A flag's distinct names, all of which must be known."""
     names = list(dict.fromkeys(given))
-    if unknown := [name for name in names if name not in known]:
-        raise InputError(f"--{flag} has {unknown[0]!r}. Choose from {', '.join(known)}.")
+    check_names(flag, names, list(known))
     return names
 
 
