@@ -10,7 +10,7 @@ from jaxtyping import Float, Int
 
 from calm_jax.metrics import RESAMPLES, classification_metrics, metric_intervals, paired_difference
 from calm_jax.weighted_metrics import WeightedMetrics
-from common_jax.data.cells import component_text
+from common_jax.data.reading.cells import component_text
 from common_jax.reporting.bootstrap import bootstrap_intervals
 
 # A subgroup of fewer patients has no useful metrics, and its name could point to one of them.

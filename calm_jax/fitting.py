@@ -19,7 +19,7 @@ from calm_jax.task import CalmTask
 from calm_jax.variants import choose_form
 from common_jax.backbones import Backbone, load_decoder
 from common_jax.backbones.lora import lora_spec
-from common_jax.data.leaks import leak_warnings
+from common_jax.data.cohorts.leaks import leak_warnings
 from common_jax.stored_model import StoredModel
 from common_jax.training.checkpoints import Checkpoints
 from common_jax.training.identity import run_identity

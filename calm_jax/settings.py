@@ -8,7 +8,7 @@ from numbers import Integral, Real
 from typing import Any, TypeAlias
 
 from calm_jax.variants import VARIANTS, PairNames
-from common_jax.data.headings import HeadingSpec
+from common_jax.data.notes.headings import HeadingSpec
 from common_jax.errors import InputError
 
 Folder: TypeAlias = str | os.PathLike[str]

@@ -21,7 +21,7 @@ from absl import flags
 
 from common_jax.errors import InputError, UserError
 from experiments.benchmarks.settings import SUITES, Settings
-from experiments.command import run_command
+from experiments.command_line.command import run_command
 
 flags.DEFINE_enum("suite", None, SUITES, "What to measure.")
 flags.DEFINE_string("output", None, "The JSON file; by default runs/benchmarks/SUITE.json.")

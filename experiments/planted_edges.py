@@ -6,7 +6,7 @@ python -m experiments.planted_edges [--patients=3000] [--seeds=0,1,2] [--output=
 from absl import flags
 
 from common_jax.errors import InputError
-from experiments.command import enable_compilation_cache, run_command
+from experiments.command_line.command import enable_compilation_cache, run_command
 
 _PATIENTS = flags.DEFINE_integer("patients", 3000, "The cohort's size.", lower_bound=100)
 _SEEDS = flags.DEFINE_list("seeds", ["0"], "Each seed draws a cohort and trains every model.")
@@ -23,7 +23,7 @@ def main() -> None:
     import pandas as pd
 
     from common_jax.files import write_json
-    from experiments.planted_edges_study import study
+    from experiments.thcm.planted_edges_study import study
 
     settings = {"backbone": _BACKBONE.value, "epochs": _EPOCHS.value}
     figures = pd.concat(

@@ -12,10 +12,14 @@ from typing import Any
 
 from absl import flags
 
-from common_jax.data.read_options import OPTION_HELP, OPTION_TYPES
+from common_jax.data.reading.read_options import OPTION_HELP, OPTION_TYPES
 from common_jax.errors import InputError
-from experiments.command import enable_compilation_cache, restart_with_huge_pages, run_command
-from experiments.language_model_flags import define_language_model_flags
+from experiments.command_line.command import (
+    enable_compilation_cache,
+    restart_with_huge_pages,
+    run_command,
+)
+from experiments.command_line.language_model_flags import define_language_model_flags
 
 logger = logging.getLogger(__name__)
 
@@ -61,12 +65,12 @@ def main() -> None:
     machine = _given([("backbone", _BACKBONE), ("fsdp_axis", _FSDP), ("tensor_axis", _TENSOR)])
     machine |= _given([("chunk_rows", _CHUNK)])
     if kind == "calm":
-        from experiments.predict_calm import predict_calm
+        from experiments.calm.predict import predict_calm
 
         machine |= _given([("token_budget", _BUDGET)])
         count = predict_calm(folder, records, output, reading, **machine)
     else:
-        from experiments.thcm_predict import predict_thcm
+        from experiments.thcm.predict import predict_thcm
 
         extras = _given([("epsilon", _EPSILON), ("conformal", _CONFORMAL)])
         extras |= {"graphs": graphs, **machine, **_extractor()}
@@ -83,7 +87,7 @@ def _extractor() -> dict[str, Any]:
     options = _language_model()
     if not options["endpoint"]:
         return {}
-    from thcm_jax.llm_propositions import LanguageModelExtractor
+    from thcm_jax.propositions.language_model import LanguageModelExtractor
 
     return {"extractor": LanguageModelExtractor(**options)}
 

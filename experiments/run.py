@@ -11,9 +11,13 @@ from pathlib import Path
 from absl import flags
 
 from common_jax.errors import InputError
-from experiments.command import enable_compilation_cache, restart_with_huge_pages, run_command
-from experiments.config_flag import ConfigFlag
-from experiments.hosts import join_hosts
+from experiments.command_line.command import (
+    enable_compilation_cache,
+    restart_with_huge_pages,
+    run_command,
+)
+from experiments.command_line.config_flag import ConfigFlag
+from experiments.running.hosts import join_hosts
 
 logger = logging.getLogger(__name__)
 
@@ -40,7 +44,7 @@ def main() -> None:
     started = time.perf_counter()
     config = _CONFIG.value
     if _DRY_RUN.value:
-        from experiments.dry_run import dry_run
+        from experiments.calm.dry_run import dry_run
 
         dry_run(config)
         return
@@ -48,8 +52,8 @@ def main() -> None:
         raise InputError("Several hosts need --workdir, a folder that all of them can reach.")
     join_hosts(_DISTRIBUTED.value, _COORDINATOR.value, _PROCESSES.value, _PROCESS.value)
     enable_compilation_cache()
-    from experiments.compile_clock import CompileClock
-    from experiments.runner import run_config
+    from experiments.running.compile_clock import CompileClock
+    from experiments.running.runner import run_config
 
     workdir = Path(_WORKDIR.value).expanduser() if _WORKDIR.value else _new_folder()
     clock = CompileClock()

@@ -11,9 +11,9 @@ from typing import Any
 
 from absl import flags
 
-from common_jax.data.read_options import OPTION_HELP, OPTION_TYPES
-from experiments.command import run_command
-from experiments.language_model_flags import define_language_model_flags
+from common_jax.data.reading.read_options import OPTION_HELP, OPTION_TYPES
+from experiments.command_line.command import run_command
+from experiments.command_line.language_model_flags import define_language_model_flags
 
 _INPUT = flags.DEFINE_string(
     "input", None, "A table of notes, or a folder of MIMIC-III's tables.", required=True

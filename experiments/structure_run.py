@@ -11,9 +11,9 @@ import pandas as pd
 from common_jax.clinstructor import answer_folder, answering, proposing
 from common_jax.clinstructor.default_questions import DEFAULT_QUESTIONS
 from common_jax.clinstructor.questions import read_questions
-from common_jax.data.cohort import Cohort, Records
-from common_jax.data.sections import ADMISSION_SECTIONS
-from common_jax.data.sources import read_cohort, read_records
+from common_jax.data.cohorts.cohort import Cohort, Records
+from common_jax.data.cohorts.sources import read_cohort, read_records
+from common_jax.data.notes.sections import ADMISSION_SECTIONS
 from common_jax.errors import InputError, UserError
 from common_jax.language_model.client import Client
 from common_jax.language_model.failures import Failure, summarise

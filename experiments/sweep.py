@@ -12,10 +12,14 @@ from absl import flags
 from ml_collections import ConfigDict
 
 from common_jax.errors import InputError
-from experiments.calm_grid import CalmGrid, read_tuning
-from experiments.command import enable_compilation_cache, restart_with_huge_pages, run_command
-from experiments.config_flag import ConfigFlag
-from experiments.trials import chosen_names, numbers, run_seeds
+from experiments.command_line.command import (
+    enable_compilation_cache,
+    restart_with_huge_pages,
+    run_command,
+)
+from experiments.command_line.config_flag import ConfigFlag
+from experiments.sweeps.calm_grid import CalmGrid, read_tuning
+from experiments.sweeps.trials import chosen_names, numbers, run_seeds
 
 logger = logging.getLogger(__name__)
 
@@ -63,8 +67,8 @@ def _sweep_calm(config: ConfigDict, seeds: list[int], folder: Path) -> None:
         pair_weights=numbers("pair_weights", _WEIGHTS.value or [0.1, 0.5], float),
         distill_alphas=numbers("distill_alphas", _ALPHAS.value or [0.2, 0.4, 0.6], float),
     )
-    from experiments.calm_sweep import sweep_calm
-    from experiments.calm_tables import write_tables
+    from experiments.sweeps.calm import sweep_calm
+    from experiments.sweeps.calm_tables import write_tables
 
     write_tables(sweep_calm(config, grid, folder), _CONFIG.name, folder)
 
@@ -74,7 +78,7 @@ def _sweep_thcm(config: ConfigDict, seeds: list[int], folder: Path) -> None:
         raise InputError(
             f"--{given[0]} is for CALM. A THCM-CAL sweep takes --variants and --seeds."
         )
-    from experiments.thcm_sweep import VARIANTS, write_tables
+    from experiments.sweeps.thcm import VARIANTS, write_tables
 
     names = chosen_names("variants", _VARIANTS.value or list(VARIANTS), VARIANTS)
     runs = {name: run_seeds(config, VARIANTS[name], seeds, folder / name) for name in names}

@@ -4,14 +4,14 @@ import gc
 import importlib
 import sys
 
-from common_jax.data import icd
+from common_jax.data.icd import cms_tables
 
 for module in [
     "pytest",
     "matplotlib.figure",
-    "experiments.runner",
-    "experiments.calm_run",
-    "experiments.thcm_run",
+    "experiments.running.runner",
+    "experiments.calm.run",
+    "experiments.thcm.run",
 ]:
     importlib.import_module(module)
 
@@ -22,8 +22,8 @@ for module in ["auto.tokenization_auto", "llama.configuration_llama", "bert.toke
 del sys.modules["torch"]
 
 # These read the code tables.
-icd.is_icd10("E119")
-icd.describe("4280")
+cms_tables.is_icd10("E119")
+cms_tables.describe("4280")
 
 # Each process would otherwise copy every page that its garbage collector visits.
 gc.freeze()

@@ -9,7 +9,7 @@ from sklearn.base import BaseEstimator
 
 from calm_jax.explanations.methods import ExplanationMethods
 from calm_jax.predictions import class_probabilities
-from common_jax.data.cells import component_text
+from common_jax.data.reading.cells import component_text
 
 
 def scrambled(*texts, outputs=1):

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from common_jax.data.admissions import Admissions
+from common_jax.data.admissions.tidy import Admissions
 from thcm_jax.baselines import baseline_scores
 from thcm_jax.conformal import Calibration
 from thcm_jax.coverage import coverage_by_frequency, coverage_by_level, coverage_over_splits

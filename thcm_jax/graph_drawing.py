@@ -8,7 +8,7 @@ import math
 
 import pandas as pd
 
-from common_jax.data.icd import dotted
+from common_jax.data.icd.cms_tables import dotted
 from thcm_jax.graph_export import Graph
 
 MAX_ADMISSIONS = 3

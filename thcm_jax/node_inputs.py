@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int, UInt64
 
-from common_jax.data.icd import describe
+from common_jax.data.icd.cms_tables import describe
 from thcm_jax.histories import CODES, NodeTable
 
 Encode = Callable[[Sequence[str]], Float[np.ndarray, "texts features"]]

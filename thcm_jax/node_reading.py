@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from common_jax.data.admissions import Admissions
+from common_jax.data.admissions.tidy import Admissions
 from common_jax.errors import InputError
 from thcm_jax.histories import CODES, PROPOSITIONS, Histories, NodeTable
 from thcm_jax.node_inputs import Encode, Standardiser, StringIndex, Strings
-from thcm_jax.propositions import Extractor, note_propositions
+from thcm_jax.propositions.extraction import Extractor, note_propositions
 from thcm_jax.settings import MAX_HISTORY
 
 logger = logging.getLogger(__name__)

@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from common_jax.data.admissions import Admissions
+from common_jax.data.admissions.tidy import Admissions
 from common_jax.errors import InputError
 
 _FEW_STOPPING = 50

@@ -10,8 +10,8 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from common_jax.backbones.text_vectors import DEFAULT_BERT, TextEncoder
-from common_jax.data.admissions import Admissions, tidy_admissions, training_cohort
-from common_jax.data.cells import component_text
+from common_jax.data.admissions.tidy import Admissions, tidy_admissions, training_cohort
+from common_jax.data.reading.cells import component_text
 from common_jax.errors import InputError
 from common_jax.stored_model import Base, read_model, write_model
 from common_jax.training.checkpoints import Checkpoints
@@ -24,7 +24,7 @@ from thcm_jax.graph_export import Graph, Trajectory, build_graph
 from thcm_jax.histories import CODES, PROPOSITIONS
 from thcm_jax.node_reading import NodeReader, check_lengths
 from thcm_jax.patient_roles import assign_roles
-from thcm_jax.propositions import Extractor, rule_propositions
+from thcm_jax.propositions.extraction import Extractor, rule_propositions
 from thcm_jax.settings import check_settings
 from thcm_jax.trained_model import TrainedModel
 

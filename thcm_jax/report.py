@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from common_jax.data.admissions import Admissions
-from common_jax.data.icd import describe, dotted
+from common_jax.data.admissions.tidy import Admissions
+from common_jax.data.icd.cms_tables import describe, dotted
 from common_jax.reporting.bars import Bar
 from common_jax.reporting.figures import SERIES, history_image, image_uri, styled_axes
 from common_jax.reporting.page import write_page

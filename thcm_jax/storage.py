@@ -11,7 +11,7 @@ from thcm_jax.conformal import Calibration
 from thcm_jax.histories import CODES, PROPOSITIONS
 from thcm_jax.node_inputs import Encode, Standardiser, StringIndex
 from thcm_jax.node_reading import NodeReader
-from thcm_jax.propositions import Extractor, rule_propositions
+from thcm_jax.propositions.extraction import Extractor, rule_propositions
 from thcm_jax.trained_model import TrainedModel, make_scorer
 
 _RULES = "rules"

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from common_jax.data.admissions import Admissions
-from common_jax.data.icd import describe
+from common_jax.data.admissions.tidy import Admissions
+from common_jax.data.icd.cms_tables import describe
 from common_jax.training.mesh import make_mesh
 from common_jax.training.step import Params
 from thcm_jax.graph_export import AdmissionNodes, Trajectory

@@ -17,7 +17,7 @@ from calm_jax.explanations.fitted import FittedTerms
 from calm_jax.explanations.scored import BLACK_BOX_HAS_NO_TERMS, ScoredRecords, check_component
 from calm_jax.inputs import RecordTable
 from calm_jax.metrics import classification_metrics, paired_difference
-from common_jax.data.cells import component_text
+from common_jax.data.reading.cells import component_text
 from common_jax.errors import InputError
 
 logger = logging.getLogger(__name__)

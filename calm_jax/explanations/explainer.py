@@ -7,7 +7,7 @@ from calm_jax.explanations import influence, pairs, record, values, what_if, wor
 from calm_jax.explanations.curves import performance_curves
 from calm_jax.explanations.explanation import Explanation
 from calm_jax.explanations.scored import ScoredRecords, check_count
-from common_jax.data.cells import component_text
+from common_jax.data.reading.cells import component_text
 from common_jax.errors import InputError
 
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from common_jax.data.columns import matching_columns
-from common_jax.data.table_file import read_table
+from common_jax.data.reading.columns import matching_columns
+from common_jax.data.reading.table_file import read_table
 from common_jax.errors import InputError
 
 ROLE_COLUMNS = ("id", "label", "group", "split")

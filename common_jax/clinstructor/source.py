@@ -10,10 +10,10 @@ from common_jax.clinstructor.answer_folder import ANSWERS, FAILURES, MANIFEST, r
 from common_jax.clinstructor.default_questions import DEFAULT_QUESTIONS
 from common_jax.clinstructor.questions import ROLE_COLUMNS, SUBGROUP_PREFIX, unguarded
 from common_jax.clinstructor.synthetic_answers import synthetic_answers
-from common_jax.data.cohort import Cohort, Records, strings
-from common_jax.data.mimic import SYNTHETIC_MARKER, MimicSource
-from common_jax.data.read_options import ReadOptions
-from common_jax.data.table import TableSource
+from common_jax.data.cohorts.cohort import Cohort, Records, strings
+from common_jax.data.cohorts.table import TableSource
+from common_jax.data.datasets.mimic import SYNTHETIC_MARKER, MimicSource
+from common_jax.data.reading.read_options import ReadOptions
 from common_jax.errors import InputError
 
 _log = logging.getLogger(__name__)

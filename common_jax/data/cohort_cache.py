@@ -11,7 +11,7 @@ from typing import Any
 import pandas as pd
 
 from common_jax.cache_folder import cache_folder
-from common_jax.data.cohort import Funnel
+from common_jax.data.cohorts.cohort import Funnel
 from common_jax.errors import InputError, UserError
 from common_jax.files import atomic_file
 
@@ -50,7 +50,7 @@ def cached_frame(
 
 def _key(files: Sequence[Path], settings: Any) -> str:
     digest = hashlib.sha256(json.dumps(settings, sort_keys=True, default=str).encode())
-    for path in [*files, *sorted(Path(__file__).parent.glob("*.py"))]:
+    for path in [*files, *sorted(Path(__file__).parent.rglob("*.py"))]:
         try:
             with path.open("rb") as file:
                 digest.update(hashlib.file_digest(file, "sha256").digest())

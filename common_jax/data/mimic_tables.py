@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from common_jax.data.columns import find_column
-from common_jax.data.delimited import delimited_rows
-from common_jax.data.read_options import ReadOptions
+from common_jax.data.reading.columns import find_column
+from common_jax.data.reading.delimited import delimited_rows
+from common_jax.data.reading.read_options import ReadOptions
 from common_jax.errors import InputError
 
 

@@ -22,7 +22,7 @@ from pathlib import Path
 from absl import flags
 
 from common_jax.errors import InputError
-from experiments.command import run_command
+from experiments.command_line.command import run_command
 
 BLOCK_ROWS, BLOCK_SUMMARIES = 1000, 30
 
@@ -44,7 +44,7 @@ _SUMMARY_LINES = {
 }
 _READ = """
 import sys
-from common_jax.data.sources import read_cohort
+from common_jax.data.cohorts.sources import read_cohort
 print(len(read_cohort("mimic", sys.argv[1])))
 """
 

@@ -17,7 +17,7 @@ from experiments.benchmarks.job import (
 from experiments.benchmarks.our_model import load_scorer, no_standardising, segmented
 from experiments.benchmarks.records import Record, texts_of, token_count
 from experiments.benchmarks.work import Work, count_work
-from experiments.compile_clock import CompileClock
+from experiments.running.compile_clock import CompileClock
 
 
 class Scoring(Contender):

@@ -25,7 +25,7 @@ from experiments.benchmarks.job import (
 from experiments.benchmarks.our_model import load_scorer, no_standardising, segmented
 from experiments.benchmarks.records import texts_of
 from experiments.benchmarks.work import Work, count_work
-from experiments.compile_clock import CompileClock
+from experiments.running.compile_clock import CompileClock
 
 _SAMPLED_ROWS = 2
 

@@ -5,7 +5,7 @@ from typing import Any
 from ml_collections import ConfigDict
 from ml_collections.config_dict import placeholder
 
-from common_jax.data.read_options import OPTION_TYPES
+from common_jax.data.reading.read_options import OPTION_TYPES
 from experiments.configs.language_model import language_model_config
 
 

@@ -11,7 +11,7 @@ import pytest
 from scipy.special import expit
 from sklearn.metrics import average_precision_score, f1_score, roc_auc_score
 
-from experiments.folder_lock import folder_lock
+from experiments.running.folder_lock import folder_lock
 from tests import processes, tiny_runs
 from tests.forked import start
 from tests.processes import finish, free_port

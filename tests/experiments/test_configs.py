@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from calm_jax.settings import check_settings
-from experiments.calm_run import make_estimator
+from experiments.calm.run import make_estimator
 
 NAMES = sorted(path.stem for path in Path("experiments/configs").glob("calm_*.py"))
 

@@ -13,10 +13,10 @@ import huggingface_hub
 import pandas as pd
 import pytest
 
-from common_jax.data.sources import read_cohort
+from common_jax.data.cohorts.sources import read_cohort
 from tests.processes import finish, free_port, start
-from thcm_jax.llm_propositions import LanguageModelExtractor
-from thcm_jax.propositions import note_propositions
+from thcm_jax.propositions.extraction import note_propositions
+from thcm_jax.propositions.language_model import LanguageModelExtractor
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 

@@ -5,7 +5,7 @@ import re
 import pandas as pd
 import pytest
 
-from common_jax.data.sources import read_cohort, read_records
+from common_jax.data.cohorts.sources import read_cohort, read_records
 from common_jax.data.synthetic import write_synthetic_mimic
 from common_jax.errors import InputError, UserError
 from experiments.structure_run import Job, run_structure

@@ -14,7 +14,7 @@ from calm_jax.scoring import Scorer
 from common_jax.backbones import load_backbone
 from common_jax.backbones.packing import PrefixTree
 from common_jax.training.mesh import make_mesh
-from experiments.hosts import join_hosts
+from experiments.running.hosts import join_hosts
 from tests.packed_problem import Problem
 
 MOVES = r"= (.*?) (?:all-gather|all-to-all|collective-permute)(?:-start)?\("

@@ -12,7 +12,7 @@ from calm_jax.network import Objective
 from calm_jax.variants import choose_form
 from common_jax.backbones import load_decoder
 from common_jax.training.mesh import make_mesh
-from experiments.hosts import join_hosts
+from experiments.running.hosts import join_hosts
 from tests.packed_problem import Problem
 
 if __name__ == "__main__":

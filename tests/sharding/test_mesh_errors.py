@@ -4,7 +4,7 @@ from common_jax.backbones.execution import check_divisible
 from common_jax.backbones.spec import read_spec
 from common_jax.errors import InputError
 from common_jax.training.mesh import AXES, make_mesh
-from experiments.hosts import join_hosts
+from experiments.running.hosts import join_hosts
 from tests.tiny_checkpoint import SETTINGS
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from common_jax.data.admission_sources import read_admissions
+from common_jax.data.admissions.sources import read_admissions
 from thcm_jax.baselines import baseline_scores
 from thcm_jax.evaluation import Outcomes
 from thcm_jax.metrics import Truth, code_metrics, top_codes

@@ -9,7 +9,7 @@ import pytest
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
-from common_jax.data.admissions import tidy_admissions, training_cohort
+from common_jax.data.admissions.tidy import tidy_admissions, training_cohort
 from common_jax.errors import InputError
 from tests.tiny_bert import save_bert
 from thcm_jax import ThcmPredictor

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from common_jax.data.admissions import Admissions
-from common_jax.data.icd import describe
+from common_jax.data.admissions.tidy import Admissions
+from common_jax.data.icd.cms_tables import describe
 from common_jax.data.synthetic.dependencies import TRIGGERS, Stay, draw_stays
 from common_jax.data.synthetic.notes import fill
 from common_jax.data.synthetic.tables import check_patients, write_tables

@@ -8,8 +8,8 @@ import random
 from pathlib import Path
 from typing import Any
 
-from common_jax.data.mimic import SYNTHETIC_MARKER
-from common_jax.data.sections import ADMISSION_SECTIONS
+from common_jax.data.datasets.mimic import SYNTHETIC_MARKER
+from common_jax.data.notes.sections import ADMISSION_SECTIONS
 from common_jax.data.synthetic import phrases
 from common_jax.data.synthetic.notes import admission_texts, discharge_summary, fill
 from common_jax.data.synthetic.truth import draw_case

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from common_jax.clinstructor.proposing import merge_and_rank, training_sample
 from common_jax.clinstructor.questions import name_is_free
-from common_jax.data.cohort import Cohort
+from common_jax.data.cohorts.cohort import Cohort
 
 
 def proposal(name, question, importance="low"):

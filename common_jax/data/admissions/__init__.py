@@ -1,0 +1,1 @@
+"""What THCM-CAL reads: patients' admissions in time order. `sources` is the way in."""

@@ -1,0 +1,142 @@
+"""Admissions from any file or data frame with a patient, a time, codes and a note in each row."""
+
+import dataclasses
+import logging
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from common_jax.data.admissions.tidy import Admissions, assemble
+from common_jax.data.cohorts.cohort import SPLITS, Funnel
+from common_jax.data.icd.normalising import WrittenCode, split_codes
+from common_jax.data.reading.cells import component_text
+from common_jax.data.reading.read_options import ReadOptions
+from common_jax.data.reading.table_file import Table, frame_table, read_table
+from common_jax.data.reading.times import read_times
+from common_jax.errors import InputError
+
+_VERSION_COLUMN = "icd_version"
+_DECIMAL_COMMA = re.compile(r"(?<![\w.])[EV]?\d{2,3},\d{1,2}(?![\w.,])")
+
+_log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class AdmissionTable(ReadOptions):
+    """The names of a table's columns, and the ICD version if all its codes have one."""
+
+    patient: str = "patient_id"
+    time: str = "time"
+    codes: str = "codes"
+    note: str = "note"
+    split: str | None = None
+    icd_version: int | None = None
+
+    def admissions(self, path: Path) -> Admissions:
+        return self.from_table(read_table(path, self), f"The admissions in {path.name}.")
+
+    def from_frame(self, data: Any) -> Admissions:
+        if isinstance(data, list | tuple) and all(isinstance(row, dict) for row in data):
+            data = pd.DataFrame(list(data))
+        if not isinstance(data, pd.DataFrame):
+            raise InputError(
+                f"The admissions are a {type(data).__name__}. Give a DataFrame, or a list of "
+                "dicts, with patient_id, time, codes and note."
+            )
+        if not len(data):
+            Funnel("admissions").count("rows", 0, "Give a row an admission.")
+        if self.codes in data and not data.columns.has_duplicates:
+            data = data.assign(**{self.codes: data[self.codes].map(_checked_codes)})
+        return self.from_table(frame_table(data, "admissions"), "A table of admissions.")
+
+    def from_table(self, table: Table, description: str) -> Admissions:
+        funnel, table = Funnel(table.path), table.without_blank_rows()
+        funnel.count("rows", len(table), "Add a row an admission under the header.")
+        patients = table.ids(self.patient)
+        times = readable_times(table, self.time, self.date_order)
+        if not table.has(self.codes) and not table.has(self.note):
+            table.column(self.codes)
+        rows = pd.DataFrame(
+            {
+                "patient_id": patients,
+                "time": times,
+                "codes": self._written_codes(table),
+                "note": _optional_column(table, self.note, "note").map(component_text),
+            }
+        )
+        if self.split:
+            rows["split"] = _read_split(table, self.split, patients)
+        return assemble(rows, funnel, table.path, description)
+
+    def _written_codes(self, table: Table) -> pd.Series:
+        cells = _optional_column(table, self.codes, "codes")
+        with_comma = cells[cells.str.contains(",")]
+        if all("," not in _DECIMAL_COMMA.sub("", cell) for cell in with_comma):
+            cure = "Write 428.0 with a point, and put a space between two codes."
+            table.refuse(cells, cells.str.contains(","), cure)
+        if self.icd_version not in (None, 9, 10, "9", "10"):
+            raise InputError(f"icd_version is {self.icd_version!r}. Give 9 or 10, or unset it.")
+        versions = [int(self.icd_version) if self.icd_version else None] * len(table)
+        if self.icd_version is None and table.has(_VERSION_COLUMN):
+            versions = read_versions(table, _VERSION_COLUMN)
+        written: list[list[WrittenCode]] = [
+            [(code, version) for code in split_codes(cell)]
+            for cell, version in zip(cells, versions, strict=True)
+        ]
+        return pd.Series(written, index=cells.index, dtype=object)
+
+
+def readable_times(table: Table, name: str, date_order: str | None = None) -> pd.Series:
+    """A column as dates, or as numbers if it gives only an order; missing where unreadable."""
+    cells = table.column(name)
+    values = pd.Series(read_times(table, name, date_order, strict=False), cells.index)
+    if values.hasnans:
+        place = values.index[values.isna()][0]
+        _log.warning("%s, %s %s: cannot read the time %r", table.path, table.unit, place,
+                     cells[place][:60])  # fmt: skip
+    if (pd.to_numeric(cells, errors="coerce") == values).any():
+        return values
+    return pd.to_datetime((values * 86_400_000).round(), unit="ms")
+
+
+def read_versions(table: Table, name: str) -> list[int | None]:
+    """Each row's ICD version, or None where the cell is empty."""
+    cells = table.column(name)
+    known = cells.str.extract(r"(?i)^(?:icd[ -]?)?(9|10)(?:\.0|[ -]?cm)?$", expand=False)
+    table.refuse(cells, known.isna() & (cells != ""), "Write 9 or 10.")
+    return [None if pd.isna(version) else int(version) for version in known]
+
+
+def _optional_column(table: Table, name: str, usual_name: str) -> pd.Series:
+    if name != usual_name or table.has(name):
+        return table.column(name)
+    _log.warning(
+        "%s has no column %r, so no admission has one. Its columns are %s; if one of them is "
+        "meant, rename it, or name it in data.%s.",
+        *(table.path, name, ", ".join(table.cells), usual_name),
+    )
+    return pd.Series("", table.cells.index, dtype=str, name=name)
+
+
+def _checked_codes(cell: Any) -> Any:
+    """A data frame's cell, with a set in a fixed order."""
+    cell = sorted(cell, key=str) if isinstance(cell, set | frozenset) else cell
+    for code in cell if pd.api.types.is_list_like(cell) else [cell]:
+        if isinstance(code, float | np.floating) and code % 1 > 0:
+            raise InputError(
+                f"admissions: the code {code} is a number, and numbers lose their zeros (038.9, "
+                "250.00). Give codes as text, as read_csv(..., dtype=str) does."
+            )
+    return cell
+
+
+def _read_split(table: Table, name: str, patients: pd.Series) -> pd.Series:
+    cells = table.column(name)
+    split = cells.str.lower()
+    table.refuse(cells, ~split.isin(SPLITS), f"Write one of {', '.join(SPLITS)}.")
+    cure = "That patient's earlier rows are in another split. Keep each patient in one."
+    table.refuse(cells, split != split.groupby(patients).transform("first"), cure)
+    return split

@@ -1,0 +1,191 @@
+"""Admissions as THCM-CAL takes them: a row each, by patient and time, with ICD-9 codes."""
+
+import dataclasses
+import hashlib
+import json
+import logging
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Bool, Shaped
+
+from common_jax.data.cohorts.cohort import SPLITS, Funnel, strings
+from common_jax.data.icd.normalising import UNKNOWN, normalise_codes
+from common_jax.data.splits import hash_split
+from common_jax.errors import InputError
+
+# Between the notes of one admission, so that no section runs on into the next note.
+NOTE_BREAK = "\n\f\n"
+
+_UNREADABLE = "unreadable times"
+_ONE_ADMISSION = "patients with one admission"
+
+_log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Admissions:
+    """Tidy admissions.
+
+    Attributes:
+        table: Sorted by `patient_id` and `time`. `codes` holds tuples of distinct, undotted ICD-9
+            codes; `note` is text; either may be empty. `split` is the same for a patient's rows.
+        counts: Each filter's name, and the number of admissions left after it.
+        remarks: What was odd in the data, and how often. Codes are counted by occurrence.
+        description: What the data are, for logs and reports.
+        synthetic: Whether the admissions are generated.
+        origin: The file or argument that errors name.
+    """
+
+    table: pd.DataFrame = dataclasses.field(repr=False)
+    counts: tuple[tuple[str, int], ...] = ()
+    remarks: tuple[tuple[str, int], ...] = ()
+    description: str = ""
+    synthetic: bool = False
+    origin: str = "admissions"
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    @property
+    def patients(self) -> Shaped[np.ndarray, " patients"]:
+        return strings(self.table["patient_id"].unique())
+
+    def part(self, name: str) -> "Admissions":
+        """The admissions of one split."""
+        if name not in SPLITS:
+            raise InputError(f"There is no split {name!r}. Choose one of {', '.join(SPLITS)}.")
+        return self.where(self.table["split"] == name)
+
+    def of_patients(self, ids: Iterable[str]) -> "Admissions":
+        return self.where(self.table["patient_id"].isin(list(ids)))
+
+    def history(self) -> "Admissions":
+        """Every admission but each patient's last."""
+        return self.where(self.table["patient_id"].duplicated(keep="last"))
+
+    def targets(self) -> pd.Series:
+        """The codes of each patient's last admission."""
+        last = self.table.drop_duplicates("patient_id", keep="last")
+        return last.set_index("patient_id")["codes"]
+
+    def where(self, kept: pd.Series | Bool[np.ndarray, " admissions"]) -> "Admissions":
+        return dataclasses.replace(self, table=self.table[kept].reset_index(drop=True))
+
+    def fingerprint(self) -> str:
+        """A hash of all that training reads. Times count only through their order."""
+        digest = hashlib.sha256()
+        columns = (self.table[name] for name in ("patient_id", "codes", "note", "split"))
+        for row in zip(*columns, strict=True):
+            digest.update(json.dumps(row).encode())
+        return digest.hexdigest()[:16]
+
+
+def tidy_admissions(
+    data: Admissions | pd.DataFrame | Sequence[Mapping[str, Any]],
+    *,
+    icd_version: int | None = None,
+    date_order: str | None = None,
+) -> Admissions:
+    """Tidies a table of `patient_id`, `time`, `codes` and `note`, keeping every patient.
+
+    Args:
+        data: `codes` holds lists or separated text, in ICD-9 or ICD-10. `Admissions` are
+            returned as they are.
+        icd_version: 9 or 10, for all codes; by default each code's spelling decides.
+        date_order: "dmy" or "mdy", for dates such as 01/02/2024.
+    """
+    if isinstance(data, Admissions):
+        return data
+    from common_jax.data.admissions.table import AdmissionTable
+
+    return AdmissionTable(icd_version=icd_version, date_order=date_order).from_frame(data)
+
+
+def assemble(
+    rows: pd.DataFrame,
+    funnel: Funnel,
+    origin: object,
+    description: str,
+    remarks: Mapping[str, int] | None = None,
+) -> Admissions:
+    """Orders a source's rows, normalises their codes, and logs what was odd.
+
+    `rows` has `patient_id`, `time` (missing where unreadable), `codes` (lists of `WrittenCode`),
+    `note` and, if the source has one, `split`.
+    """
+    timed = rows[rows["time"].notna()]
+    cure = "Write times as 2024-01-31, or as numbers that give the admissions' order."
+    funnel.count("with a readable time", len(timed), cure)
+    table = _merge_simultaneous(timed.sort_values(["patient_id", "time"], kind="stable"))
+    if len(table) < len(timed):
+        funnel.count("with a time of their own", len(table))
+    codes = normalise_codes(table["codes"].tolist())
+    table["codes"] = pd.Series(codes.codes, dtype=object)
+    if "split" not in table:
+        table["split"] = hash_split(table["patient_id"])
+    found = {
+        _UNREADABLE: len(rows) - len(timed),
+        "rows merged with another of the same patient and time": len(timed) - len(table),
+        **codes.counts,
+        **(remarks or {}),
+    }
+    advice = {
+        _UNREADABLE: "Those admissions are left out.",
+        UNKNOWN: f"They are kept as written; the commonest are {', '.join(codes.unknown[:5])}.",
+    }
+    for name, number in found.items():
+        if number and name in advice:
+            _log.warning("%s: %s: %s. %s", origin, name, f"{number:,}", advice[name])
+        elif number or name in advice:
+            _log.info("%s: %s", name, f"{number:,}")
+    table = table[["patient_id", "time", "codes", "note", "split"]]
+    return Admissions(table, funnel.counts, tuple(found.items()), description, origin=str(origin))
+
+
+def training_cohort(admissions: Admissions) -> Admissions:
+    """Keeps the patients who have a last admission with codes, and one before it."""
+    table, funnel = admissions.table, Funnel(admissions.origin)
+    if not len(table):
+        funnel.count("admissions", 0, "Give the admissions of more patients.")
+    coded = table["codes"].map(len) > 0
+    scorable = coded[::-1].groupby(table["patient_id"]).cummax()[::-1].astype(bool)
+    kept = scorable & (scorable.groupby(table["patient_id"]).transform("sum") > 1)
+    if kept.all() and _ONE_ADMISSION in dict(admissions.remarks):
+        return admissions
+
+    funnel.counts = admissions.counts
+    funnel.count(
+        "not after the patient's last admission with codes",
+        int(scorable.sum()),
+        "Codes are what the model predicts: check the column that holds them.",
+    )
+    funnel.count(
+        "of patients with two or more admissions",
+        int(kept.sum()),
+        "The model predicts an admission from earlier ones: check that a patient keeps one id.",
+    )
+    found = {
+        _ONE_ADMISSION: int((scorable & ~kept).sum()),
+        "last admissions without codes": int((~scorable).sum()),
+        "kept admissions without codes": int((kept & ~coded).sum()),
+        "kept admissions without a note": int((kept & (table["note"] == "")).sum()),
+    }
+    for name, number in found.items():
+        _log.info("%s: %s", name, f"{number:,}")
+    remarks = tuple((dict(admissions.remarks) | found).items())
+    return dataclasses.replace(admissions.where(kept), counts=funnel.counts, remarks=remarks)
+
+
+def _merge_simultaneous(rows: pd.DataFrame) -> pd.DataFrame:
+    """One admission a patient and time, or a repeated row would be predicted from itself."""
+    firsts = np.flatnonzero(~rows.duplicated(["patient_id", "time"]))
+    table = rows.iloc[firsts].reset_index(drop=True)
+    if len(table) < len(rows):
+        codes, notes = rows["codes"].tolist(), rows["note"].tolist()
+        runs = [slice(*pair) for pair in zip(firsts, [*firsts[1:], len(rows)], strict=True)]
+        table["codes"] = pd.Series([[c for part in codes[run] for c in part] for run in runs])
+        table["note"] = [NOTE_BREAK.join(dict.fromkeys(filter(None, notes[run]))) for run in runs]
+    return table

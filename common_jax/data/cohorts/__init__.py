@@ -1,0 +1,1 @@
+"""What CALM reads: labelled records with a text a component. `sources` is the way in."""

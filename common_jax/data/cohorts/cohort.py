@@ -1,0 +1,178 @@
+"""Records as the models take them: one text a component, with labels and a split for training."""
+
+import dataclasses
+import hashlib
+import json
+import logging
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Int, Shaped
+
+from common_jax.data.cohorts.leaks import leak_warnings
+from common_jax.data.limits import check_components
+from common_jax.errors import InputError
+
+SPLITS = ("train", "validation", "test")
+
+_log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Records:
+    """Records to score. `texts` has a column a component, with "" where one is missing."""
+
+    ids: Shaped[np.ndarray, " records"]
+    texts: pd.DataFrame
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Cohort:
+    """Labelled records, split for training.
+
+    Attributes:
+        ids: A distinct string a record.
+        texts: A column a component, with "" where one is missing.
+        labels: Indices into `classes`.
+        classes: The names of the classes. Of two, the second is the positive one.
+        groups: Each record's patient, or its id where the source names none.
+        split: "train", "validation" or "test".
+        subgroups: Text columns by which to break results down.
+        counts: Each filter's name, and the number of records left after it.
+        description: What the data are, for logs and reports.
+        synthetic: Whether the records are generated.
+        prompts: What the language model reads before a column's text, if not the column's name.
+        section_report: Where the notes' text went, if they were split into sections.
+        warnings: What the checks found that could flatter the scores.
+    """
+
+    ids: Shaped[np.ndarray, " records"]
+    texts: pd.DataFrame
+    labels: Int[np.ndarray, " records"]
+    classes: tuple[str, ...]
+    groups: Shaped[np.ndarray, " records"]
+    split: Shaped[np.ndarray, " records"]
+    subgroups: pd.DataFrame
+    counts: tuple[tuple[str, int], ...] = ()
+    description: str = ""
+    synthetic: bool = False
+    prompts: dict[str, str] = dataclasses.field(default_factory=dict)
+    section_report: str = ""
+    warnings: tuple[str, ...] = ()
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def part(self, name: str) -> "Cohort":
+        """Returns the records of one split."""
+        if name not in SPLITS:
+            raise InputError(f"There is no split {name!r}. Choose one of {', '.join(SPLITS)}.")
+        rows = np.flatnonzero(self.split == name)
+        return dataclasses.replace(
+            self,
+            ids=self.ids[rows],
+            texts=self.texts.iloc[rows].reset_index(drop=True),
+            labels=self.labels[rows],
+            groups=self.groups[rows],
+            split=self.split[rows],
+            subgroups=self.subgroups.iloc[rows].reset_index(drop=True),
+        )
+
+    def fingerprint(self) -> str:
+        """Returns a hash of all that training reads; the file's name and format play no part."""
+        digest = hashlib.sha256()
+        digest.update(json.dumps([self.classes, list(self.texts), self.prompts]).encode())
+        columns = [self.texts[name] for name in self.texts]
+        for values in (self.ids, self.labels, self.groups, self.split, *columns):
+            digest.update(json.dumps(values.tolist()).encode())
+        return digest.hexdigest()[:16]
+
+
+class Funnel:
+    """Logs how many records each filter leaves, and stops at the one that leaves none."""
+
+    def __init__(self, origin: object) -> None:
+        self._origin = origin
+        self.counts: tuple[tuple[str, int], ...] = ()
+
+    def count(self, step: str, left: int, cure: str = "Check that this is the right file.") -> None:
+        if left == 0:
+            before = f", from {self.counts[-1][1]:,} before it" if self.counts else ""
+            raise InputError(
+                f"{self._origin}: the cohort is empty. The step {step!r} left no records{before}. "
+                f"{cure}"
+            )
+        _log.info("%s: %s", step, f"{left:,}")
+        self.counts += ((step, left),)
+
+
+def strings(values: Iterable[object]) -> Shaped[np.ndarray, " records"]:
+    """Returns a NumPy array of strings."""
+    return np.array([str(value) for value in values], dtype=str)
+
+
+def check_ids(ids: Shaped[np.ndarray, " records"], origin: object) -> None:
+    """Raises an `InputError` if an id occurs twice."""
+    repeats = ids[pd.Index(ids).duplicated()]
+    if len(repeats):
+        raise InputError(
+            f"{origin}: the id {str(repeats[0])!r} occurs more than once ({len(repeats):,} "
+            "repeats in all). Give each record an id of its own; a column that names the patient "
+            "belongs in data.group."
+        )
+
+
+def checked(cohort: Cohort, origin: object) -> Cohort:
+    """Returns `cohort` if a model can be trained and judged on it, with its warnings."""
+    check_components(cohort.texts.shape[1], origin)
+    check_ids(cohort.ids, origin)
+    present = np.unique(cohort.labels)
+    if len(present) < 2:
+        found = " ".join(repr(cohort.classes[label]) for label in present)
+        raise InputError(
+            f"{origin}: all {len(cohort):,} records have a single class, {found}. Training needs "
+            "records of at least two classes."
+        )
+    if not cohort.texts.ne("").any(axis=None):
+        raise InputError(f"{origin}: every component is empty. Choose columns that hold text.")
+    _check_groups(cohort, origin)
+    for name in SPLITS:
+        _check_split(cohort, name, origin)
+    warnings = leak_warnings(cohort.texts, cohort.labels, cohort.split)
+    for warning in warnings:
+        _log.warning("%s", warning)
+    return dataclasses.replace(cohort, warnings=tuple(warnings))
+
+
+def _check_groups(cohort: Cohort, origin: object) -> None:
+    spread = pd.Series(cohort.split).groupby(cohort.groups).nunique()
+    shared = spread.index[spread > 1]
+    if len(shared):
+        names = " and ".join(np.unique(cohort.split[cohort.groups == shared[0]]))
+        raise InputError(
+            f"{origin}: the patient {shared[0]!r} is in {names} ({len(shared):,} patients are in "
+            "more than one split), which would flatter the scores. Keep each patient's records "
+            "in one split."
+        )
+
+
+def _check_split(cohort: Cohort, name: str, origin: object) -> None:
+    sizes = np.bincount(cohort.labels[cohort.split == name], minlength=len(cohort.classes))
+    if not sizes.any():
+        raise InputError(
+            f"{origin}: none of the {len(cohort):,} records is in the {name} split. Add records, "
+            f"or give a split that has each of {', '.join(SPLITS)}."
+        )
+    if not sizes.all():
+        lacking = int(sizes.argmin())
+        raise InputError(
+            f"{origin}: the {name} split has no record of the class {cohort.classes[lacking]!r}, "
+            f"which has {(cohort.labels == lacking).sum():,} in all. Add records, merge rare "
+            "classes, or give a split that has every class in each part."
+        )
+    by_class = ", ".join(f"{c}: {n:,}" for c, n in zip(cohort.classes, sizes, strict=True))
+    _log.info("%s split: %s records (%s)", name, f"{sizes.sum():,}", by_class)

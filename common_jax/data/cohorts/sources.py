@@ -1,0 +1,109 @@
+"""The two ways in: a cohort to train on, and records to score, from any kind of source."""
+
+import dataclasses
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Protocol
+
+from common_jax.clinstructor.source import AnswerSource
+from common_jax.data.cohorts.cohort import Cohort, Records
+from common_jax.data.cohorts.records import in_pieces, joined
+from common_jax.data.cohorts.table import TableSource
+from common_jax.data.datasets.icu2012 import IcuSource
+from common_jax.data.datasets.lcd import LcdSource
+from common_jax.data.datasets.mimic import MimicSource
+from common_jax.data.datasets.mtsamples import MtsamplesSource
+from common_jax.data.datasets.vaers import VaersSource
+from common_jax.data.notes.headings import heading_set
+from common_jax.data.reading.read_options import FILE_OPTIONS
+from common_jax.data.reading.table_file import CHUNK_ROWS
+from common_jax.errors import InputError
+
+_log = logging.getLogger(__name__)
+
+
+class Source(Protocol):
+    """A dataclass whose fields are its options, so training and scoring prepare text alike."""
+
+    def cohort(self, path: Path) -> Cohort: ...
+
+    def records(self, path: Path, components: Sequence[str]) -> Iterator[Records]: ...
+
+
+SOURCES: Mapping[str, type[Source]] = {
+    "table": TableSource,
+    "mimic": MimicSource,
+    "lcd": LcdSource,
+    "clinstructor": AnswerSource,
+    "mtsamples": MtsamplesSource,
+    "vaers": VaersSource,
+    "icu2012": IcuSource,
+}
+
+
+def read_cohort(source: str, path: str | Path, **options: Any) -> Cohort:
+    """Reads labelled records. An option that is None or empty is unset."""
+    cohort = configured(SOURCES, source, options).cohort(existing(path))
+    _log.info("%s", cohort.description)
+    return cohort
+
+
+def read_records(
+    source: str, path: str | Path, components: Sequence[str], /, **options: Any
+) -> Records:
+    """Reads records to score, prepared as `read_cohort` prepares them with the same options.
+
+    The first three arguments are positional because `components` is also the name of an option.
+    """
+    return joined(stream_records(source, path, components, **options))
+
+
+def stream_records(
+    source: str,
+    path: str | Path,
+    components: Sequence[str],
+    /,
+    *,
+    chunk_rows: int = CHUNK_ROWS,
+    **options: Any,
+) -> Iterator[Records]:
+    """Reads the same records as `read_records`, at most `chunk_rows` at a time.
+
+    A fault late in the file is raised when the stream reaches it.
+    """
+    chunks = configured(SOURCES, source, options).records(existing(path), list(components))
+    return (piece for chunk in chunks for piece in in_pieces(chunk, chunk_rows))
+
+
+def stored_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the options that a model needs to read other files as it read its own."""
+    left_out = ("source", "path", "synthetic_patients", "cache", *FILE_OPTIONS)
+    stored = {name: value for name, value in options.items() if name not in left_out}
+    if stored.get("sections"):
+        stored["sections"] = heading_set(stored["sections"]).spec
+    return stored
+
+
+def configured(sources: Mapping[str, Any], source: str, options: Mapping[str, Any]) -> Any:
+    """Returns one of `sources`, made with the options that are set."""
+    if source not in sources:
+        raise InputError(f"There is no data source {source!r}. Choose from {', '.join(sources)}.")
+    given = {key: value for key, value in options.items() if value not in (None, "", [], ())}
+    known = [field.name for field in dataclasses.fields(sources[source])]
+    if unknown := [key for key in given if key not in known]:
+        raise InputError(
+            f"The source {source!r} has no option data.{unknown[0]}. Unset it; the options are "
+            f"{', '.join(known)}."
+        )
+    return sources[source](**given)
+
+
+def existing(path: str | Path) -> Path:
+    """Returns the path of data that a user named."""
+    if not path:
+        raise InputError("No data were named. Add the path to the config, as in NAME.py:PATH.")
+    path = Path(path).expanduser()
+    if not path.exists():
+        raise InputError(f"{path} does not exist. Check the path.")
+    return path

@@ -1,0 +1,1 @@
+"""The named data sets that CALM trains on, each as a source of cohorts."""

@@ -1,0 +1,115 @@
+"""ICU stays of the PhysioNet 2012 challenge as questions and answers, labelled by death."""
+
+import dataclasses
+import math
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from common_jax.data.cohorts.cohort import Cohort, Funnel, Records, check_ids, checked, strings
+from common_jax.data.cohorts.labels import read_flags
+from common_jax.data.cohorts.records import table_records
+from common_jax.data.datasets.icu_questions import QUESTIONS
+from common_jax.data.datasets.icu_stays import holds_stays, read_stays
+from common_jax.data.reading.read_options import ReadOptions
+from common_jax.data.reading.table_file import Table, read_table, table_chunks
+from common_jax.data.splits import hash_split
+from common_jax.errors import InputError
+
+
+@dataclasses.dataclass(frozen=True)
+class IcuSource(ReadOptions):
+    """Each parameter's last known value. Rounding lets more stays share an answer's tokens."""
+
+    rounded: bool = True
+    id: str | None = None  # The id column of a table to score.
+
+    def cohort(self, path: Path) -> Cohort:
+        died = _read_outcomes(path)
+        stays = read_stays(path)
+        if unlabelled := [stay_id for stay_id in stays if stay_id not in died]:
+            raise InputError(
+                f"{path}: no Outcomes file lists the stay {unlabelled[0]} ({len(unlabelled):,} "
+                "such stays in all). Add the Outcomes file of every set in the folder."
+            )
+        funnel = Funnel(path)
+        funnel.count("stays with an outcome", len(died))
+        funnel.count("with a file of measurements", len(stays))
+        ids, texts = strings(stays), self._answers(stays, list(QUESTIONS))
+        cohort = Cohort(
+            ids=ids,
+            texts=texts,
+            labels=np.array([died[stay_id] for stay_id in stays]),
+            classes=("survived", "died"),
+            groups=ids,
+            split=hash_split(ids),
+            subgroups=pd.DataFrame({"sex": texts["Gender"], "unit": texts["ICUType"]}),
+            counts=funnel.counts,
+            description=(
+                "The first 48 hours of ICU stays, from the PhysioNet/Computing in Cardiology "
+                "Challenge 2012 (ODC-By 1.0), labelled by death in hospital."
+            ),
+            prompts={name: question.text for name, question in QUESTIONS.items()},
+        )
+        return checked(cohort, path)
+
+    def records(self, path: Path, components: Sequence[str]) -> Iterator[Records]:
+        if unknown := [name for name in components if name not in QUESTIONS]:
+            raise InputError(
+                f"The model's component {unknown[0]!r} is no parameter of the 2012 challenge. "
+                "Read the file with the source that the model was trained on."
+            )
+        if holds_stays(path):
+            stays = read_stays(path)
+            return iter([Records(strings(stays), self._answers(stays, components))])
+        chunks, ids = table_chunks(path, self), ["RecordID", "id"]
+        return table_records(chunks, lambda t: self._table_texts(t, components), self.id, ids)
+
+    def _table_texts(self, table: Table, names: Sequence[str]) -> pd.DataFrame:
+        if table.has("Parameter", "Value"):
+            raise InputError(
+                f"{table.path} has a row a measurement, but not in the challenge's form. Save it "
+                "with commas, and with only the columns Time,Parameter,Value in that order."
+            )
+        return pd.DataFrame({name: self._table_answers(table, name) for name in names})
+
+    def _answers(self, stays: dict[str, dict[str, float]], names: Sequence[str]) -> pd.DataFrame:
+        columns = {}
+        for name in names:
+            values = [stay.get(name) for stay in stays.values()]
+            answers = {value: self._answer(name, value) for value in set(values)}
+            columns[name] = [answers[value] for value in values]
+        return pd.DataFrame(columns, dtype=str)
+
+    def _answer(self, name: str, value: float | None) -> str:
+        return "" if value is None else QUESTIONS[name].answer(value, self.rounded)
+
+    def _table_answers(self, table: Table, name: str) -> pd.Series:
+        """Accepts raw numbers and finished answers alike, and words both as in training."""
+        column, words = table.column(name), QUESTIONS[name].words
+        answers = {"": "", "na": "", "nan": ""} | {word: word for word in (words or {}).values()}
+        cells = column.str.lower()
+        for cell in set(cells) - set(answers):
+            value = float(pd.to_numeric(cell, errors="coerce"))
+            if value == -1:
+                answers[cell] = ""
+            elif value in words if words else math.isfinite(value):
+                answers[cell] = self._answer(name, value)
+        expected = f"one of {dict(words)}" if words else "a number, such as 7.4"
+        table.refuse(column, ~cells.isin(list(answers)), f"Write {expected}, or leave it empty.")
+        return cells.map(answers).astype(str).reset_index(drop=True)
+
+
+def _read_outcomes(folder: Path) -> dict[str, int]:
+    tables = [read_table(p).without_blank_rows() for p in sorted(folder.glob("Outcomes*.txt"))]
+    if not tables:
+        raise InputError(
+            f"{folder} is not a folder with Outcomes-a.txt. Give the folder that holds the "
+            "challenge's Outcomes files and its sets of stays."
+        )
+    ids = np.concatenate([strings(table.filled("RecordID")) for table in tables])
+    check_ids(ids, folder / "Outcomes*.txt")
+    died = np.concatenate([read_flags(table, "In-hospital_death") for table in tables])
+    return dict(zip(ids.tolist(), died.tolist(), strict=True))

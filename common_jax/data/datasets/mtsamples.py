@@ -1,0 +1,82 @@
+"""Sample transcriptions from mtsamples.com, labelled by whether a specialty lists them."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from common_jax.data.cohorts.cohort import Cohort, Funnel, Records, checked, strings
+from common_jax.data.cohorts.records import table_records
+from common_jax.data.notes.headings import HeadingSpec
+from common_jax.data.notes.section_table import log_report, note_components, split_notes
+from common_jax.data.reading.cells import component_text
+from common_jax.data.reading.read_options import ReadOptions
+from common_jax.data.reading.table_file import read_table, table_chunks
+from common_jax.data.splits import hash_split
+from common_jax.errors import InputError
+
+FILE_NAME = "mtsamples.csv.gz"
+
+_NOTE = "transcription"
+
+
+@dataclasses.dataclass(frozen=True)
+class MtsamplesSource(ReadOptions):
+    """The sections of each distinct note. The other columns name or summarise its specialty."""
+
+    specialty: str = "Cardiovascular / Pulmonary"
+    sections: HeadingSpec = "brief"
+    id: str | None = None  # The id column of a table to score.
+
+    def cohort(self, path: Path) -> Cohort:
+        table = read_table(_file(path), self).without_blank_rows()
+        funnel = Funnel(table.path)
+        funnel.count("rows", len(table))
+        numbers, specialties = table.ids("note_id"), table.column("medical_specialty")
+        table.refuse(numbers, ~numbers.str.fullmatch("[0-9]{1,18}"), "Write the note's number.")
+        listed = specialties.map(_key) == _key(self.specialty)
+        if not listed.any():
+            raise InputError(
+                f"{table.path} has no specialty {self.specialty!r}. Set data.specialty to one of: "
+                f"{'; '.join(sorted(set(specialties)))}."
+            )
+        rows = pd.DataFrame({"note": table.column(_NOTE), "id": numbers.map(int), "listed": listed})
+        rows = rows[~rows["note"].isin(["", "NA"])]
+        funnel.count("with a transcription", len(rows))
+        # The file repeats a note for each of its specialties, and copies must share a split.
+        notes = rows.groupby("note").agg({"id": "min", "listed": "any"}).sort_values("id")
+        funnel.count("distinct notes", len(notes))
+        texts, report = split_notes(notes.index.map(component_text), self.sections)
+        log_report(report, table.path)
+        ids, specialty = strings(notes["id"]), specialties[listed].iloc[0]
+        cohort = Cohort(
+            ids=ids,
+            texts=texts,
+            labels=notes["listed"].to_numpy(dtype=np.int64),
+            classes=("other specialties", specialty),
+            groups=ids,
+            split=hash_split(ids),
+            subgroups=pd.DataFrame(index=texts.index),
+            counts=funnel.counts,
+            description=(
+                "Sample transcriptions from mtsamples.com, collected by Tara Boyle (CC0), labelled "
+                f"by whether the site files them under {specialty}."
+            ),
+            prompts={name: name.capitalize() for name in texts},
+            section_report=str(report),
+        )
+        return checked(cohort, table.path)
+
+    def records(self, path: Path, components: Sequence[str]) -> Iterator[Records]:
+        texts_of = note_components(components, [_NOTE, "text"], self.sections)
+        return table_records(table_chunks(_file(path), self), texts_of, self.id, ["note_id", "id"])
+
+
+def _file(path: Path) -> Path:
+    return path / FILE_NAME if path.is_dir() else path
+
+
+def _key(specialty: str) -> str:
+    return "".join(specialty.casefold().split())

@@ -1,0 +1,91 @@
+"""Reports to the US Vaccine Adverse Event Reporting System, labelled by death."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from common_jax.data.cohorts.cohort import Cohort, Funnel, Records, checked, strings
+from common_jax.data.cohorts.records import table_records
+from common_jax.data.reading.read_options import ReadOptions
+from common_jax.data.reading.table_file import Table, read_table, table_chunks
+from common_jax.data.splits import hash_split
+
+FILE_NAME = "vaers_2021_patients.csv.gz"
+PROMPTS = {
+    "HISTORY": "Medical history",
+    "OTHER_MEDS": "Medications",
+    "CUR_ILL": "Current illness",
+    "ALLERGIES": "Allergies",
+    "PRIOR_VAX": "Earlier vaccine reactions",
+    "AGE_YRS": "Age",
+    "SEX": "Sex",
+}
+_SEXES = {"f": "female", "m": "male", "female": "female", "male": "male", "u": "", "": ""}
+
+
+@dataclasses.dataclass(frozen=True)
+class VaersSource(ReadOptions):
+    """Five free-text fields, age and sex. The other columns follow the outcome, and leak it."""
+
+    id: str | None = None  # The id column of a table to score.
+
+    def cohort(self, path: Path) -> Cohort:
+        table = read_table(*self._file(path)).without_blank_rows()
+        funnel = Funnel(table.path)
+        funnel.count("reports", len(table))
+        column = table.column("VAERS_ID")
+        table.refuse(
+            column, ~column.str.isdecimal(), "Write the report's number or remove the row."
+        )
+        # Spreadsheets drop the leading zero, on which the split depends.
+        ids = strings(column.str.zfill(7))
+        died = table.column("DIED")
+        table.refuse(died, ~died.str.upper().isin(["Y", "N", ""]), "Write Y or N.")
+        texts = _components(table, list(PROMPTS))
+        cohort = Cohort(
+            ids=ids,
+            texts=texts,
+            labels=(died.str.upper() == "Y").to_numpy(dtype=np.int64),
+            classes=("survived", "died"),
+            groups=ids,
+            split=hash_split(ids),
+            subgroups=pd.DataFrame({"sex": texts["SEX"]}),
+            counts=funnel.counts,
+            description=(
+                "Reports to VAERS (US CDC and FDA), labelled by whether the patient died. They "
+                "are unverified, and are no evidence that a vaccine caused an event."
+            ),
+            prompts=dict(PROMPTS),
+        )
+        return checked(cohort, table.path)
+
+    def records(self, path: Path, components: Sequence[str]) -> Iterator[Records]:
+        chunks, ids = table_chunks(*self._file(path)), ["VAERS_ID", "id"]
+        return table_records(chunks, lambda table: _components(table, components), self.id, ids)
+
+    def _file(self, path: Path) -> tuple[Path, ReadOptions]:
+        path = path / FILE_NAME if path.is_dir() else path
+        # The published files are Latin-1. Any bytes decode as Latin-1, so assuming it for a
+        # user's own table would garble UTF-8 without an error.
+        published = path.name.lower().startswith("vaers_2021_patients") or "VAERSDATA" in path.name
+        encoding = self.encoding or ("latin-1" if published else None)
+        return path, dataclasses.replace(self, encoding=encoding)
+
+
+def _components(table: Table, names: Sequence[str]) -> pd.DataFrame:
+    table = dataclasses.replace(table, cells=table.cells.replace("NA", ""))
+    texts = table.select(names)
+    if "AGE_YRS" in texts:
+        column = table.column("AGE_YRS")
+        years = pd.to_numeric(column, errors="coerce")
+        table.refuse(column, (column != "") & ~years.between(0, 150), "Write the age in years.")
+        texts["AGE_YRS"] = strings("" if np.isnan(age) else int(age) for age in years)
+    if "SEX" in texts:
+        column = table.column("SEX")
+        sexes = column.str.lower().map(_SEXES)
+        table.refuse(column, sexes.isna(), "Write F or M, or leave it empty.")
+        texts["SEX"] = strings(sexes)
+    return texts

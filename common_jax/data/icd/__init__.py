@@ -1,0 +1,1 @@
+"""Diagnosis codes: their descriptions, and their normal form in ICD-9."""

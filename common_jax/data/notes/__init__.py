@@ -1,0 +1,1 @@
+"""The one section splitter, `sections`, and its headings."""

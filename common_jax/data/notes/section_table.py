@@ -1,0 +1,150 @@
+"""Splits a column of notes into a column a section, and reports where the text went."""
+
+import collections
+import dataclasses
+import logging
+from collections.abc import Callable, Iterable, Sequence
+
+import pandas as pd
+
+from common_jax.data.cohorts.component_columns import component_columns
+from common_jax.data.notes.heading_marks import find_marks
+from common_jax.data.notes.headings import Headings, HeadingSpec, heading_key, heading_set
+from common_jax.data.notes.sections import component_of, cut_at, gather
+from common_jax.data.reading.columns import find_column
+from common_jax.data.reading.table_file import Table
+from common_jax.errors import InputError
+
+_LISTED_UNKNOWN = 15
+
+_log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass
+class SectionReport:
+    """Splits notes, and keeps count.
+
+    Attributes:
+        headings: The set that it splits by.
+        total: The notes seen.
+        divided: Those that gave two or more sections.
+        headless: Those with text but no known heading.
+        notes: For each section, the notes that have it.
+        characters: For each section, the length of its text. Sections outside the set, whose text
+            is left out, are here too.
+        unknown: For each unknown heading, the notes that have it.
+    """
+
+    headings: Headings
+    total: int = 0
+    divided: int = 0
+    headless: int = 0
+    notes: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
+    characters: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
+    unknown: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
+
+    def split(self, note: str) -> dict[str, str]:
+        """Returns the text of each section of `note`."""
+        marks = list(find_marks(note, self.headings))
+        sections = cut_at(note, marks, self.headings)
+        lengths: collections.Counter[str] = collections.Counter()
+        for section in sections:
+            lengths[component_of(section)] += len(section.text)
+        texts = gather(sections, self.headings)
+        self.total += 1
+        self.divided += sum(map(bool, texts.values())) > 1
+        self.headless += len(sections) == 1 and bool(note.strip())
+        self.notes.update(list(+lengths))
+        self.characters.update(lengths)
+        self.unknown.update(sorted({heading_key(mark.words) for mark in marks if not mark.name}))
+        return texts
+
+    def __str__(self) -> str:
+        names, whole = self.headings.names, max(self.characters.total(), 1)
+        labels = {name: name for name in names}
+        labels |= {name: f"(left out: {name})" for name in +self.characters if name not in names}
+        width = max(map(len, [*labels.values(), "section"]))
+        lines = [
+            f"{self.divided:,} of {self.total:,} notes ({self.divided / max(self.total, 1):.1%}) "
+            f"give two or more sections; {self.headless:,} have no known heading.",
+            f"  {'section':<{width}}     notes  share of text",
+        ]
+        for name, label in labels.items():
+            share = self.characters[name] / whole
+            lines.append(f"  {label:<{width}}  {self.notes[name]:>8,}  {share:>13.1%}")
+        # A phrase that only one note has may be a patient's name.
+        frequent = [f"{h} ({n:,})" for h, n in self.unknown.most_common(_LISTED_UNKNOWN) if n > 1]
+        if frequent:
+            lines.append(f"Frequent unknown headings, kept as text: {', '.join(frequent)}")
+        return "\n".join(lines)
+
+
+def split_notes(notes: Iterable[str], spec: HeadingSpec) -> tuple[pd.DataFrame, SectionReport]:
+    """Returns a row a note and a column a section, with "" where one is missing."""
+    report = SectionReport(heading_set(spec))
+    rows = [report.split(note) for note in notes]
+    return pd.DataFrame(rows, columns=list(report.headings.names), dtype=str), report
+
+
+def split_column(
+    texts: pd.DataFrame, column: str, spec: HeadingSpec, *, log: bool = True
+) -> pd.DataFrame:
+    """Returns `texts` with the notes in `column` replaced by their sections."""
+    column = find_column(list(texts), column, "The table")
+    sections, report = split_notes(texts[column], spec)
+    if log:
+        log_report(report, f"The column {column!r}")
+    return with_sections(texts, column, sections)
+
+
+def with_sections(texts: pd.DataFrame, column: str, sections: pd.DataFrame) -> pd.DataFrame:
+    """Puts `sections` where `column` stands."""
+    if clash := [name for name in sections if name in texts and name != column]:
+        raise InputError(
+            f"{clash[0]!r} is both a column and a section of {column!r}. Rename the column."
+        )
+    place = list(texts).index(column)
+    parts = texts.iloc[:, :place], sections.set_axis(texts.index), texts.iloc[:, place + 1 :]
+    return pd.concat(parts, axis=1)
+
+
+def note_components(
+    components: Sequence[str], note_columns: Sequence[str], spec: HeadingSpec
+) -> Callable[[Table], pd.DataFrame]:
+    """Returns how to get `components` from a table of notes, or one with a column a section."""
+    headings = heading_set(spec)
+    sections = [name for name in components if name in headings.names]
+    others = [name for name in components if name not in sections]
+
+    def texts_of(table: Table) -> pd.DataFrame:
+        column = next((name for name in note_columns if table.has(name)), None)
+        if column is None and table.has(*sections):
+            found = (
+                component_columns(table, sections)
+                .map(lambda text: " ".join(text.split()))
+                .astype(str)
+            )
+        else:
+            found, report = split_notes(
+                component_columns(table, [column or note_columns[0]]).iloc[:, 0], headings
+            )
+            _warn_if_headless(report, table.path)
+        return pd.concat([found, component_columns(table, others)], axis=1)[list(components)]
+
+    return texts_of
+
+
+def log_report(report: SectionReport, origin: object) -> None:
+    """Logs the report, and warns if the headings do not fit the notes."""
+    _log.info("%s: %s", origin, report)
+    _warn_if_headless(report, origin)
+
+
+def _warn_if_headless(report: SectionReport, origin: object) -> None:
+    if report.headless > report.total / 2:
+        _log.warning(
+            "%s: %d of %d notes have no known heading. Check that the sections fit these notes.",
+            origin,
+            report.headless,
+            report.total,
+        )

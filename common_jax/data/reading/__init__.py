@@ -1,0 +1,1 @@
+"""The one table reader, `table_file`, and the formats that it stands on."""

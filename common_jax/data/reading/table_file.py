@@ -1,0 +1,170 @@
+"""The one table reader: any supported file, or a data frame, as cells of text."""
+
+import dataclasses
+import itertools
+import logging
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+
+import pandas as pd
+
+from common_jax.data.limits import check_columns
+from common_jax.data.reading.cells import cell_text, component_text
+from common_jax.data.reading.columns import find_column, matching_columns
+from common_jax.data.reading.delimited import delimited_rows
+from common_jax.data.reading.header import Rows
+from common_jax.data.reading.json_rows import json_lines_rows, json_rows
+from common_jax.data.reading.parquet_rows import parquet_rows
+from common_jax.data.reading.read_options import ReadOptions
+from common_jax.data.reading.workbook_rows import workbook_rows
+from common_jax.errors import InputError
+
+CHUNK_ROWS = 2048
+
+_CHUNK_CHARACTERS = 2**24
+# suffix: (reader, the unit in which it counts places)
+_FORMATS: dict[str, tuple[Callable[[Path, ReadOptions], Rows], str]] = {
+    ".csv": (delimited_rows, "line"),
+    ".tsv": (delimited_rows, "line"),
+    ".txt": (delimited_rows, "line"),
+    ".json": (json_rows, "record"),
+    ".jsonl": (json_lines_rows, "line"),
+    ".ndjson": (json_lines_rows, "line"),
+    ".parquet": (parquet_rows, "row"),
+    ".xlsx": (workbook_rows, "row"),
+}
+
+_log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Table:
+    """A file's cells as text. The index of `cells` is each row's place, counted in `unit`s."""
+
+    path: Path | str
+    cells: pd.DataFrame
+    unit: str
+    options: ReadOptions = dataclasses.field(default_factory=ReadOptions)
+    # Shared by the chunks of a file, so that each warning is given once.
+    warned: set[object] = dataclasses.field(default_factory=set)
+
+    def __len__(self) -> int:
+        return len(self.cells)
+
+    def has(self, *names: str) -> bool:
+        return all(matching_columns(self.cells.columns, name) for name in names)
+
+    def column(self, name: str) -> pd.Series:
+        return self.cells[find_column(list(self.cells), name, self.path)]
+
+    def without_blank_rows(self) -> "Table":
+        """Drops the rows of bare separators that spreadsheets leave."""
+        blank = self.cells.eq("").all(axis=1)
+        if blank.any():
+            _log.info("%s: skipped %d blank rows", self.path, blank.sum())
+        return dataclasses.replace(self, cells=self.cells[~blank])
+
+    def filled(self, name: str) -> pd.Series:
+        """Returns a column that may have no empty cell."""
+        column = self.column(name)
+        self.refuse(column, column == "", "Fill it in or remove the row.")
+        return column
+
+    def ids(self, name: str) -> pd.Series:
+        """Returns a filled column of ids, in which 17 and 17.0 are the same."""
+        return self.filled(name).map(component_text)
+
+    def refuse(self, column: pd.Series, bad: pd.Series, cure: str) -> None:
+        """Raises an `InputError` that names the first `bad` cell of `column`, if there is one."""
+        if bad.any():
+            first = bad.to_numpy().argmax()
+            value = repr(column.iloc[first][:60]) if column.iloc[first] else "empty"
+            others = f" ({bad.sum():,} such rows in all)" if bad.sum() > 1 else ""
+            raise InputError(
+                f"{self.path}, {self.unit} {column.index[first]}: {column.name!r} is "
+                f"{value}{others}. {cure}"
+            )
+
+    def select(self, names: Iterable[str]) -> pd.DataFrame:
+        """Returns the columns under the names asked for, with rows numbered from zero."""
+        columns = {name: self.column(name) for name in names}
+        return pd.DataFrame(columns, index=self.cells.index).reset_index(drop=True)
+
+
+def read_table(path: str | Path, options: ReadOptions | None = None) -> Table:
+    """Reads a table in the format that its suffix names."""
+    chunks = list(table_chunks(path, options))
+    return dataclasses.replace(chunks[0], cells=pd.concat([chunk.cells for chunk in chunks]))
+
+
+def table_chunks(
+    path: str | Path, options: ReadOptions | None = None, rows: int = CHUNK_ROWS
+) -> Iterator[Table]:
+    """Reads a table in one or more pieces of `rows` rows, or fewer where the cells are long."""
+    path, options = Path(path), options or ReadOptions()
+    if not path.is_file():
+        problem = "is a folder" if path.is_dir() else "does not exist"
+        raise InputError(f"{path} {problem}. Give the path of a table file.")
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    if suffix not in _FORMATS:
+        raise InputError(
+            f"{path}: the name does not end in a known format. Save the table as one of "
+            f"{', '.join(_FORMATS)}; the text formats may add .gz."
+        )
+    reader, unit = _FORMATS[suffix]
+    return _chunks(reader(path, options), path, unit, rows, options)
+
+
+def frame_table(frame: pd.DataFrame, name: str = "X") -> Table:
+    """Returns a data frame as a table, whose errors count its rows from zero."""
+    columns = [column.array for _, column in frame.items()]
+    rows = itertools.chain([(0, tuple(frame.columns))], enumerate(zip(*columns, strict=True)))
+    chunks = _chunks(rows, name, "row", CHUNK_ROWS, ReadOptions())
+    return Table(name, pd.concat([chunk.cells for chunk in chunks]), "row")
+
+
+def _chunks(
+    rows: Rows, path: Path | str, unit: str, size: int, options: ReadOptions
+) -> Iterator[Table]:
+    header = [cell_text(name) for name in next(rows)[1]]
+    check_columns(len(header), path)
+    names = pd.Index(filter(None, header))
+    if names.has_duplicates:
+        twice = names[names.duplicated()][0]
+        raise InputError(f"{path}: two columns are named {twice!r}. Rename or remove one.")
+    markers = [word.strip() for word in (options.missing or "").split(",") if word.strip()]
+    warned: set[object] = set()
+
+    def table(chunk: dict[int, list[str]]) -> Table:
+        cells = pd.DataFrame(list(chunk.values()), index=list(chunk), columns=header, dtype=str)
+        cells = _named_columns(cells, path, unit)
+        return Table(path, cells.replace(markers, "") if markers else cells, unit, options, warned)
+
+    chunk: dict[int, list[str]] = {}
+    characters = 0
+    for place, row in rows:
+        if len(chunk) >= size or characters > _CHUNK_CHARACTERS:
+            yield table(chunk)
+            chunk, characters = {}, 0
+        try:
+            chunk[place] = [cell_text(value) for value in row]
+        except InputError as error:
+            raise InputError(f"{path}, {unit} {place}: {error}") from None
+        characters += sum(map(len, chunk[place]))
+    yield table(chunk)
+
+
+def _named_columns(cells: pd.DataFrame, path: Path | str, unit: str) -> pd.DataFrame:
+    """Drops the nameless columns that are empty, or that hold the row numbers of pandas or R."""
+    for number, name in enumerate(cells.columns):
+        if name:
+            continue
+        column = cells.iloc[:, number]
+        content = column[~column.str.fullmatch("" if number else "[0-9]*")]
+        if len(content):
+            raise InputError(
+                f"{path}, {unit} {content.index[0]}: column {number + 1} has no name, but holds "
+                f"{content.iloc[0][:60]!r}. Name the column or remove it. If the header is in "
+                "another row, set data.header_row."
+            )
+    return cells.loc[:, cells.columns != ""]

@@ -1,0 +1,1 @@
+"""CALM's side of the `run` and `predict` commands."""

@@ -1,0 +1,1 @@
+"""The flags and the error handling that the commands share."""

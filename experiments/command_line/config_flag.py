@@ -1,0 +1,76 @@
+"""The `--config=NAME.py[:DATA]` flag, with `--config.KEY=VALUE` overrides."""
+
+import re
+from pathlib import Path
+
+from absl import app, flags
+from ml_collections import ConfigDict, config_flags
+
+from common_jax.errors import InputError
+
+_FOLDER = Path(__file__).parent.with_name("configs")
+
+# The flag then counts as the calling command's own, which are those that `--help` lists.
+flags.disclaim_key_flags()
+
+
+class ConfigFlag:
+    """ml_collections' flag, which also finds our configs by name and takes `None` as a value."""
+
+    def __init__(self) -> None:
+        # ml_collections reads overrides from this list, not from what absl is parsing.
+        self._arguments: list[str] = []
+        self._unset: list[str] = []
+        self._flag = config_flags.DEFINE_config_file(
+            "config",
+            help_string=f"NAME.py[:DATA], where NAME.py is a path or one of {_built_in()}. "
+            "Change any of its keys with --config.KEY=VALUE.",
+            sys_argv=self._arguments,
+        )
+        flags.declare_key_flag("config")
+
+    def parse(self, arguments: list[str]) -> list[str]:
+        """Parses the command line, and returns what is not a flag."""
+        waiting = iter(arguments)
+        for argument in waiting:
+            if match := re.fullmatch(r"--?config(?:=(.*))?", argument, re.DOTALL):
+                self._arguments.append(f"--config={_locate(match[1] or next(waiting, ''))}")
+            elif match := re.fullmatch(r"--?config\.([\w.]+)=None", argument):
+                self._unset.append(match[1])
+            else:
+                self._arguments.append(argument)
+        try:
+            return app.parse_flags_with_usage(self._arguments)
+        except (AttributeError, KeyError, TypeError) as error:
+            raise InputError(f"Cannot apply the config's flags: {error.args[0]}") from error
+
+    @property
+    def value(self) -> ConfigDict:
+        config = self._flag.value
+        if config is None:
+            raise InputError(f"Choose a config, as in --config=calm_mimic.py: {_built_in()}.")
+        for key in self._unset:
+            try:
+                config.update_from_flattened_dict({key: None})
+            except (KeyError, TypeError) as error:
+                raise InputError(f"The config has no key {key}.") from error
+        return config
+
+    @property
+    def name(self) -> str:
+        filename = config_flags.get_config_filename(flags.FLAGS[self._flag.name])
+        return Path(filename.partition(":")[0]).stem
+
+
+def _built_in() -> str:
+    configs = (path for path in _FOLDER.glob("*.py") if b"def get_config" in path.read_bytes())
+    return ", ".join(sorted(path.name for path in configs))
+
+
+def _locate(value: str) -> str:
+    name, colon, data = value.partition(":")
+    bare = Path(name).name == name
+    for path in [_FOLDER / name, _FOLDER / f"{name}.py"] * bare + [Path(name)]:
+        if path.is_file():
+            return f"{path}{colon}{data}"
+    raise InputError(f"There is no config {name!r}. Give a file's path, or one of {_built_in()}.")

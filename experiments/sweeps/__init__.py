@@ -1,0 +1,1 @@
+"""The grids and tables behind the `sweep` command."""

@@ -1,0 +1,111 @@
+"""What a CALM sweep tries: the models that it compares, and the settings that each chooses from."""
+
+import ast
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from common_jax.errors import InputError
+from experiments.sweeps.trials import Overrides, chosen_names
+
+# Appendix F of the paper: the learning rate, and LoRA's rank and alpha.
+_PAPER = {
+    "C1": (1e-4, 8, 16.0),
+    "C2": (1e-4, 8, 32.0),
+    "C3": (1e-4, 16, 16.0),
+    "C4": (1e-4, 16, 32.0),
+    "C5": (2e-4, 8, 16.0),
+    "C6": (2e-4, 16, 32.0),
+    "C7": (5e-4, 8, 32.0),
+    "C8": (5e-4, 16, 16.0),
+}
+PAPER_SETTINGS: Mapping[str, Overrides] = {
+    name: {"train.learning_rate": rate, "lora.rank": rank, "lora.alpha": alpha}
+    for name, (rate, rank, alpha) in _PAPER.items()
+}
+# In the order of running: a student needs its teacher.
+VARIANT_TITLES = {
+    "black_box": "Black box",
+    "calm": "CALM",
+    "calm2": "CALM²",
+    "text_pairs": "Text-level pairs",
+    "distill": "CALM-Distill",
+}
+_SYMBOLS = {"pair_rank": "R", "pair_weight": "beta", "distill_alpha": "alpha"}
+_SET_BY_FLAGS = {"seed", "backbone.name", "model.variant", *(f"model.{key}" for key in _SYMBOLS)}
+
+
+class Arm(NamedTuple):
+    """A variant with its own numbers fixed: a column of the paper's tables."""
+
+    variant: str
+    options: tuple[tuple[str, float], ...] = ()
+
+    @property
+    def title(self) -> str:
+        options = (f"{_SYMBOLS[key]}={value}" for key, value in self.options)
+        return " ".join([VARIANT_TITLES[self.variant], *options])
+
+    @property
+    def folder(self) -> str:
+        return "-".join([self.variant, *(f"{_SYMBOLS[key]}{x}" for key, x in self.options)])
+
+    @property
+    def overrides(self) -> Overrides:
+        return {f"model.{key}": x for key, x in (("variant", self.variant), *self.options)}
+
+
+@dataclasses.dataclass(frozen=True)
+class CalmGrid:
+    """Each arm runs on each backbone with each of the named settings, once a seed."""
+
+    variants: Sequence[str]
+    backbones: Sequence[str]
+    settings: Mapping[str, Overrides]
+    seeds: Sequence[int]
+    pair_ranks: Sequence[int] = (8,)
+    pair_weights: Sequence[float] = (0.5,)
+    distill_alphas: Sequence[float] = (0.4,)
+
+    def arms(self) -> list[Arm]:
+        """In the order of running. Distilling brings the black box with it."""
+        wanted = chosen_names("variants", self.variants, VARIANT_TITLES)
+        if "distill" in wanted:
+            wanted.append("black_box")
+        weights = [("pair_weight", weight) for weight in self.pair_weights]
+        options: dict[str, list[tuple]] = {
+            "calm2": [(("pair_rank", r), weight) for r in self.pair_ranks for weight in weights],
+            "text_pairs": [(weight,) for weight in weights],
+            "distill": [(("distill_alpha", alpha),) for alpha in self.distill_alphas],
+        }
+        variants = (variant for variant in VARIANT_TITLES if variant in wanted)
+        return [Arm(variant, own) for variant in variants for own in options.get(variant, [()])]
+
+
+def read_tuning(names: Sequence[str] | None, tuned: Sequence[str]) -> dict[str, Overrides]:
+    """The named settings, by default the paper's, crossed with each `KEY=A,B,...` of `tuned`."""
+    known: dict[str, Overrides] = {**PAPER_SETTINGS, "config": {}}
+    settings = {name: known[name] for name in chosen_names("settings", names or _PAPER, known)}
+    for axis in tuned:
+        key, _, values = axis.partition("=")
+        if not values:
+            raise InputError(f"Write --tune as KEY=A,B, such as train.epochs=3,5, not {axis!r}.")
+        if key in _SET_BY_FLAGS:
+            raise InputError(f"--tune cannot set {key}, which has a flag of its own: see --help.")
+        if any(key in overrides for overrides in settings.values()):
+            raise InputError(
+                f"--tune sets {key}, which is set already. Give it once, with --settings=config."
+            )
+        settings = {
+            f"{name},{key}={text}": {**overrides, key: _literal(text)}
+            for name, overrides in settings.items()
+            for text in values.split(",")
+        }
+    return settings
+
+
+def _literal(text: str) -> Any:
+    try:
+        return ast.literal_eval(text)
+    except (SyntaxError, ValueError):
+        return text

@@ -1,0 +1,115 @@
+"""A CALM sweep's results, in the form of the paper's Tables 1 to 3."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from common_jax.files import read_json, write_text
+from common_jax.reporting.spreadsheet import write_csv
+from experiments.benchmarks.tables import Column, markdown_table
+from experiments.calm.results import compare_runs
+from experiments.sweeps.calm import Trial, selected
+from experiments.sweeps.calm_grid import VARIANT_TITLES
+
+_METRICS = {"auc_pr": "AUC-PR", "f1": "F1", "auc_roc": "AUC-ROC"}
+_MAIN = ("black_box", "calm")
+
+Row = dict[str, Any]
+
+
+def write_tables(trials: Sequence[Trial], data_name: str, folder: Path) -> None:
+    """Writes tables.md, each of its tables as CSV, and all validation scores as trials.csv."""
+    by_backbone = _grouped(trials, "backbone")
+    chosen = {
+        backbone: [selected(tried) for tried in _grouped(own, "arm").values()]
+        for backbone, own in by_backbone.items()
+    }
+    variants = {trial.arm.variant for trial in trials}
+    tables = {"summary": ("Each variant at its best on validation", _summary(chosen))}
+    if variants & set(_MAIN):
+        rows = [_main_row(data_name, own) for own in chosen.values()]
+        tables["table1"] = "CALM and the black box (the form of the paper's Table 1)", rows
+    for number, own_variants in ((2, ("calm2", "text_pairs")), (3, ("distill",))):
+        if variants & set(own_variants):
+            title = f"{VARIANT_TITLES[own_variants[0]]}, AUC-PR (the form of its Table {number})"
+            tables[f"table{number}"] = title, [_arms_row(x, own_variants) for x in chosen.values()]
+
+    synthetic = "SYNTHETIC " * read_json(trials[0].runs[0] / "metrics.json")["synthetic"]
+    page = [
+        f"# {data_name}",
+        f"Scores on the {synthetic}test records, as means over {len(trials[0].runs)} seed(s). Each "
+        "model has the setting with the best validation AUC-PR. Differences are paired, with 95% "
+        "intervals over patients that leave out chance in training; with several seeds, each seed "
+        "has its own.",
+    ]
+    for name, (title, rows) in tables.items():
+        frame = pd.DataFrame(rows)
+        write_csv(folder / f"{name}.csv", frame)
+        columns = [Column(heading, heading, _cell) for heading in frame]
+        page += [f"## {title}", markdown_table(columns, rows)]
+    write_csv(folder / "trials.csv", pd.DataFrame([_trial_row(t, folder) for t in trials]))
+    write_text(folder / "tables.md", "\n\n".join(page) + "\n")
+
+
+def _summary(chosen: dict[str, list[Trial]]) -> list[Row]:
+    rows = []
+    for backbone, trials in chosen.items():
+        best = {
+            variant: selected(trial for trial in trials if trial.arm.variant == variant)
+            for variant in dict.fromkeys(trial.arm.variant for trial in trials)
+        }
+        for variant, trial in best.items():
+            row = {"Backbone": backbone, "Model": trial.arm.title, "Setting": trial.setting}
+            row |= _named(trial.scores("test"))
+            if "black_box" in best and variant != "black_box":
+                row["AUC-PR less the black box's"] = _differences(trial, best["black_box"])
+            rows.append(row)
+    # The baseline depends on the split alone, which every run shares.
+    baseline = read_json(trial.runs[0] / "metrics.json")["baselines"]["tfidf"]
+    return [*rows, {"Model": "TF-IDF logistic regression"} | _named(baseline)]
+
+
+def _differences(trial: Trial, reference: Trial) -> str:
+    gaps = (compare_runs(*pair)["auc_pr"] for pair in zip(trial.runs, reference.runs, strict=True))
+    return "; ".join(
+        f"{gap['difference']:+z.3f}"
+        + (f" ({gap['low']:+z.3f} to {gap['high']:+z.3f})" if "low" in gap else "")
+        for gap in gaps
+    )
+
+
+def _main_row(data_name: str, trials: Sequence[Trial]) -> Row:
+    row: Row = {"Data": data_name, "Backbone": trials[0].backbone}
+    for trial in trials:
+        if trial.arm.variant in _MAIN:
+            row |= _named(trial.scores("test"), f"{trial.arm.title} ")
+    return row
+
+
+def _arms_row(trials: Sequence[Trial], variants: Sequence[str]) -> Row:
+    shown = [t for variant in (*variants, *_MAIN) for t in trials if t.arm.variant == variant]
+    scores = {trial.arm.title: trial.scores("test")["auc_pr"] for trial in shown}
+    return {"Backbone": trials[0].backbone} | scores
+
+
+def _trial_row(trial: Trial, folder: Path) -> Row:
+    row = {"Backbone": trial.backbone, "Model": trial.arm.title, "Setting": trial.setting}
+    place = {"Folder": trial.runs[0].parent.relative_to(folder).as_posix()}
+    return row | _named(trial.scores("validation"), "Validation ") | place
+
+
+def _named(scores: Any, prefix: str = "") -> Row:
+    return {f"{prefix}{title}": scores[key] for key, title in _METRICS.items()}
+
+
+def _grouped(trials: Sequence[Trial], field: str) -> dict[Any, list[Trial]]:
+    groups: dict[Any, list[Trial]] = {}
+    for trial in trials:
+        groups.setdefault(getattr(trial, field), []).append(trial)
+    return groups
+
+
+def _cell(value: Any) -> str:
+    return f"{value:.3f}" if isinstance(value, float) else str(value)

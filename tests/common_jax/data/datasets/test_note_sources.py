@@ -1,0 +1,53 @@
+import json
+
+import pandas as pd
+import pytest
+
+from common_jax.data.cohorts.config import config_cohort
+from common_jax.data.cohorts.sources import read_cohort, read_records
+from common_jax.data.synthetic.lcd import write_synthetic_lcd
+from common_jax.errors import InputError
+
+
+def test_lcd_keeps_its_split_and_scores_as_it_trains(tmp_path):
+    write_synthetic_lcd(tmp_path, 200, seed=0)
+    cohort = read_cohort("lcd", tmp_path)
+    written = json.loads((tmp_path / "dev.json").read_text())["data"]
+    validation = cohort.part("validation")
+    assert validation.labels.tolist() == [row["out_hospital_mortality_30"] for row in written]
+    assert "<cr>" in written[0]["text"]
+    assert not cohort.texts.stack().str.contains("<cr>").any()
+    records = read_records("lcd", tmp_path / "dev.json", list(cohort.texts))
+    assert records.ids.tolist() == validation.ids.tolist()
+    pd.testing.assert_frame_equal(records.texts, validation.texts)
+    (tmp_path / "dev.json").unlink()
+    with pytest.raises(InputError, match=r"dev\.json"):
+        read_cohort("lcd", tmp_path)
+
+
+def test_without_a_path_lcd_is_synthetic_and_tells_no_outcome():
+    cohort = config_cohort({"source": "lcd", "path": "", "synthetic_patients": 200}, seed=1)
+    assert (cohort.synthetic, cohort.texts.shape) == (True, (200, 22))
+    assert not [warning for warning in cohort.warnings if "label away" in warning]
+
+
+def test_mtsamples_joins_the_copies_of_a_note(tmp_path):
+    rows = [(n + 500, "Surgery", f"PLAN:, Rest {n}.,ALLERGIES: , None.") for n in range(90)]
+    rows += [(n, " Neurology", rows[n][2]) for n in range(0, 90, 2)] + [(999, "Surgery", "")]
+    frame = pd.DataFrame(rows, columns=["note_id", "medical_specialty", "transcription"])
+    frame.to_csv(tmp_path / "mtsamples.csv.gz", index=False)
+    cohort = read_cohort("mtsamples", tmp_path, specialty="neurology", sections="general")
+    assert dict(zip(cohort.ids, cohort.labels, strict=True)) == {
+        str(n + 500 * (n % 2)): 1 - n % 2 for n in range(90)
+    }
+    assert cohort.texts.loc[1, ["plan", "allergies"]].tolist() == ["Rest 2.", "None."]
+    with pytest.raises(InputError, match="one of: Neurology; Surgery"):
+        read_cohort("mtsamples", tmp_path)
+
+
+def test_nine_in_ten_real_transcriptions_give_several_sections(real_data):
+    cohort = read_cohort("mtsamples", real_data / "mtsamples", sections="brief")
+    parts = [cohort.part(name) for name in ("train", "validation", "test")]
+    assert [len(part) for part in parts] == [1388, 187, 428]
+    assert (parts[0].labels.sum(), parts[2].labels.sum()) == (215, 65)
+    assert (cohort.texts.ne("").sum(axis=1) > 1).mean() >= 0.9

@@ -1,0 +1,200 @@
+import csv
+import gzip
+import tracemalloc
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from common_jax.data.limits import MAX_CELL_CHARACTERS, MAX_COLUMNS, MAX_LINE_CHARACTERS
+from common_jax.data.reading.read_options import ReadOptions
+from common_jax.data.reading.table_file import read_table, table_chunks
+from common_jax.errors import InputError
+
+FRAME = pd.DataFrame(
+    {"id": ["007", "08", "9"], "note": ['é, "b"\nc\\', "NA", "None"], "dose": ["3", "", "0.1"]}
+)
+TYPED = FRAME.assign(dose=[3.0, None, 0.1]).set_axis([5, 2, 9])
+
+
+@pytest.mark.parametrize(
+    ("name", "write"),
+    [
+        ("t.csv", lambda p: FRAME.to_csv(p, index=False)),
+        ("t.CSV", lambda p: FRAME.to_csv(p, index=False, sep=";", lineterminator="\r\n")),
+        ("t.csv", lambda p: FRAME.to_csv(p, index=False, encoding="utf-8-sig", quoting=1)),
+        ("t.tsv.gz", lambda p: FRAME.to_csv(p, index=False, sep="\t")),
+        ("t.json", lambda p: TYPED.to_json(p, orient="records")),
+        ("t.jsonl.gz", lambda p: TYPED.to_json(p, orient="records", lines=True)),
+        ("t.csv", lambda p: FRAME.to_csv(p)),
+        ("t.csv", lambda p: FRAME.to_csv(p, index=False, compression="gzip")),
+        ("t.csv", lambda p: FRAME.to_csv(p, index=False, encoding="cp1252")),
+        ("t.txt", lambda p: FRAME.to_csv(p, index=False, encoding="utf-16", sep="\t")),
+        ("t.csv", lambda p: FRAME.to_csv(p, index=False, encoding="utf-16-be")),
+        ("t.json", lambda p: TYPED.to_json(p)),
+        ("t.json", lambda p: TYPED.to_json(p, orient="records", lines=True)),
+        ("t.xlsx", lambda p: TYPED.to_excel(p, index=False)),
+        ("t.xlsx", lambda p: TYPED.to_excel(p, index=False, startrow=3, startcol=2)),
+        ("t.parquet", lambda p: TYPED.astype({"dose": np.float32}).to_parquet(p)),
+    ],
+)
+def test_every_format_gives_the_same_text(tmp_path, name, write):
+    write(tmp_path / name)
+    assert read_table(tmp_path / name).cells.to_dict("list") == FRAME.to_dict("list")
+
+
+@given(st.lists(st.text('ab,;"\t\n\\é '), min_size=1, max_size=5))
+def test_any_text_survives_a_csv_file(tmp_path_factory, texts):
+    path = tmp_path_factory.mktemp("csv") / "t.csv"
+    with path.open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows([("id", "text"), *enumerate(texts)])
+    assert read_table(path).column("text").tolist() == [text.strip() for text in texts]
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, name="t.csv", **options):
+        path = tmp_path / name
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return read_table(path, ReadOptions(**options)).without_blank_rows().cells.to_dict("list")
+
+    return read
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        'Visits in May\n\nid,a,b\n1,"x, y",\n2,z,w\n',
+        'Visits,,\n,,\nid,a,b\n1,"x, y",\n,,\n2,z,w\n,,\n',
+        'Visits\nExported:,today\nBy:,ward 4\n\nid,a,b\n1,"x, y",\n2,z,w\n',
+        "sep=;\r\nid;a;b\r\n1;x, y;\r\n\r\n2;z;w",
+        "Visits, May\nid;a;b\n1;x, y;\n2;z;w\n",
+        'id, a, b\r1, "x, y",\r2, z, w\r',
+        'id,a,b\n1,"x, y",,\n2,z,w,\n',
+        'id,a,,b\n1,"x, y",,\nid,a,,b\n2,z,,w\n',
+    ],
+)
+def test_an_untidy_file_reads_as_the_clean_one(read, content):
+    assert read(content) == {"id": ["1", "2"], "a": ["x, y", "z"], "b": ["", "w"]}
+
+
+def test_options_settle_what_the_file_does_not(read):
+    content = "x y\na b\nNA None\n"
+    assert read(content, header_row=2, separator=" ", missing="NA") == {"a": [""], "b": ["None"]}
+
+
+def test_another_script_must_name_its_encoding(read):
+    content = "id,a\n1,кашель\n".encode("cp1251")
+    with pytest.raises(InputError, match=r"line 2.*data\.encoding"):
+        read(content)
+    assert read(content, encoding="cp1251")["a"] == ["кашель"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+@pytest.mark.parametrize("padding", [2**16 - 8, 2**16 - 7, 2**16 - 6, 2**17])
+def test_the_first_accent_may_come_anywhere(read, encoding, padding):
+    text = "a" * padding + "é€"
+    assert read(f"n,a\n1,{text}\n".encode(encoding))["a"] == [text]
+
+
+def workbook(path, **sheets):
+    book = openpyxl.Workbook()
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    book.save(path)
+    return book
+
+
+def test_several_sheets_with_data_need_a_choice(tmp_path):
+    path = tmp_path / "t.xlsx"
+    workbook(path, Cover=[["Visits"]], May=[["a"], [1]])
+    assert read_table(path).column("a").tolist() == ["1"]
+    workbook(path, May=[["a"], [1]], June=[["a"], [2]])
+    with pytest.raises(InputError, match=r"data\.sheet to one of Sheet, May, June"):
+        read_table(path)
+    assert read_table(path, ReadOptions(sheet="june")).column("a").tolist() == ["2"]
+
+
+def test_a_workbook_keeps_the_zeros_that_it_shows(tmp_path):
+    book = workbook(tmp_path / "t.xlsx", S=[["a", "b", "c"], [7, 250, 3.14159]])
+    for cell, form in zip(book["S"][2], ["000", "0.00", "0.00"], strict=True):
+        cell.number_format = form
+    book.save(tmp_path / "t.xlsx")
+    assert read_table(tmp_path / "t.xlsx").cells.iloc[0].tolist() == ["007", "250.00", "3.14159"]
+
+
+def test_a_formula_without_a_result_is_refused(tmp_path):
+    workbook(tmp_path / "t.xlsx", S=[["a", "b"], [1, "=A2"]])
+    with pytest.raises(InputError, match="cell B2"):
+        read_table(tmp_path / "t.xlsx")
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("t.csv", lambda: "a,b\n1," + "x" * (MAX_CELL_CHARACTERS + 1), "line 2.*10,000,000"),
+        ("t.jsonl", lambda: f'{{"a": "{"x" * (MAX_CELL_CHARACTERS + 1)}"}}', "line 1.*10,000,000"),
+        ("t.csv", lambda: "x" * (MAX_LINE_CHARACTERS + 1), "50,000,000"),
+        ("t.csv", lambda: ",".join(map(str, range(MAX_COLUMNS + 1))), "limit is 10,000"),
+    ],
+)
+def test_input_beyond_a_limit_is_refused(read, name, content, message):
+    with pytest.raises(InputError, match=message):
+        read(content(), name)
+
+
+@pytest.mark.parametrize("suffix", ["csv", "jsonl", "parquet"])
+def test_ten_times_the_rows_stream_in_the_same_memory(tmp_path, suffix):
+    def peak(rows):
+        frame, path = pd.DataFrame({"id": range(rows), "a": "x" * 2000}), tmp_path / f"t.{suffix}"
+        {
+            "csv": lambda: frame.to_csv(path, index=False),
+            "jsonl": lambda: frame.to_json(path, orient="records", lines=True),
+            "parquet": lambda: frame.to_parquet(path),
+        }[suffix]()
+        tracemalloc.start()
+        try:
+            assert sum(len(chunk) for chunk in table_chunks(path, rows=100)) == rows
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    assert peak(6000) < 1.5 * peak(600)
+
+
+def test_a_very_long_cell_is_read_whole(tmp_path):
+    (tmp_path / "t.csv").write_text("id,text\n1," + "a" * 300_000)
+    assert len(read_table(tmp_path / "t.csv").column("text").iloc[0]) == 300_000
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("t.csv", b"", "is empty"),
+        ("t.csv", b'a,b\n1,"x\ny"\n2,3,4\n', "line 4: 3 cells"),
+        ("t.csv", b"a,b\n1\n", "line 2: 1 cells"),
+        ("t.csv", b'a,b\n1,"open\n2,3\n', "line 2.*Close each quoted cell"),
+        ("t.csv", b"a,a\n1,2\n", "two columns are named 'a'"),
+        ("t.csv", b",a\nx,2\n", "column 1 has no name"),
+        ("t.csv", b"a,b,c\n1,x,\n2,x,\n3,x, y,\n", "line 4: 4 cells"),
+        ("t.csv", b"a,b\n1,\xc3\xa9\n2,\xe9\n", "line 3: this is not UTF-8"),
+        ("t.jsonl", b'{"a": "\\ud83d"}', "line 1.*half of a character"),
+        ("t.xlsx", b"a,b", "as a workbook"),
+        ("t.csv.gz", gzip.compress(b"a,b\n1,2\n")[:-9], "Cannot read"),
+        ("t.jsonl", b'{"a": 1}\n{"a":\n', "line 2"),
+        ("t.json", b'[{"a": 1, "a": 2}]', "'a' twice"),
+        ("t.json", b"[1]", "record 1"),
+        ("t.parquet", b"a,b", "as Parquet"),
+        ("t.doc", b"a,b", "known format"),
+    ],
+)
+def test_a_damaged_file_is_refused_with_the_place(tmp_path, name, content, message):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(InputError, match=message) as raised:
+        read_table(tmp_path / name)
+    assert name in str(raised.value)

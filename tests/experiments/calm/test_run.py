@@ -1,0 +1,65 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from calm_jax import CalmClassifier
+from experiments.configs import calm_table
+from experiments.running.runner import run_config
+from tests.tiny_checkpoint import toy_cohort
+
+
+@pytest.fixture(scope="module")
+def run(tiny_checkpoint, tmp_path_factory):
+    """Runs on three classes, which the reader orders as numbers and the estimator as text."""
+    folder, (table, _, _) = tmp_path_factory.mktemp("runs"), toy_cohort(300)
+    table["days"] = table["state"].map({"calm": 2, "very drowsy": 10}).fillna(5).astype(int)
+    table.assign(id=table.index).to_csv(folder / "table.csv", index=False)
+
+    def run(name, **model):
+        config = calm_table.get_config(str(folder / "table.csv"))
+        config.data.update(label="days", id="id")
+        config.backbone.update(name=str(tiny_checkpoint), num_layers=1, attention="reference")
+        config.lora.targets, config.report.records = "none", 1
+        config.train.update(epochs=2, batch_size=32, head_learning_rate=0.1)
+        config.model.update(**model)
+        run_config(config, folder / name)
+        return folder / name
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def distilled(run):
+    return run("distill", variant="distill")
+
+
+def read_metrics(folder):
+    return json.loads((folder / "metrics.json").read_text())
+
+
+def test_named_classes_keep_their_names_from_the_file_to_the_saved_model(distilled):
+    model = CalmClassifier.load(distilled / "model")
+    assert model.predict([{"state": "calm"}, {"state": "very drowsy"}]).tolist() == ["2", "10"]
+    table = pd.read_csv(distilled / "predictions.csv", dtype={"label": str})
+    likeliest = table.filter(like="probability:").groupby(table["label"]).mean().idxmax(axis=1)
+    assert likeliest.to_dict() == {name: f"probability:{name}" for name in ("2", "5", "10")}
+
+
+def test_a_run_saves_its_teacher_and_is_compared_with_it(distilled):
+    assert CalmClassifier.load(distilled / "teacher").variant_ == "black_box"
+    metrics = read_metrics(distilled)
+    gap = metrics["test"]["brier"] - metrics["baselines"]["black_box"]["brier"]
+    assert metrics["differences"]["black_box"]["brier"]["difference"] == pytest.approx(gap)
+
+
+@pytest.mark.slow
+def test_a_black_boxs_run_serves_as_teacher_and_as_comparison(run, distilled):
+    black_box = run("black_box", variant="black_box")
+    taught = run("taught", variant="distill", teacher=str(black_box), compare_with=str(black_box))
+    assert not (taught / "teacher").exists()
+    compared = read_metrics(taught)["baselines"]["black_box"]["brier"]
+    assert compared == pytest.approx(read_metrics(black_box)["test"]["brier"])
+    first, second = (pd.read_csv(each / "predictions.csv") for each in (distilled, taught))
+    np.testing.assert_allclose(first["logit:2"], second["logit:2"], atol=1e-6)

@@ -1,0 +1,213 @@
+import json
+import logging
+
+import networkx as nx
+import numpy as np
+import pandas as pd
+import pytest
+
+from common_jax.data.splits import hash_split
+from common_jax.errors import InputError
+from experiments.configs import thcm_diabetes, thcm_mimic, thcm_table
+from experiments.sweeps.thcm import VARIANTS
+from experiments.thcm.dry_run import describe_thcm
+from experiments.thcm.predict import predict_thcm
+from experiments.thcm.run import make_predictor, run_thcm
+from tests.browser import open_report
+from tests.tiny_bert import save_bert
+from thcm_jax import ThcmPredictor
+from thcm_jax.settings import check_settings
+
+TYPED = "<script>alert(1)</script> costs $x$ in {{ 7 * 7 }}"
+CODES = ["0389", "4280", "486", "5849", "25000", "4019", "42731", "5990", "2724", "41401", "2859"]
+CODES += ["496", "311", "2449", "53081", "2762", "5859", "51881", "2761", "32723", "3051", "412"]
+PATIENTS = [f"id{number:03d}x" for number in range(260)]
+
+
+def admissions():
+    """Every patient keeps one code, and has three admissions; two more cannot be used."""
+    rng = np.random.default_rng(0)
+    rows = [
+        (patient, f"2101-0{month}-01", f"{kept} {rng.choice(CODES)}", f"{TYPED}\n\nNo fever.")
+        for patient, kept in zip(PATIENTS, rng.choice(CODES, len(PATIENTS)), strict=True)
+        for month in (1, 2, 3)
+    ]
+    rows += [("once", "2101-01-01", "486 ZZZ9", ""), ("late", "soon", "486", "")]
+    return pd.DataFrame(rows, columns=["MRN", "time", "codes", "note"])
+
+
+def read(path):
+    return pd.read_csv(path, dtype=str, keep_default_na=False)
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("thcm")
+    admissions().to_csv(folder / "admissions.csv", index=False)
+    save_bert(folder / "bert")
+    return folder
+
+
+def small(config, folder):
+    config.backbone.update(name=str(folder / "bert"), cache_dir=str(folder / "cache"))
+    config.model.update(hidden_size=8, edge_rank=4)
+    config.train.update(epochs=3, batch_size=32, learning_rate=0.03)
+    config.report.update(records=3, graph_patients=30)
+    return config
+
+
+def table_config(folder):
+    config = small(thcm_table.get_config(str(folder / "admissions.csv")), folder)
+    config.data.patient, config.conformal.epsilon = "MRN", 0.3
+    return config
+
+
+@pytest.fixture(scope="module")
+def run(folder):
+    run_thcm(table_config(folder), folder / "run")
+    return folder / "run"
+
+
+def test_the_metrics_are_those_of_the_test_patients_last_admissions(run):
+    table, metrics = read(run / "predictions.csv"), json.loads((run / "metrics.json").read_text())
+    tested = np.array(PATIENTS)[hash_split(PATIENTS) == "test"]
+    assert table["patient_id"].tolist() == tested.tolist()
+    last = admissions().groupby("MRN")["codes"].last()[tested]
+    true = [set(codes.split()) for codes in last]
+    assert [set(codes.split()) for codes in table["true_codes"]] == true
+    for key, column, k in [("recall_at_10", "ranked_codes", 10), ("coverage", "set_codes", None)]:
+        lists = [codes.split()[:k] for codes in table[column]]
+        shares = [len(t & set(listed)) / len(t) for t, listed in zip(true, lists, strict=True)]
+        assert metrics["test"][key] == pytest.approx(np.mean(shares))
+        assert metrics["intervals"][key][0] < np.mean(shares) < metrics["intervals"][key][1]
+    assert set(metrics["test"]) == set(metrics["validation"]) == set(metrics["intervals"])
+    recall = {name: scores["recall_at_10"] for name, scores in metrics["baselines"].items()}
+    assert min(recall["earlier_codes"], recall["logistic_regression"]) > recall["frequent_codes"]
+    gap = metrics["differences"]["frequent_codes"]["recall_at_10"]["difference"]
+    assert gap == pytest.approx(metrics["test"]["recall_at_10"] - recall["frequent_codes"])
+    assert sum(metrics["patients"].values()) == len(PATIENTS)
+
+
+def test_coverage_by_frequency_and_by_level_agree_with_the_headline(run):
+    metrics = json.loads((run / "metrics.json").read_text())
+    bands = pd.DataFrame(metrics["coverage_by_frequency"])
+    pooled = np.average(bands["risk_control"], weights=bands["true_codes"])
+    assert pooled == pytest.approx(metrics["test"]["pooled_coverage"])
+    levels = pd.DataFrame(metrics["levels"]).set_index(["method", "epsilon"])["mean_set_size"]
+    assert levels["risk_control", 0.3] == metrics["test"]["mean_set_size"]
+    assert levels["risk_control", 0.1] > levels["risk_control", 0.5]
+
+
+def test_the_exported_graphs_are_acyclic_and_lack_the_predicted_admission(run):
+    graph = nx.read_graphml(run / "graphs.graphml")
+    assert nx.is_directed_acyclic_graph(graph)
+    assert set(dict(graph.nodes("admission")).values()) == {1, 2}
+    assert len(set(dict(graph.nodes("patient_id")).values())) == 30
+    assert len(json.loads((run / "graphs.json").read_text())["edges"]) == len(graph.edges)
+
+
+def test_the_report_shows_text_as_typed_and_counts_what_was_odd(run):
+    with open_report(run / "report.html") as report:
+        panel = report.pick("patient", 2)
+        assert TYPED in panel.locator(".node").all_inner_texts()
+        assert "Admission 2" in panel.inner_text()
+        cohort = report.page.locator("#cohort").inner_text()
+        for count in ("unknown codes", "unreadable times", "patients with one admission"):
+            assert f"{count}\t1\n" in cohort
+        assert "Logistic regression" in report.page.locator("#metrics").inner_text()
+        assert "not proven causes" in report.page.locator("#graphs").inner_text()
+
+
+def test_one_switch_keeps_text_and_ids_out_of_the_report(folder, run):
+    config = table_config(folder)
+    config.report.include_text = False
+    run_thcm(config, folder / "shared")
+    private, shared = ((each / "report.html").read_text() for each in (run, folder / "shared"))
+    secrets = ["alert(1)", "No fever", "2101-01-01", *PATIENTS]
+    assert sum(secret in private for secret in secrets) == 3 + 3
+    assert [secret for secret in secrets if secret in shared] == []
+    assert read(folder / "shared/predictions.csv").equals(read(run / "predictions.csv"))
+
+
+def test_predict_repeats_the_runs_predictions_from_a_shuffled_file_in_blocks(folder, run, tmp_path):
+    expected, table = read(run / "predictions.csv"), admissions()
+    history = table[table["MRN"].isin(expected["patient_id"]) & (table["time"] < "2101-03")]
+    history.sample(frac=1, random_state=0).to_csv(tmp_path / "new.csv", index=False)
+    files = run / "model", tmp_path / "new.csv", tmp_path / "out.csv"
+    machine = {"cache_dir": str(folder / "cache"), "chunk_rows": 40}
+    assert predict_thcm(*files, graphs=tmp_path / "graphs", **machine) == len(expected)
+    columns = ["patient_id", "ranked_codes", "set_codes"]
+    assert read(files[2])[columns].equals(expected[columns])
+    assert len(list(tmp_path.glob("graphs/*.graphml"))) == 3
+
+    predict_thcm(*files, epsilon=0.1, **machine)
+    assert read(files[2])["set_codes"].str.len().sum() > expected["set_codes"].str.len().sum()
+    with pytest.raises(InputError, match="already holds graphs"):
+        predict_thcm(*files, graphs=tmp_path / "graphs")
+
+
+def test_a_dry_run_counts_the_cohort_without_a_backbone(folder):
+    config = table_config(folder)
+    config.backbone.name = str(folder / "missing")
+    summary = describe_thcm(config)
+    assert f"test: {sum(hash_split(PATIENTS) == 'test')}\n" in summary
+    assert "in the training vocabulary: 22\n" in summary
+    assert "distinct propositions by the rules: 2\n" in summary
+
+
+def test_a_split_without_test_patients_is_refused_before_anything_is_written(folder, tmp_path):
+    table = admissions()
+    table[hash_split(table["MRN"]) != "test"].to_csv(tmp_path / "few.csv", index=False)
+    config = table_config(folder)
+    config.data.path = str(tmp_path / "few.csv")
+    with pytest.raises(InputError, match="patients in test"):
+        run_thcm(config, tmp_path / "run")
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["mimic-iii-demo", "mimic-iv-demo"])
+def test_the_mimic_demos_run_and_warn_that_they_cannot_calibrate(
+    name, real_data, folder, tmp_path, caplog
+):
+    with caplog.at_level(logging.WARNING):
+        run_thcm(small(thcm_mimic.get_config(str(real_data / name)), folder), tmp_path)
+    for text in (caplog.text, (tmp_path / "report.html").read_text()):
+        assert "So few patients cannot calibrate" in text
+    assert json.loads((tmp_path / "metrics.json").read_text())["test"]["miw"] == 1
+
+
+def test_a_table_is_trained_with_the_estimators_defaults(tmp_path):
+    settings = make_predictor(thcm_table.get_config("file"), tmp_path).get_params()
+    assert settings | {"checkpoint_dir": None} == ThcmPredictor().get_params()
+
+
+def test_mimic_with_data_is_the_papers_setting(tmp_path):
+    model = make_predictor(thcm_mimic.get_config("data"), tmp_path)
+    assert (model.learning_rate, model.weight_decay, model.dropout) == (1e-4, 1e-5, 0.1)
+    assert (model.epochs, model.patience, model.batch_size) == (50, 5, 16)
+    assert (model.max_propositions, model.max_codes, model.num_layers) == (50, 30, None)
+
+
+@pytest.mark.parametrize("module", [thcm_mimic, thcm_diabetes])
+def test_each_ablation_is_valid_and_changes_one_setting(module, tmp_path):
+    full = make_predictor(module.get_config(), tmp_path).get_params()
+    for name, overrides in VARIANTS.items():
+        config = module.get_config()
+        config.update_from_flattened_dict(overrides)
+        settings = make_predictor(config, tmp_path).get_params()
+        check_settings(settings)
+        assert sum(settings[key] != full[key] for key in full) == (name != "full")
+
+
+def test_the_language_model_is_used_only_when_chosen_and_given_a_server(tmp_path):
+    config = thcm_table.get_config("file")
+    config.llm.model = "local"
+    with pytest.raises(InputError, match="extractor=llm"):
+        make_predictor(config, tmp_path)
+    config.extractor = "llm"
+    with pytest.raises(InputError, match="endpoint"):
+        make_predictor(config, tmp_path)
+    # Building the extractor makes no connection.
+    config.llm.update(endpoint="http://127.0.0.1:8000/v1", cache=str(tmp_path))
+    assert make_predictor(config, tmp_path).extractor.name == "llm:local"

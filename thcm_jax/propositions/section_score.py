@@ -1,0 +1,96 @@
+"""Stage 1's choice of sections: score(s) = 2 keywords + 5 diagnosis + doses + 3 sentences."""
+
+import dataclasses
+import functools
+import itertools
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from common_jax.data.admissions.tidy import NOTE_BREAK
+from common_jax.data.notes.headings import DISCHARGE, GENERAL
+from common_jax.data.notes.sections import Section, split_sections
+from common_jax.data.reading.text_file import text_lines
+from common_jax.errors import InputError
+from thcm_jax.propositions.sentences import split_sentences
+
+FALLBACK_CHARACTERS = 4000
+
+# The paper names three of its keywords and publishes no list.
+_KEYWORDS = """
+    pain, fever, cough, chills, fatigue, weakness, dyspnea, shortness of breath, wheezing, nausea,
+    vomiting, diarrhea, constipation, headache, dizziness, syncope, confusion, seizure, rash,
+    edema, swelling, bleeding, palpitations, jaundice, weight loss, fall, numbness, lethargy,
+    hypertension, hypotension, tachycardia, bradycardia, arrhythmia, fibrillation, angina,
+    infarction, ischemia, heart failure, cardiomyopathy, stenosis, murmur, aneurysm, shock,
+    thrombosis, embolism, stroke, hemorrhage, hematoma, anemia, thrombocytopenia, leukocytosis,
+    pneumonia, asthma, copd, emphysema, effusion, hypoxia, respiratory failure, aspiration,
+    pneumothorax, infection, sepsis, bacteremia, abscess, cellulitis, ulcer, wound, hepatitis,
+    cirrhosis, ascites, pancreatitis, colitis, obstruction, reflux, melena, renal failure,
+    kidney injury, kidney disease, dialysis, hematuria, diabetes, hyperglycemia, hypoglycemia,
+    ketoacidosis, acidosis, hyponatremia, hyperkalemia, dehydration, hyperlipidemia,
+    hypothyroidism, obesity, malnutrition, cancer, carcinoma, tumor, mass, metastatic, lymphoma,
+    leukemia, fracture, arthritis, osteoporosis, gout, neuropathy, encephalopathy, delirium,
+    dementia, depression, anxiety, overdose, withdrawal, chf, cad, ckd, aki, uti, dvt, htn, afib
+"""
+KEYWORDS = tuple(word.strip() for word in _KEYWORDS.split(","))
+
+_WORD = re.compile(r"\w+")
+# An admission's notes are of every kind, so a heading of either set opens a section.
+_HEADINGS = dataclasses.replace(DISCHARGE, patterns=DISCHARGE.patterns + GENERAL.patterns)
+
+
+def section_score(text: str, keywords: Sequence[str] = KEYWORDS) -> int:
+    """The paper's score of a section's text, heading included. Case plays no part.
+
+    Two points for each distinct keyword, five for "Diagnosis:", one for each "mg" up to nine,
+    and three for more than two sentences.
+    """
+    return _score(text, _keyword_sets(tuple(keywords)))
+
+
+@functools.lru_cache(maxsize=2**12)
+def _score(text: str, keywords: tuple[frozenset[str], frozenset[str]]) -> int:
+    lower = text.lower()
+    words = _WORD.findall(lower)
+    single, phrases = keywords
+    spaced = f" {' '.join(words)} "
+    found = len(single.intersection(words)) + sum(phrase in spaced for phrase in phrases)
+    sentences = (sentence for sentence in split_sentences(text) if not sentence.endswith(":"))
+    several = any(itertools.islice(sentences, 2, 3))
+    return 2 * found + 5 * ("diagnosis:" in lower) + min(lower.count("mg"), 9) + 3 * several
+
+
+def best_sections(note: str, keywords: Sequence[str] = KEYWORDS, count: int = 3) -> list[str]:
+    """The note's best distinct sections, best first, each under its heading on a line of its own.
+
+    Text before the first heading competes as a section, with its first 4,000 characters. In a
+    note without headings that is the paper's fallback. `NOTE_BREAK` starts a new note.
+    """
+    sections = (s for part in note.split(NOTE_BREAK) for s in split_sections(part, _HEADINGS))
+    texts = dict.fromkeys(_section_text(section) for section in sections if section.text)
+    sets = _keyword_sets(tuple(keywords))
+    return sorted(texts, key=lambda text: -_score(text, sets))[:count]
+
+
+def read_keywords(path: str | Path) -> tuple[str, ...]:
+    """Reads a text file with a keyword or a phrase on each line."""
+    lines = text_lines(Path(path).expanduser())
+    keywords = tuple(line.strip() for line in lines if _WORD.search(line))
+    if not keywords:
+        raise InputError(f"{path} lists no keywords. Write one on each line.")
+    return keywords
+
+
+def _section_text(section: Section) -> str:
+    if not section.heading:
+        return section.text[:FALLBACK_CHARACTERS]
+    heading = " ".join(section.heading.replace("<cr>", " ").split()).strip(" <>:,.=*#_-")
+    return f"{heading}:\n{section.text}"
+
+
+@functools.lru_cache(maxsize=8)
+def _keyword_sets(keywords: tuple[str, ...]) -> tuple[frozenset[str], frozenset[str]]:
+    spelled = {" ".join(_WORD.findall(keyword.lower())) for keyword in keywords}
+    phrases = frozenset(f" {keyword} " for keyword in spelled if " " in keyword)
+    return frozenset(spelled), phrases
