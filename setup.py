@@ -51,7 +51,8 @@ setup(
         "transformers>=5",
     ],
     extras_require={
-        "cuda": ["jax[cuda13]"],
+        # 0.12.2 drops Pallas's Triton backend, which the GPU kernel is written for.
+        "cuda": ["jax[cuda13]<0.12.2"],
         "tpu": ["jax[tpu]"],
         "peers": ["peft", "torch==2.13.0"],
         "test": [

@@ -3,6 +3,9 @@
 PYTHON ?= python3
 UV := .venv-uv/bin/uv
 PROJECT := --editable . pytest hypothesis
+JAX_WITH_TRITON := jax<0.12.2
+# Pinned, so that a commit's result does not depend on the day. NEWEST_JAX=jax takes the latest.
+NEWEST_JAX ?= jax==0.12.2
 NVIDIA_BIN = $$(echo $(CURDIR)/.venv-h100/lib/python*/site-packages/nvidia/cu13/bin)
 
 .PHONY: check-h100 check-tpu check-newest-jax
@@ -14,7 +17,7 @@ $(UV):
 
 .venv-h100/installed: setup.py | $(UV)
 	$(UV) venv --quiet --clear --python "$$($(PYTHON) -c 'import sys; print(sys.executable)')" $(@D)
-	$(UV) pip install --quiet --python $(@D) $(PROJECT)
+	$(UV) pip install --quiet --python $(@D) $(PROJECT) '$(JAX_WITH_TRITON)'
 	$(UV) pip install --quiet --python $(@D) \
 		"jax-cuda13-plugin==$$($(@D)/bin/python -c 'import jaxlib; print(jaxlib.__version__)')"
 	command -v ptxas >/dev/null || $(UV) pip install --quiet --python $(@D) 'nvidia-cuda-nvcc==13.0.*' 'nvidia-nvvm==13.0.*'
@@ -53,7 +56,7 @@ NEW_PYTHON ?= $(shell \
 check-newest-jax: | $(UV)
 	@python="$(NEW_PYTHON)"; if [ -n "$$python" ]; then \
 		$(UV) venv --quiet --allow-existing --python "$$python" .venv-newest && \
-		$(UV) pip install --quiet --python .venv-newest --upgrade $(PROJECT) && \
+		$(UV) pip install --quiet --python .venv-newest --upgrade $(PROJECT) '$(NEWEST_JAX)' && \
 		.venv-newest/bin/python -c 'import jax; print("jax", jax.__version__)' && \
 		.venv-newest/bin/python -m pytest tests/calm_kernels $(wildcard tests/sharding); \
 	else \

@@ -125,7 +125,10 @@ def choose_execution(
     except ValueError as error:
         raise InputError(str(error)) from error
     if attention.startswith("pallas") and attention != choose_implementation("auto", platform):
-        raise InputError(f"Attention {attention!r} cannot run on a {platform.upper()}. Use auto.")
+        raise InputError(
+            f"Attention {attention!r} cannot run on a {platform.upper()} with jax "
+            f"{jax.__version__}. Use auto."
+        )
     check_divisible(spec, mesh.shape)
     # The TPU compiler takes too long over dozens of layers written out. A loop costs a copy of
     # their weights, and about a tenth of the speed on CPU.

@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import warnings
 from types import ModuleType
 
 import jax
@@ -9,7 +10,7 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
-from calm_kernels import reference
+from calm_kernels import reference, triton_backend
 from calm_kernels.layout import AttentionLayout, pad_rows
 
 IMPLEMENTATIONS = ("reference", "xla", "pallas_gpu", "pallas_tpu")
@@ -19,7 +20,11 @@ _BY_PLATFORM = {"gpu": "pallas_gpu", "cuda": "pallas_gpu", "tpu": "pallas_tpu"}
 def choose_implementation(implementation: str = "auto", platform: str | None = None) -> str:
     """The implementation that a name means on a platform, by default JAX's own."""
     if implementation == "auto":
-        return _BY_PLATFORM.get(platform or jax.default_backend(), "xla")
+        native = _BY_PLATFORM.get(platform or jax.default_backend(), "xla")
+        if native == "pallas_gpu" and not triton_backend.available():
+            warnings.warn(f"Attention runs as xla. {triton_backend.MISSING}", stacklevel=2)
+            return "xla"
+        return native
     if implementation not in IMPLEMENTATIONS:
         raise ValueError(
             f"Unknown attention implementation {implementation!r}; "

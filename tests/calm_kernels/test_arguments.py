@@ -1,6 +1,9 @@
 """How arguments are read, and the messages that refuse bad ones."""
 
+import importlib.machinery
 import re
+import sys
+import types
 
 import jax
 import numpy as np
@@ -8,6 +11,8 @@ import pytest
 
 from calm_kernels import attention_layout, choose_implementation, packed_attention
 from tests.calm_kernels import masks
+
+TRITON = "jax.experimental.pallas.triton"
 
 
 def zeros(*shape, dtype=np.float32):
@@ -64,5 +69,21 @@ def test_a_row_too_long_for_a_tpus_scalar_memory_is_refused():
     ("platform", "expected"),
     [("cpu", "xla"), ("gpu", "pallas_gpu"), ("cuda", "pallas_gpu"), ("tpu", "pallas_tpu")],
 )
-def test_auto_picks_the_platforms_kernel(platform, expected):
+def test_auto_picks_the_platforms_kernel(platform, expected, monkeypatch):
+    triton = types.ModuleType(TRITON)
+    triton.__spec__ = importlib.machinery.ModuleSpec(TRITON, None)
+    monkeypatch.setitem(sys.modules, TRITON, triton)
     assert choose_implementation("auto", platform) == expected
+
+
+def test_a_gpu_whose_jax_has_no_triton_gets_xla_and_is_told_the_cure(monkeypatch):
+    monkeypatch.setitem(sys.modules, TRITON, None)
+    with pytest.warns(UserWarning, match=r"runs as xla.*Triton.*jax\[cuda13\]<0\.12\.2"):
+        assert choose_implementation("auto", "gpu") == "xla"
+
+
+def test_the_gpu_kernel_asked_for_by_name_says_what_it_lacks(monkeypatch):
+    monkeypatch.setitem(sys.modules, TRITON, None)
+    x, layout = zeros(3, 1, 16), attention_layout([0, 1, 2], [3, 3, 3])
+    with pytest.raises(ImportError, match=r"Triton.*jax\[cuda13\]<0\.12\.2"):
+        packed_attention(x, x, x, layout, implementation="pallas_gpu")

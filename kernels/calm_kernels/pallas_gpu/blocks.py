@@ -10,9 +10,9 @@ from typing import Any
 
 import jax.numpy as jnp
 from jax.experimental import pallas as pl
-from jax.experimental.pallas import triton
 from jaxtyping import Array, Bool, Float, Int
 
+from calm_kernels import triton_backend
 from calm_kernels.flash import Ref, product
 from calm_kernels.layout import AttentionLayout, Tiles, visible
 
@@ -33,6 +33,10 @@ def launch_options(q: Float[Array, "queries heads dim"], interpret: object) -> d
     """The arguments of `pallas_call` that choose between Triton and an interpreter."""
     if interpret:
         return {"interpret": interpret}
+    if not triton_backend.available():
+        raise ImportError(triton_backend.MISSING)
+    from jax.experimental.pallas import triton
+
     # Four warps wherever their registers hold the sums. At head size 128, two stages let two
     # programs share a multiprocessor's memory in every pass, and three do not.
     warps = 4 if q.dtype == jnp.bfloat16 and q.shape[-1] <= 128 else 8
