@@ -1,0 +1,66 @@
+"""Matrix products in full float32, whose gradients stay on the fast path of XLA's CPU backend."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+
+def product(
+    x: Float[Array, "tokens inputs"], weight: Float[Array, "outputs inputs"]
+) -> Float[Array, "tokens outputs"]:
+    """`x W^T` in x's type, for a frozen weight that is stored as in the checkpoints."""
+    return jnp.einsum("ti,oi->to", x, weight.astype(x.dtype), precision=_precision(x))
+
+
+@jax.custom_vjp
+def thin_product(
+    x: Float[Array, "tokens inputs"], weight: Float[Array, "outputs inputs"]
+) -> Float[Array, "tokens outputs"]:
+    """`product`, for a trained weight with few inputs or few outputs."""
+    return product(x, weight)
+
+
+def matmul(
+    a: Float[Array, "*batch rows inner"], b: Float[Array, "*#batch inner columns"]
+) -> Float[Array, "*batch rows columns"]:
+    """`a @ b`, where `b` is one matrix or has the batch axes of `a`."""
+    if b.ndim == 2:
+        return _matmul(a.reshape(-1, a.shape[-1]), b).reshape(*a.shape[:-1], b.shape[-1])
+    return _matmul(a, b)
+
+
+def _sum_over_rows(
+    a: Float[Array, "*batch rows left"], b: Float[Array, "*batch rows right"]
+) -> Float[Array, "*batch left right"]:
+    """`a^T b`, which the CPU backend does at half speed unless one side is transposed first."""
+    # Without barriers the compiler folds the transposes back into the product.
+    keep = jax.lax.optimization_barrier
+    if a.shape[-1] <= b.shape[-1]:
+        return _dot(keep(a.mT), b)
+    return keep(_dot(keep(b.mT), a)).mT
+
+
+def _thin_backward(saved: tuple[Array, Array], d_y: Array) -> tuple[Array, Array]:
+    x, weight = saved
+    d_weight = _sum_over_rows(d_y, x)
+    return _dot(d_y, weight.astype(x.dtype)), d_weight.astype(weight.dtype)
+
+
+def _matmul_backward(saved: tuple[Array, Array], d_y: Array) -> tuple[Array, Array]:
+    a, b = saved
+    d_b = _sum_over_rows(a, d_y)
+    return _dot(d_y, b.mT), d_b
+
+
+def _dot(a: Array, b: Array) -> Array:
+    return jnp.matmul(a, b, precision=_precision(a))
+
+
+def _precision(x: Array) -> jax.lax.Precision | None:
+    """Accelerators would otherwise round float32 inputs to fewer bits."""
+    return jax.lax.Precision.HIGHEST if x.dtype == jnp.float32 else None
+
+
+thin_product.defvjp(lambda x, weight: (product(x, weight), (x, weight)), _thin_backward)
+_matmul = jax.custom_vjp(_dot)
+_matmul.defvjp(lambda a, b: (_dot(a, b), (a, b)), _matmul_backward)
