@@ -11,8 +11,8 @@ import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Float
 
-from common_jax.backbones.bert import is_bert
 from common_jax.backbones.bert_backbone import Bert, load_bert
+from common_jax.backbones.bert_spec import is_bert
 from common_jax.backbones.decoder import Decoder
 from common_jax.backbones.encoding import encode
 from common_jax.backbones.execution import Execution, choose_execution
@@ -28,8 +28,8 @@ from common_jax.training.mesh import mesh_platform
 
 logger = logging.getLogger(__name__)
 
-# An accelerator needs long rows to be busy. A CPU gains from them only the prefixes that they
-# share, and pays in memory.
+# An accelerator needs long rows to be busy. On a CPU a long row costs memory and helps only by
+# sharing more prefixes, so texts that share little get short rows.
 _LITTLE_SHARING = 1.25
 _CPU_BUDGET, _CPU_UNSHARED_BUDGET, _ACCELERATOR_BUDGET = 2560, 1280, 16384
 
@@ -47,7 +47,7 @@ class Backbone:
 
     @functools.cached_property
     def tokenizer(self) -> SegmentTokenizer:
-        return SegmentTokenizer(self.name, self.revision)
+        return SegmentTokenizer(Checkpoint(self.name, self.revision))
 
     @property
     def default_token_budget(self) -> int:
@@ -97,7 +97,7 @@ def load_backbone(
         mesh: from `make_mesh`; by default, every device on the data axis.
         dtype: "auto" is bfloat16 on accelerators and float32 on CPU.
         attention: an implementation of `packed_attention`.
-        remat: recompute each layer in the backward pass, to save memory.
+        remat: recompute each layer in the backward pass, to save memory. BERT has no such pass.
         revision: the Hub commit; by default, the newest.
     """
     checkpoint = Checkpoint(name_or_folder, revision)
@@ -129,11 +129,7 @@ def _read_decoder(checkpoint: Checkpoint, num_layers: int | None, **settings: An
         raise InputError(f"{checkpoint.name}: {error}") from error
     execution = choose_execution(spec, **settings)
     weights, fingerprint = read_weights(checkpoint, spec, execution)
-    logger.info(
-        f"Loaded {len(spec.layers)} layers of {checkpoint.name} in {execution.dtype}; attention "
-        f"runs as {execution.attention} on {execution.mesh.size} "
-        f"{mesh_platform(execution.mesh).upper()} device(s)."
-    )
+    logger.info(f"Loaded {len(spec.layers)} layers of {checkpoint.name} {execution}.")
     return Backbone(checkpoint.name, spec, execution, weights, checkpoint.revision, fingerprint)
 
 

@@ -4,8 +4,6 @@
 """
 
 import dataclasses
-import functools
-from collections.abc import Callable, Mapping
 from typing import Any
 
 import flax.linen as nn
@@ -14,48 +12,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from calm_kernels import AttentionLayout, attention_layout, packed_attention, prepare_layout
-from common_jax.backbones.products import product
-from common_jax.errors import InputError
+from common_jax.backbones.activations import ACTIVATIONS
+from common_jax.backbones.bert_spec import BertSpec
+from common_jax.products import product
 
-_ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
-    "gelu": functools.partial(jax.nn.gelu, approximate=False),
-    "gelu_new": functools.partial(jax.nn.gelu, approximate=True),
-    "gelu_pytorch_tanh": functools.partial(jax.nn.gelu, approximate=True),
-    "relu": jax.nn.relu,
-    "silu": jax.nn.silu,
-}
-# A spec's field, the key of config.json that gives it, and transformers' default.
-_SETTINGS = {
-    "vocab_size": ("vocab_size", 30522),
-    "hidden": ("hidden_size", 768),
-    "intermediate": ("intermediate_size", 3072),
-    "heads": ("num_attention_heads", 12),
-    "layers": ("num_hidden_layers", 12),
-    "max_positions": ("max_position_embeddings", 512),
-    "token_types": ("type_vocab_size", 2),
-    "norm_epsilon": ("layer_norm_eps", 1e-12),
-    "activation": ("hidden_act", "gelu"),
-}
 _MATRIX = nn.initializers.normal(0.02)
-
-
-@dataclasses.dataclass(frozen=True)
-class BertSpec:
-    """A BERT's shapes."""
-
-    vocab_size: int
-    hidden: int
-    intermediate: int
-    heads: int
-    layers: int
-    max_positions: int
-    token_types: int
-    norm_epsilon: float
-    activation: str
-
-    @property
-    def kv_heads(self) -> int:
-        return self.heads
 
 
 @jax.tree_util.register_dataclass
@@ -67,42 +28,6 @@ class BertRow:
     q_start: Int[Array, "tokens"]
     q_stop: Int[Array, "tokens"]
     pooled: Int[Array, "pooled"]  # where texts start, in rising order
-
-
-def is_bert(settings: Mapping[str, Any]) -> bool:
-    """Configs older than transformers 2.4, as many clinical BERTs have, name no model type."""
-    return settings.get("model_type", "bert" if "type_vocab_size" in settings else None) == "bert"
-
-
-def read_bert_spec(settings: Mapping[str, Any], num_layers: int | None = None) -> BertSpec:
-    """The spec of the first `num_layers` layers of the BERT whose `config.json` is `settings`."""
-    if not is_bert(settings):
-        raise InputError(
-            f"The model type is {settings.get('model_type')!r}, and this needs 'bert'. Name a BERT "
-            "checkpoint, such as google-bert/bert-base-uncased."
-        )
-    values: dict[str, Any] = {}
-    for field, (key, default) in _SETTINGS.items():
-        value = values[field] = settings.get(key, default)
-        usable = str(value) in _ACTIVATIONS if field == "activation" else _is_like(value, default)
-        if not usable:
-            raise InputError(f"{key} = {value!r} in config.json is not supported.")
-    plain = {"position_embedding_type": "absolute", "is_decoder": None, "quantization_config": None}
-    for key, expected in plain.items():
-        if (settings.get(key) or expected) != expected:
-            raise InputError(f"A BERT with {key} = {settings[key]!r} is not supported.")
-    spec = BertSpec(**values)
-    if spec.hidden % spec.heads:
-        raise InputError(f"{spec.heads} heads do not divide hidden_size = {spec.hidden}.")
-    if num_layers is not None and not 1 <= num_layers <= spec.layers:
-        raise InputError(
-            f"num_layers is {num_layers}; this model allows 1 to {spec.layers}, or None."
-        )
-    return dataclasses.replace(spec, layers=num_layers or spec.layers)
-
-
-def _is_like(value: Any, default: Any) -> bool:
-    return isinstance(value, type(default)) and value > 0
 
 
 class Linear(nn.Module):
@@ -151,7 +76,7 @@ class BertLayer(nn.Module):
         mixed = packed_attention(heads("query", x), k, v, layout, implementation=self.attention)
         update = Linear(spec.hidden, name="mix")(mixed.reshape(x.shape))
         x = LayerNorm(spec.norm_epsilon, name="attention_norm")(x + update)
-        inner = _ACTIVATIONS[spec.activation](Linear(spec.intermediate, name="up")(x))
+        inner = ACTIVATIONS[spec.activation](Linear(spec.intermediate, name="up")(x))
         update = Linear(spec.hidden, name="down")(inner)
         return LayerNorm(spec.norm_epsilon, name="output_norm")(x + update), None
 

@@ -13,7 +13,8 @@ from jax.sharding import Mesh
 from jax.sharding import PartitionSpec as P
 from jaxtyping import Array, Float, Int
 
-from common_jax.backbones.bert import BertEncoder, BertRow, BertSpec, read_bert_spec
+from common_jax.backbones.bert import BertEncoder, BertRow
+from common_jax.backbones.bert_spec import BertSpec, read_bert_spec
 from common_jax.backbones.bert_tokenizing import BertTokenizer
 from common_jax.backbones.bert_weights import bert_fingerprint, read_bert_weights
 from common_jax.backbones.execution import Execution, choose_execution
@@ -35,7 +36,7 @@ logger = logging.getLogger(__name__)
 
 # Each length of row is a program to compile, so there is one for a few texts and one for many.
 _SHORT_ROW, _CPU_ROW, _ACCELERATOR_ROW = 256, 1024, 16384
-_TOKENS_PER_TEXT = 4
+_TOKENS_PER_TEXT = 4  # a row has room to pool one text for every so many tokens
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -61,14 +62,9 @@ class Bert:
 
     @functools.cached_property
     def weights(self) -> Weights:
-        execution = self.execution
-        weights = read_bert_weights(self.checkpoint, self.spec, jnp.dtype(execution.dtype))
-        logger.info(
-            f"Loaded {self.spec.layers} layers of {self.name} in {execution.dtype}; attention runs "
-            f"as {execution.attention} on {execution.mesh.size} "
-            f"{mesh_platform(execution.mesh).upper()} device(s)."
-        )
-        return replicate(weights, execution.mesh)
+        weights = read_bert_weights(self.checkpoint, self.spec, jnp.dtype(self.execution.dtype))
+        logger.info(f"Loaded {self.spec.layers} layers of {self.name} {self.execution}.")
+        return replicate(weights, self.execution.mesh)
 
     def embed(self, token_id_lists: Sequence[Segment]) -> Float[np.ndarray, "lists hidden"]:
         """The final state at each list's first token, as if each list were read alone."""
@@ -108,7 +104,7 @@ def load_bert(checkpoint: Checkpoint, num_layers: int | None = None, **execution
         spec = read_bert_spec(checkpoint.settings, num_layers)
     except InputError as error:
         raise InputError(f"{checkpoint.name}: {error}") from error
-    chosen = choose_execution(spec, **execution)  # type: ignore[arg-type]
+    chosen = choose_execution(None, **execution)
     return Bert(checkpoint, spec, chosen, bert_fingerprint(checkpoint, spec))
 
 

@@ -8,6 +8,7 @@ from typing import Any
 from tokenizers import Tokenizer
 
 from common_jax.backbones.hub import Checkpoint
+from common_jax.backbones.tokenizing import transformers_tokenizer
 from common_jax.errors import InputError
 from common_jax.files import read_json
 
@@ -18,14 +19,7 @@ class BertTokenizer:
     """A checkpoint's tokenizer, under which a user's text never turns into special tokens."""
 
     def __init__(self, checkpoint: Checkpoint, max_tokens: int) -> None:
-        try:
-            self._tokenizer = _stored_tokenizer(checkpoint) or _converted_tokenizer(checkpoint)
-        except InputError:
-            raise
-        except Exception as error:  # each backend raises types of its own
-            raise InputError(
-                f"Could not load the tokenizer of {checkpoint.name}: {error}"
-            ) from error
+        self._tokenizer = _stored_tokenizer(checkpoint) or _converted_tokenizer(checkpoint)
         self._tokenizer.no_padding()
         self._tokenizer.no_truncation()
         self._tokenizer.encode_special_tokens = True
@@ -42,7 +36,7 @@ class BertTokenizer:
         content = json.dumps([vocabulary, self._tokenizer.encode(_PROBE).ids])
         return hashlib.sha256(content.encode()).hexdigest()
 
-    def segments(self, texts: Sequence[str]) -> tuple[list[list[int]], list[int]]:
+    def tokenize(self, texts: Sequence[str]) -> tuple[list[list[int]], list[int]]:
         """Each text's ids, and how many tokens it lost. A long text loses its end, not [SEP]."""
         room = self._max_tokens
         whole = [encoding.ids for encoding in self._tokenizer.encode_batch_fast(list(texts))]
@@ -51,11 +45,16 @@ class BertTokenizer:
 
 
 def _stored_tokenizer(checkpoint: Checkpoint) -> Any:
-    """tokenizer.json, if it is the whole truth. Importing transformers takes seconds."""
-    path, config = checkpoint.find("tokenizer.json"), checkpoint.find("tokenizer_config.json")
+    """tokenizer.json, unless the settings override it. It spares transformers' slow import."""
+    config = checkpoint.find_tokenizer_file("tokenizer_config.json")
+    path = checkpoint.find_tokenizer_file("tokenizer.json")
     if path is None:
         return None
-    tokenizer, settings = Tokenizer.from_file(str(path)), read_json(config) if config else {}
+    try:
+        tokenizer = Tokenizer.from_file(str(path))
+    except Exception as error:  # the library raises no narrower type
+        raise InputError(f"{path} is damaged ({error}). Download it again.") from error
+    settings = read_json(config) if config else {}
     overrides = {
         "lowercase": settings.get("do_lower_case"),
         "strip_accents": settings.get("strip_accents"),
@@ -69,14 +68,11 @@ def _stored_tokenizer(checkpoint: Checkpoint) -> Any:
 
 
 def _converted_tokenizer(checkpoint: Checkpoint) -> Any:
-    if not (checkpoint.find("vocab.txt") or checkpoint.find("tokenizer.json")):
+    # These come before vocab.txt, whose presence says that the download is complete.
+    for optional in ("special_tokens_map.json", "added_tokens.json"):
+        checkpoint.find_tokenizer_file(optional)
+    if not checkpoint.find_any("vocab.txt", "tokenizer.json"):
         raise InputError(
             f"{checkpoint.name} has no tokenizer. Add its tokenizer.json or vocab.txt."
         )
-    import transformers
-
-    typed = "model_type" in checkpoint.settings
-    kind = transformers.AutoTokenizer if typed else transformers.BertTokenizer
-    return kind.from_pretrained(
-        checkpoint.name, revision=checkpoint.revision, trust_remote_code=False
-    ).backend_tokenizer
+    return transformers_tokenizer(checkpoint).backend_tokenizer

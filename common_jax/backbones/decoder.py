@@ -1,8 +1,6 @@
 """One decoder for every family, over packed rows. Modules keep the checkpoints' names."""
 
-import functools
 import itertools
-from collections.abc import Callable
 from typing import Any
 
 import flax.linen as nn
@@ -12,6 +10,7 @@ from jaxtyping import Array, Float, Int, UInt32
 
 from calm_kernels import AttentionLayout
 from calm_kernels.counter_hash import mix
+from common_jax.backbones.activations import ACTIVATIONS
 from common_jax.backbones.execution import Execution
 from common_jax.backbones.lora import Adapter, LoraSpec
 from common_jax.backbones.packing import PackedRows
@@ -19,11 +18,6 @@ from common_jax.backbones.rope import rotate, rotations
 from common_jax.backbones.spec import DecoderSpec
 from common_jax.training.mesh import take_rows
 
-_ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
-    "silu": jax.nn.silu,
-    "gelu": functools.partial(jax.nn.gelu, approximate=False),
-    "gelu_pytorch_tanh": functools.partial(jax.nn.gelu, approximate=True),
-}
 _MATRIX = nn.initializers.normal(0.02)
 
 
@@ -127,7 +121,7 @@ class Layer(nn.Module):
         else:
             x = keep(x) + update
             normed = norm("post_attention_layernorm", x)
-        gate = _ACTIVATIONS[spec.activation](project("gate_proj", normed))
+        gate = ACTIVATIONS[spec.activation](project("gate_proj", normed))
         update = project("down_proj", gate * project("up_proj", normed))
         return x + (norm("post_feedforward_layernorm", update) if spec.gemma_norms else update)
 

@@ -1,4 +1,4 @@
-"""How a decoder runs: on which devices, in which type, with which kernel, and split how."""
+"""How a backbone runs: on which devices, in which type, with which kernel, and split how."""
 
 import dataclasses
 from collections.abc import Callable, Mapping
@@ -18,9 +18,9 @@ from calm_kernels import (
     prepare_layout,
 )
 from common_jax.backbones.packing import PackedRows
-from common_jax.backbones.products import product
 from common_jax.backbones.spec import REDUCING, DecoderSpec
 from common_jax.errors import InputError
+from common_jax.products import product
 from common_jax.training.mesh import SHARDS, constrain, make_mesh, mesh_platform
 
 _TABLE = P(None, ("tensor", "fsdp"))
@@ -34,8 +34,11 @@ class Execution:
     dtype: str
     attention: str
     remat: bool = False
-    interpret: bool = False
     scan: bool = False
+
+    def __str__(self) -> str:
+        devices = f"{self.mesh.size} {mesh_platform(self.mesh).upper()} device(s)"
+        return f"in {self.dtype}; attention runs as {self.attention} on {devices}"
 
     def look_up(
         self, table: Float[Array, "vocabulary hidden"], tokens: Int[Array, "tokens"]
@@ -93,7 +96,7 @@ class Execution:
         """Attention on each device's own tokens and heads, with no traffic between devices."""
 
         def local(q: Array, k: Array, v: Array, layout: AttentionLayout) -> Array:
-            return packed_attention(q, k, v, layout, scale, window, self.attention, self.interpret)
+            return packed_attention(q, k, v, layout, scale, window, self.attention)
 
         heads = P(SHARDS, "tensor")
         specs = {"in_specs": (heads, heads, heads, P(SHARDS)), "out_specs": heads}
@@ -107,13 +110,16 @@ class Execution:
 
 
 def choose_execution(
-    spec: DecoderSpec,
+    spec: DecoderSpec | None,
     mesh: Mesh | None = None,
     dtype: str = "auto",
     attention: str = "auto",
     remat: bool = False,
 ) -> Execution:
-    """Resolves "auto" for the mesh's devices, and checks that the mesh divides the model."""
+    """Resolves "auto" for the mesh's devices, and checks that the mesh divides the decoder.
+
+    `spec` is None for BERT, which every device holds whole.
+    """
     mesh = make_mesh() if mesh is None else mesh
     platform = mesh_platform(mesh)
     if dtype not in ("auto", "float32", "bfloat16"):
@@ -129,7 +135,8 @@ def choose_execution(
             f"Attention {attention!r} cannot run on a {platform.upper()} with jax "
             f"{jax.__version__}. Use auto."
         )
-    check_divisible(spec, mesh.shape)
+    if spec is not None:
+        check_divisible(spec, mesh.shape)
     # The TPU compiler takes too long over dozens of layers written out. A loop costs a copy of
     # their weights, and about a tenth of the speed on CPU.
     return Execution(mesh, dtype, attention, remat, scan=platform == "tpu")

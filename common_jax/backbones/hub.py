@@ -8,9 +8,10 @@ from typing import Any
 from common_jax.errors import InputError
 from common_jax.files import read_json
 
-WEIGHTS = "model.safetensors"
-
 _CONFIG = "config.json"
+# Either set shows that the tokenizer has been downloaded: its settings are fetched first, and
+# older BERTs have none.
+_WHOLE_TOKENIZERS = (("tokenizer_config.json", "tokenizer.json"), ("vocab.txt",))
 
 
 class Checkpoint:
@@ -52,10 +53,19 @@ class Checkpoint:
             )
         return path
 
-    def weight_index(self) -> Path | None:
-        """The list of a sharded checkpoint's files, or None where one file holds the weights."""
-        # Looking on disk first lets a downloaded checkpoint load with no connection.
-        return None if (self._local / WEIGHTS).is_file() else self.find(f"{WEIGHTS}.index.json")
+    def find_any(self, *filenames: str) -> Path | None:
+        """One of these files. One that is on disk comes first, since it needs no connection."""
+        on_disk = next(filter(None, map(self._on_disk, filenames)), None)
+        return on_disk or next(filter(None, map(self.find, filenames)), None)
+
+    @property
+    def has_tokenizer_on_disk(self) -> bool:
+        """If so, the Hub need not be asked for the optional files that a tokenizer may have."""
+        return any(all(map(self._on_disk, files)) for files in _WHOLE_TOKENIZERS)
+
+    def find_tokenizer_file(self, filename: str) -> Path | None:
+        """`find`, with no connection once the tokenizer has been downloaded."""
+        return self._on_disk(filename) if self.has_tokenizer_on_disk else self.find(filename)
 
     def find(self, filename: str) -> Path | None:
         """The local path of a file, or None if the checkpoint has no such file."""
@@ -77,6 +87,9 @@ class Checkpoint:
             if _status(error) == 404 and filename != _CONFIG:
                 return None
             raise InputError(_download_failure(self.name, filename, error)) from error
+
+    def _on_disk(self, filename: str) -> Path | None:
+        return self._local / filename if (self._local / filename).is_file() else None
 
 
 def _status(error: BaseException) -> int | None:

@@ -10,9 +10,9 @@ import numpy as np
 from jaxtyping import Array, Float, UInt32
 
 from common_jax.backbones.dropout import keep_mask
-from common_jax.backbones.products import thin_product
 from common_jax.backbones.spec import ATTENTION, MLP, DecoderSpec
 from common_jax.errors import InputError
+from common_jax.products import thin_product
 
 _GROUPS = {"all": ATTENTION + MLP, "attention": ATTENTION, "mlp": MLP, "none": ()}
 

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from common_jax.backbones.activations import ACTIVATIONS
 from common_jax.backbones.rope import Rope, read_rope
 from common_jax.errors import InputError
 
@@ -13,7 +14,6 @@ ATTENTION = ("q_proj", "k_proj", "v_proj", "o_proj")
 MLP = ("gate_proj", "up_proj", "down_proj")
 # These two read features that the tensor axis splits; the others write such features.
 REDUCING = ("o_proj", "down_proj")
-ACTIVATIONS = ("silu", "gelu", "gelu_pytorch_tanh")
 
 _FUSED = {"qkv_proj": ("q_proj", "k_proj", "v_proj"), "gate_up_proj": ("gate_proj", "up_proj")}
 
@@ -70,7 +70,8 @@ class DecoderSpec:
         if matrix in _FUSED:
             return sum(self.shape(part)[0] for part in _FUSED[matrix]), self.hidden
         queries, keys = self.heads * self.head_dim, self.kv_heads * self.head_dim
-        inner = self.intermediate if matrix in MLP else queries if matrix[0] in "qo" else keys
+        widths = {"q_proj": queries, "k_proj": keys, "v_proj": keys, "o_proj": queries}
+        inner = widths.get(matrix, self.intermediate)
         return (self.hidden, inner) if matrix in REDUCING else (inner, self.hidden)
 
     def stored_as(self, projection: str) -> tuple[str, int]:
@@ -88,9 +89,7 @@ class DecoderSpec:
 def read_spec(settings: Mapping[str, Any], num_layers: int | None = None) -> DecoderSpec:
     """The spec of the first `num_layers` layers of the model whose `config.json` is `settings`."""
     config = _text_config(settings)
-    total = config.num_hidden_layers
-    if num_layers is not None and not 1 <= num_layers <= total:
-        raise InputError(f"num_layers is {num_layers}; this model allows 1 to {total}, or None.")
+    layers = kept_layers(num_layers, config.num_hidden_layers)
     head_dim = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
     habits = {"activation": getattr(config, "hidden_act", None)}
     habits |= _FAMILIES[config.model_type](config)
@@ -108,9 +107,16 @@ def read_spec(settings: Mapping[str, Any], num_layers: int | None = None) -> Dec
         head_dim=head_dim,
         max_positions=config.max_position_embeddings,
         norm_epsilon=config.rms_norm_eps,
-        layers=tuple(_layer(config, index, head_dim) for index in range(num_layers or total)),
+        layers=tuple(_layer(config, index, head_dim) for index in range(layers)),
         **habits,  # type: ignore[arg-type]
     )
+
+
+def kept_layers(num_layers: int | None, total: int) -> int:
+    """How many of a model's `total` layers run; all of them for None."""
+    if num_layers is not None and not 1 <= num_layers <= total:
+        raise InputError(f"num_layers is {num_layers}; this model allows 1 to {total}, or None.")
+    return num_layers or total
 
 
 def _text_config(settings: Mapping[str, Any]) -> Any:

@@ -1,4 +1,4 @@
-"""Stage 2's frozen part: a text's [CLS] vector, computed once and kept on disk."""
+"""THCM-CAL's frozen encoder: a text's [CLS] vector, computed once and kept on disk."""
 
 import logging
 import os
@@ -34,10 +34,6 @@ class TextEncoder:
         num_layers: keep only the first layers.
         cache: a folder; True for `$CALM_CACHE` or `~/.cache/calm-jax`; False for none.
         revision: the Hub commit; by default, the newest.
-
-    Attributes:
-        truncated: the distinct texts of the last `encode` that were longer than BERT's positions.
-        encoded: the distinct texts of the last `encode` that were not in the cache.
     """
 
     def __init__(
@@ -53,12 +49,10 @@ class TextEncoder:
         self._bert, self._arguments = bert, (bert.name, num_layers, cache, bert.revision)
         self.name, self.revision, self.fingerprint = bert.name, bert.revision, bert.fingerprint
         self.hidden, self.tokenizer = bert.spec.hidden, bert.tokenizer
-        self.tokenizer_fingerprint = self.tokenizer.fingerprint()
-        self.truncated = self.encoded = 0
         self._cache = None
         if cache is not False:
             root = cache_folder() if cache is True else Path(cache).expanduser()
-            self._cache = VectorCache(root, self.fingerprint + self.tokenizer_fingerprint)
+            self._cache = VectorCache(root, self.fingerprint + self.tokenizer.fingerprint())
 
     def __reduce__(self) -> tuple[type, tuple]:
         return type(self), self._arguments
@@ -84,15 +78,14 @@ class TextEncoder:
             )
             batch = missing[first : first + _TEXTS_AT_ONCE]
             new = [distinct[index] for index in batch]
-            ids, lost[batch] = self.tokenizer.segments(new)
+            ids, lost[batch] = self.tokenizer.tokenize(new)
             vectors[batch] = self._bert.embed(ids)
             if self._cache:
                 self._cache.add(new, vectors[batch], lost[batch])
 
-        self.encoded, self.truncated = len(missing), int(np.count_nonzero(lost))
-        if self.truncated:
+        if truncated := np.count_nonzero(lost):
             logger.warning(
-                f"Truncated {self.truncated:,} of {len(distinct):,} distinct texts to BERT's "
+                f"Truncated {truncated:,} of {len(distinct):,} distinct texts to BERT's "
                 f"{self._bert.spec.max_positions} tokens, which leaves out {lost.sum():,} tokens."
             )
         return vectors if len(rows) == len(distinct) else vectors[rows]

@@ -3,15 +3,14 @@
 import functools
 import hashlib
 import json
-import logging
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from jaxtyping import Int
 
+from common_jax.backbones.hub import Checkpoint
 from common_jax.errors import InputError
-
-logger = logging.getLogger(__name__)
 
 _TEXTS_AT_ONCE = 4096
 # Its tokens show a change of merges or of the normaliser, which leaves the vocabulary as it was.
@@ -20,30 +19,39 @@ _PROBE = (
 )
 
 
+def transformers_tokenizer(checkpoint: Checkpoint) -> Any:
+    """A checkpoint's tokenizer as transformers reads it, offline once it has been downloaded."""
+    import transformers
+
+    # Only old BERTs name no model type.
+    typed = "model_type" in checkpoint.settings
+    kind = transformers.AutoTokenizer if typed else transformers.BertTokenizer
+    try:
+        return kind.from_pretrained(
+            checkpoint.name,
+            revision=checkpoint.revision,
+            local_files_only=checkpoint.has_tokenizer_on_disk,
+            trust_remote_code=False,
+        )
+    except Exception as error:  # each backend raises types of its own
+        raise InputError(f"Could not load the tokenizer of {checkpoint.name}: {error}") from error
+
+
 class SegmentTokenizer:
     """A checkpoint's tokenizer, under which a user's text never turns into special tokens."""
 
-    def __init__(self, name_or_folder: str, revision: str | None = None) -> None:
-        from transformers import AutoTokenizer
-
-        try:
-            self._tokenizer = AutoTokenizer.from_pretrained(
-                name_or_folder, revision=revision, trust_remote_code=False
-            )
-        except Exception as error:  # each backend raises types of its own
-            raise InputError(
-                f"Could not load the tokenizer of {name_or_folder}: {error}"
-            ) from error
-        tokenizer = self._tokenizer
+    def __init__(self, checkpoint: Checkpoint | str) -> None:
+        checkpoint = Checkpoint(checkpoint) if isinstance(checkpoint, str) else checkpoint
+        tokenizer = self._tokenizer = transformers_tokenizer(checkpoint)
         added = tokenizer.added_tokens_decoder.items()
         special = {index for index, token in added if token.special}.union(
             tokenizer.all_special_ids
         )
         # Given no tokenizer files, transformers builds one that knows only its special tokens.
         if len(tokenizer) <= len(special):
-            raise InputError(f"{name_or_folder} has no tokenizer. Add its tokenizer.json.")
+            raise InputError(f"{checkpoint.name} has no tokenizer. Add its tokenizer.json.")
         if tokenizer.eos_token_id is None:
-            raise InputError(f"The tokenizer of {name_or_folder} has no EOS token to pool at.")
+            raise InputError(f"The tokenizer of {checkpoint.name} has no EOS token to pool at.")
         self._special = special - {tokenizer.unk_token_id}
         framed, bare = tokenizer.encode("a"), tokenizer.encode("a", add_special_tokens=False)
         self._start = framed[:1] if framed[0] == tokenizer.bos_token_id != bare[0] else []
@@ -52,29 +60,16 @@ class SegmentTokenizer:
     def fingerprint(self) -> str:
         """A hash of the vocabulary, of the tokens around a segment, and of a fixed text's."""
         if self._fingerprint is None:
-            vocabulary, end = (
-                sorted(self._tokenizer.get_vocab().items()),
-                self._tokenizer.eos_token_id,
-            )
+            vocabulary = sorted(self._tokenizer.get_vocab().items())
+            end = self._tokenizer.eos_token_id
             content = json.dumps([vocabulary, self._start, end, self._encode([_PROBE])])
             self._fingerprint = hashlib.sha256(content.encode()).hexdigest()
         return self._fingerprint
 
-    def segments(self, texts: Sequence[str], max_tokens: int) -> list[Int[np.ndarray, "_"]]:
-        """A segment for each text. A long text loses its end, never the EOS, and is counted."""
-        segments, lost = self.truncated(texts, max_tokens)
-        if lost.any():
-            logger.warning(
-                f"Truncated {np.count_nonzero(lost):,} of {len(texts):,} distinct texts to "
-                f"{max_tokens:,} tokens, which leaves out {lost.sum():,} tokens. Raise "
-                "max_segment_tokens to keep them."
-            )
-        return segments
-
-    def truncated(
+    def tokenize(
         self, texts: Sequence[str], max_tokens: int
     ) -> tuple[list[Int[np.ndarray, "_"]], Int[np.ndarray, "texts"]]:
-        """The same segments, and the tokens that each lost, for the caller to report."""
+        """Each text's segment, and the tokens that it lost: a long one's end, never the EOS."""
         room, end = max_tokens - len(self._start) - 1, [self._tokenizer.eos_token_id]
         segments, lost = [], []
         for first in range(0, len(texts), _TEXTS_AT_ONCE):
@@ -84,6 +79,11 @@ class SegmentTokenizer:
                 lost.append(max(len(ids) - room, 0))
                 segments.append(np.array(self._start + ids[:room] + end, np.int32))
         return segments, np.array(lost, np.int64)
+
+    truncated = tokenize
+
+    def segments(self, texts: Sequence[str], max_tokens: int) -> list[Int[np.ndarray, "_"]]:
+        return self.tokenize(texts, max_tokens)[0]
 
     def join(
         self, segments: Sequence[Sequence[int] | Int[np.ndarray, "_"]]

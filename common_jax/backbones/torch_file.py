@@ -15,8 +15,6 @@ import numpy as np
 
 from common_jax.errors import InputError
 
-TORCH_WEIGHTS = "pytorch_model.bin"
-
 _STORAGE_TYPES = {
     "FloatStorage": "float32",
     "HalfStorage": "float16",

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import re
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -11,13 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 from jax.sharding import NamedSharding
-from safetensors import SafetensorError, safe_open
 
 from common_jax.backbones.execution import Execution, weight_partition
-from common_jax.backbones.hub import WEIGHTS, Checkpoint
+from common_jax.backbones.hub import Checkpoint
 from common_jax.backbones.spec import ATTENTION, MLP, DecoderSpec
-from common_jax.errors import InputError
-from common_jax.files import read_json
+from common_jax.backbones.tensors import tensor_opener
 
 Weights = dict[str, Any]
 
@@ -59,14 +56,7 @@ def read_weights(
     digest = hashlib.sha256(json.dumps(spec.habits()).encode())
     for path, wanted in sorted(flatten_dict(abstract_weights(spec, execution)).items()):
         name, first_row, stored_rows = _stored_name(path, spec, wanted.shape[0])
-        tensor = open_tensor(name)
-        shape, kind = tuple(tensor.get_shape()), tensor.get_dtype()
-        expected = (stored_rows, *wanted.shape[1:])
-        if shape != expected or kind not in ("F32", "F16", "BF16", "F64"):
-            raise InputError(
-                f"{name} in {checkpoint.name} is {kind} {shape}, but its config.json implies "
-                f"floats of shape {expected}. Use an unquantised checkpoint with its own config."
-            )
+        tensor = open_tensor(name, (stored_rows, *wanted.shape[1:]))
         stop = first_row + wanted.shape[0]
         for row in range(first_row, stop, _HASHED_ROWS):
             digest.update(tensor[row : min(row + _HASHED_ROWS, stop)].view(np.uint8).data)
@@ -104,36 +94,3 @@ def _stored_name(path: tuple[str, ...], spec: DecoderSpec, rows: int) -> tuple[s
     matrix, first_row = spec.stored_as(module)
     name = f"{layer.replace('_', '.')}.{block}{matrix}.{kind}"
     return name, first_row, rows if matrix == module else spec.shape(matrix)[0]
-
-
-def tensor_opener(checkpoint: Checkpoint, rename: Callable[[str], str]) -> Callable[[str], Any]:
-    """A function from a tensor's name, as `rename` gives it, to a lazy view of it."""
-    paths: dict[str, Any] = {}
-
-    def open_file(filename: str) -> Any:
-        path = paths[filename] = paths.get(filename) or checkpoint.file(filename)
-        try:
-            return safe_open(path, framework="numpy")
-        except SafetensorError as error:
-            raise InputError(f"{path} is damaged ({error}). Download it again.") from error
-
-    index = checkpoint.weight_index()
-    if index is None:
-        files = dict.fromkeys(open_file(WEIGHTS).keys(), WEIGHTS)
-    else:
-        files = read_json(index)["weight_map"]
-    stored = {rename(name): name for name in files}
-
-    def open_tensor(name: str) -> Any:
-        if name not in stored:
-            raise absent_tensor(checkpoint, name)
-        return open_file(files[stored[name]]).get_slice(stored[name])
-
-    return open_tensor
-
-
-def absent_tensor(checkpoint: Checkpoint, name: str) -> InputError:
-    return InputError(
-        f"{checkpoint.name} has no tensor {name}, which its config.json implies. "
-        "The checkpoint is incomplete, or of another model."
-    )

@@ -4,6 +4,7 @@ python -m tests.sharding.on_virtual_devices CHECKPOINT MESHES [PORT PROCESS]
 """
 
 import dataclasses
+import functools
 import json
 import re
 import sys
@@ -11,7 +12,8 @@ import sys
 import jax
 
 from calm_jax.scoring import Scorer
-from common_jax.backbones import load_backbone
+from calm_kernels import packed_attention
+from common_jax.backbones import execution, load_backbone
 from common_jax.backbones.packing import PrefixTree
 from common_jax.training.mesh import make_mesh
 from experiments.running.hosts import join_hosts
@@ -23,8 +25,8 @@ MOVES = r"= (.*?) (?:all-gather|all-to-all|collective-permute)(?:-start)?\("
 def results(checkpoint, axes, attention="auto", **options):
     backbone = load_backbone(checkpoint, mesh=make_mesh(*axes), **options)
     if attention != "auto":
-        execution = dataclasses.replace(backbone.execution, attention=attention, interpret=True)
-        backbone = dataclasses.replace(backbone, execution=execution)
+        forced = dataclasses.replace(backbone.execution, attention=attention)
+        backbone = dataclasses.replace(backbone, execution=forced)
     problem = Problem(backbone, records=23)
     packed_rows.clear()
     batch = problem.batch(budget=64)
@@ -64,6 +66,7 @@ def counting(pack):
 if __name__ == "__main__":
     checkpoint, meshes, *cluster = sys.argv[1:]
     packed_rows, PrefixTree.pack = [], counting(PrefixTree.pack)
+    execution.packed_attention = functools.partial(packed_attention, interpret=True)
     if cluster:
         join_hosts(False, f"127.0.0.1:{cluster[0]}", 2, int(cluster[1]))
     found = {name: results(checkpoint, **mesh) for name, mesh in json.loads(meshes).items()}

@@ -50,11 +50,11 @@ def test_packed_states_are_those_of_each_list_alone(folder, lists, layers):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["bert-base-uncased", "sentence-transformers/all-MiniLM-L6-v2"])
-def test_real_weights_and_tokens_match_transformers(name, record_property):
+def test_real_weights_and_tokens_match_transformers(name):
     bert = load_backbone(name)
     tokenizer = transformers.AutoTokenizer.from_pretrained(bert.name)
     ids = tokenizer(TEXTS, truncation=True, max_length=512, split_special_tokens=True).input_ids
-    assert bert.tokenizer.segments(TEXTS)[0] == ids
+    assert bert.tokenizer.tokenize(TEXTS)[0] == ids
     error = np.abs(bert.embed(ids) - expected_states(bert.name, ids)).max()
     print(f"{name}: largest difference {error:.1e}")
     assert error < 1e-4
@@ -132,7 +132,7 @@ def test_tokens_are_those_of_transformers(tmp_path, lower, file):
         (tmp_path / "tokenizer.json").unlink()
         (tmp_path / "vocab.txt").write_text("\n".join(WORDS))
     oracle = transformers.AutoTokenizer.from_pretrained(tmp_path)
-    found, lost = load_backbone(tmp_path).tokenizer.segments(TEXTS)
+    found, lost = load_backbone(tmp_path).tokenizer.tokenize(TEXTS)
     assert (
         found == oracle(TEXTS, truncation=True, max_length=128, split_special_tokens=True).input_ids
     )

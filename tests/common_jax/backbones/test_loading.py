@@ -49,6 +49,9 @@ def test_unusable_weights_are_named(tmp_path):
     weights.unlink()
     with pytest.raises(InputError, match=r"has no model\.safetensors"):
         load_backbone(tmp_path)
+    (tmp_path / "model.safetensors.index.json").write_text("{}")
+    with pytest.raises(InputError, match=r"index\.json is damaged"):
+        load_backbone(tmp_path)
     with pytest.raises(InputError, match="neither a folder nor a Hub name"):
         load_backbone(tmp_path / "absent")
 
@@ -135,5 +138,5 @@ def test_every_file_comes_from_one_commit_and_a_mirrors_404_means_absent(tmp_pat
         raise error
 
     monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
-    assert Checkpoint("org/model").weight_index() is None
+    assert Checkpoint("org/model").find("vocab.txt") is None
     assert asked == [None, commit]

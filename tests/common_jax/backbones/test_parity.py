@@ -61,7 +61,7 @@ def test_bfloat16_stays_near_float32(tmp_path):
 def test_real_smollm2_matches_transformers():
     backbone = load_backbone(SMOLLM2)
     texts = ["Allergies:", "Allergies: penicillin", "History: " + "chest pain on exertion, " * 20]
-    ids = backbone.tokenizer.segments(texts, 512)
+    ids, _ = backbone.tokenizer.tokenize(texts, 512)
     model = transformers.AutoModel.from_pretrained(SMOLLM2, dtype=torch.float32)
     assert relative_error(backbone.embed(ids), last_states(model, ids).detach()) < 1e-4
 

@@ -22,18 +22,31 @@ def folder(tmp_path_factory):
 @pytest.fixture(scope="module")
 def expected(folder):
     bert = load_backbone(folder)
-    return np.concatenate([bert.embed(bert.tokenizer.segments([text])[0]) for text in TEXTS])
+    return np.concatenate([bert.embed(bert.tokenizer.tokenize([text])[0]) for text in TEXTS])
+
+
+@pytest.fixture
+def embedded(monkeypatch):
+    """How many texts each call gave to BERT."""
+    embed, counts = Bert.embed, []
+
+    def counting(self, lists):
+        counts.append(len(lists))
+        return embed(self, lists)
+
+    monkeypatch.setattr(Bert, "embed", counting)
+    return counts
 
 
 def cache_files(cache):
     return sorted(path for path in cache.rglob("*") if path.is_file())
 
 
-def test_each_distinct_text_is_encoded_once_across_runs(folder, expected, tmp_path):
+def test_each_distinct_text_is_encoded_once_across_runs(folder, expected, tmp_path, embedded):
     first, second = TextEncoder(folder, cache=tmp_path), TextEncoder(folder, cache=tmp_path)
     np.testing.assert_allclose(first.encode(TEXTS[:4]), expected[:4], atol=1e-5)
     np.testing.assert_allclose(second.encode(TEXTS[::-1]), expected[::-1], atol=1e-5)
-    assert (first.encoded, second.encoded) == (3, 2)
+    assert embedded == [3, 2]
     assert first.encode([]).shape == (0, 32)
 
 
@@ -46,7 +59,7 @@ def test_the_cache_holds_no_text_and_is_private(folder, tmp_path):
 
 
 @pytest.mark.parametrize("change", ["one weight", "layers", "case"])
-def test_another_model_in_the_same_folder_shares_no_vector(tmp_path, change):
+def test_another_model_in_the_same_folder_shares_no_vector(tmp_path, change, embedded):
     model, cache = save_bert(tmp_path / "bert"), tmp_path / "cache"
     TextEncoder(model, cache=cache).encode(TEXTS)
     if change == "one weight":
@@ -57,9 +70,8 @@ def test_another_model_in_the_same_folder_shares_no_vector(tmp_path, change):
         tokenizer = json.loads((model / "tokenizer.json").read_text())
         tokenizer["normalizer"]["lowercase"] = False
         (model / "tokenizer.json").write_text(json.dumps(tokenizer))
-    encoder = TextEncoder(model, 1 if change == "layers" else None, cache)
-    encoder.encode(TEXTS)
-    assert encoder.encoded == 5
+    TextEncoder(model, 1 if change == "layers" else None, cache).encode(TEXTS)
+    assert embedded == [5, 5]
 
 
 def test_an_interrupted_run_keeps_its_finished_batches(folder, expected, tmp_path, monkeypatch):
@@ -77,10 +89,10 @@ def test_an_interrupted_run_keeps_its_finished_batches(folder, expected, tmp_pat
     with pytest.raises(KeyboardInterrupt):
         encoder.encode(TEXTS)
     np.testing.assert_allclose(encoder.encode(TEXTS), expected, atol=1e-5)
-    assert encoder.encoded == 3
+    assert list(map(len, calls)) == [2, 2, 2, 1]
 
 
-def test_runs_can_share_a_cache_at_the_same_time(folder, expected, tmp_path):
+def test_runs_can_share_a_cache_at_the_same_time(folder, expected, tmp_path, embedded):
     def run(shift):
         order = np.roll(np.arange(len(TEXTS)), shift)[:4]
         found = TextEncoder(folder, cache=tmp_path).encode([TEXTS[index] for index in order])
@@ -88,20 +100,21 @@ def test_runs_can_share_a_cache_at_the_same_time(folder, expected, tmp_path):
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(run, [0, 0, 2, 4]))
+    embedded.clear()
     encoder = TextEncoder(folder, cache=tmp_path)
     np.testing.assert_allclose(encoder.encode(TEXTS), expected, atol=1e-5)
-    assert encoder.encoded == 0
+    assert embedded == []
 
 
 @pytest.mark.parametrize("damage", [lambda b: b[:-9], lambda b: b[:500] + b"\1\2\3\4" + b[504:]])
-def test_a_damaged_file_is_replaced(folder, expected, tmp_path, damage, caplog):
+def test_a_damaged_file_is_replaced(folder, expected, tmp_path, damage, caplog, embedded):
     encoder = TextEncoder(folder, cache=tmp_path)
     encoder.encode(TEXTS)
     [file] = cache_files(tmp_path)
     file.write_bytes(damage(file.read_bytes()))
-    for encoded in (5, 0):
+    for _ in range(2):
         np.testing.assert_allclose(encoder.encode(TEXTS), expected, atol=1e-5)
-        assert encoder.encoded == encoded
+    assert embedded == [5, 5]
     assert caplog.text.count("encoded again") == 1
 
 
@@ -116,7 +129,6 @@ def test_truncation_is_counted_also_from_the_cache(folder, tmp_path, caplog):
     encoder = TextEncoder(folder, cache=tmp_path)
     for _ in range(2):
         encoder.encode(["a " * 130, "a " * 126])
-        assert encoder.truncated == 1
     assert caplog.text.count("1 of 2 distinct texts to BERT's 128 tokens, which leaves out 4") == 2
 
 

@@ -1,0 +1,76 @@
+"""A checkpoint's stored tensors, by name, each checked against the shape that is expected."""
+
+import re
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors import SafetensorError, safe_open
+
+from common_jax.backbones.hub import Checkpoint
+from common_jax.backbones.torch_file import read_torch_file
+from common_jax.errors import InputError
+from common_jax.files import read_json
+
+# (name, shape) -> something that gives a NumPy array when it is sliced
+OpenTensor = Callable[[str, tuple[int, ...]], Any]
+
+_WHOLE, _INDEX, _PICKLE = "model.safetensors", "model.safetensors.index.json", "pytorch_model.bin"
+# As safetensors names them, and as NumPy does.
+_FLOATS = re.compile(r"(B?F|b?float)(16|32|64)")
+
+
+def tensor_opener(
+    checkpoint: Checkpoint, rename: Callable[[str], str], *, pickled: bool = False
+) -> OpenTensor:
+    """Opens tensors under the names that `rename` gives the stored ones.
+
+    A sharded checkpoint's file is downloaded when one of its tensors is asked for. With `pickled`,
+    a checkpoint that has only `pytorch_model.bin` is taken too, and is read whole.
+    """
+    forms = (_WHOLE, _INDEX, _PICKLE) if pickled else (_WHOLE, _INDEX)
+    path = checkpoint.find_any(*forms) or checkpoint.file(_WHOLE)
+    places: Mapping[str, np.ndarray | str]  # a tensor itself, or the name of its file
+    if path.name == _PICKLE:
+        places = read_torch_file(path)
+    elif path.name == _INDEX:
+        places = _read_index(path)
+    else:
+        places = dict.fromkeys(_open_file(path).keys(), _WHOLE)
+    stored_names = {rename(name): name for name in places}
+
+    def open_tensor(name: str, expected: tuple[int, ...]) -> Any:
+        if name not in stored_names:
+            raise InputError(
+                f"{checkpoint.name} has no tensor {name}, which its config.json implies. "
+                "The checkpoint is incomplete, or of another model."
+            )
+        place = places[stored_names[name]]
+        if isinstance(place, str):
+            tensor = _open_file(checkpoint.file(place)).get_slice(stored_names[name])
+            shape, kind = tuple(tensor.get_shape()), tensor.get_dtype()
+        else:
+            tensor, shape, kind = place, place.shape, place.dtype.name
+        if shape != expected or not _FLOATS.fullmatch(kind):
+            raise InputError(
+                f"{name} in {checkpoint.name} is {kind} {shape}, but its config.json implies "
+                f"floats of shape {expected}. Use an unquantised checkpoint with its own config."
+            )
+        return tensor
+
+    return open_tensor
+
+
+def _read_index(path: Path) -> dict[str, str]:
+    index = read_json(path)
+    if not isinstance(index, dict) or not isinstance(index.get("weight_map"), dict):
+        raise InputError(f"{path} is damaged: it has no weight_map. Download it again.")
+    return index["weight_map"]
+
+
+def _open_file(path: Path) -> Any:
+    try:
+        return safe_open(path, framework="numpy")
+    except SafetensorError as error:
+        raise InputError(f"{path} is damaged ({error}). Download it again.") from error
