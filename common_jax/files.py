@@ -5,6 +5,7 @@ import errno
 import io
 import json
 import os
+import shutil
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
@@ -22,23 +23,28 @@ _TEMPORARY_PATTERN = f".{'[0-9a-f]' * 32}.tmp"
 def atomic_file(path: str | Path) -> Iterator[BinaryIO]:
     """A file that replaces `path` in one step when the block ends, and is dropped if it fails.
 
-    The folder is created if need be.
+    The folder is created if need be. As with `open`, a link is followed and a file that is there
+    keeps its permissions.
     """
-    path = Path(path)
+    path = Path(path).expanduser()
+    target = Path(os.path.realpath(path))
     # The tempfile module would make a file that only its owner can read.
-    temporary = path.parent / f".{uuid.uuid4().hex}.tmp"
+    temporary = target.parent / f".{uuid.uuid4().hex}.tmp"
     with _writing(path):
-        if path.is_dir():
-            raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR))
-        path.parent.mkdir(parents=True, exist_ok=True)
+        # The rename would put a file in the place of a device or a pipe.
+        if path.exists() and not path.is_file():
+            raise OSError(errno.EINVAL, "It is a folder, a device or a pipe")
+        target.parent.mkdir(parents=True, exist_ok=True)
         file = io.BufferedWriter(_Draft(temporary, path))
     try:
+        with contextlib.suppress(OSError):  # there is no such file, or the disk has no permissions
+            shutil.copymode(target, temporary)
         yield file
         with _writing(path):
             file.flush()
             os.fsync(file.fileno())
             file.close()
-            temporary.replace(path)
+            temporary.replace(target)
     finally:
         # Closing flushes, which fails again on a full disk and would hide the first error.
         with contextlib.suppress(InputError, OSError):
@@ -72,7 +78,7 @@ def write_json(path: str | Path, value: Any) -> None:
 def read_json(path: str | Path) -> Any:
     """Reads a JSON file, or raises `InputError` saying what is wrong with it."""
     try:
-        return json.loads(Path(path).read_text(encoding="utf-8-sig"))
+        return json.loads(Path(path).expanduser().read_text(encoding="utf-8-sig"))
     except FileNotFoundError as error:
         raise InputError(f"{path} does not exist. Check the path.") from error
     except OSError as error:

@@ -1,3 +1,4 @@
+import os
 import resource
 
 import numpy as np
@@ -18,6 +19,30 @@ def test_permissions_are_those_of_any_new_file(tmp_path):
     (tmp_path / "ordinary").touch()
     write_text(tmp_path / "ours", "")
     assert (tmp_path / "ours").stat().st_mode == (tmp_path / "ordinary").stat().st_mode
+
+
+def test_a_private_file_stays_private_and_a_link_to_it_stays_a_link(tmp_path):
+    private, link = tmp_path / "private", tmp_path / "link"
+    private.touch(0o600)
+    link.symlink_to(private)
+    write_text(link, "new")
+    assert link.is_symlink()
+    assert (private.read_text(), private.stat().st_mode & 0o777) == ("new", 0o600)
+
+
+def test_a_pipe_is_not_replaced_by_a_file(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(InputError, match="a device or a pipe"):
+        write_text(tmp_path / "pipe", "text")
+    assert (tmp_path / "pipe").is_fifo()
+
+
+def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+    write_json("~/a.json", 1)
+    assert list(tmp_path.iterdir()) == [tmp_path / "a.json"]
+    assert read_json("~/a.json") == 1
 
 
 def test_a_failed_write_keeps_the_old_file_and_leaves_no_other(tmp_path):
