@@ -86,6 +86,8 @@ def _dump(value: Any) -> str:
 
 
 def _plain(value: Any) -> Any:
+    if isinstance(value, pd.DataFrame):  # its text would leave most rows out
+        return list(_pieces(value))
     if isinstance(value, pd.Series | pd.Index):
         return value.tolist()
     if isinstance(value, os.PathLike):

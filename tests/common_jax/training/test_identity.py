@@ -40,6 +40,11 @@ def test_any_change_in_the_data_is_another_run(other):
     assert differences(run_identity({}, TABLE), run_identity({}, other)) == ["data set"]
 
 
+def test_every_row_of_a_table_inside_another_value_counts():
+    first = pd.DataFrame({"a": range(200)})
+    assert run_identity({}, [first]) != run_identity({}, [first.replace(100, -1)])
+
+
 def test_a_prompt_counts_whatever_its_column_is_called():
     first, second = (run_identity({"prompts": {"attention": text}}) for text in ("Alert?", "Ill?"))
     assert len(differences(first, second)) == 1
