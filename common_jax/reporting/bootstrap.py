@@ -11,6 +11,9 @@ from numpy.typing import ArrayLike
 
 logger = logging.getLogger(__name__)
 
+RESAMPLES = 1000
+
+_LEVEL = 0.95
 _CELLS_IN_CACHE = 2**16
 _RESAMPLES_IN_A_PRODUCT = 100
 
@@ -42,28 +45,25 @@ def resample_counts(
 
 
 def bootstrap_intervals(
-    statistics: Callable[[Int[np.ndarray, "*batch records"]], Mapping[str, Any]],
+    statistics: Callable[[Int[np.ndarray, "batch records"]], Mapping[str, Any]],
     groups: ArrayLike,
     *,
     seed: int,
-    resamples: int = 1000,
-    level: float = 0.95,
-    vectorized: bool = False,
+    resamples: int = RESAMPLES,
+    vectorized: bool = True,
     warn: bool = True,
 ) -> dict[str, list[float]]:
-    """Returns `[low, high]` for each of the named values that `statistics` computes.
+    """The 95% interval, as `[low, high]`, of each of the named values that `statistics` computes.
 
-    `statistics` takes each record's count in a resample or, if `vectorized`, in a batch of them.
-    It gives NaN for a value that is undefined there. Such resamples are left out of that value's
-    interval, with a warning that counts them. A value that is never defined has no interval, nor
-    has any on a single group.
+    `statistics` takes each record's count in a batch of resamples, and gives NaN for one in which
+    a value is undefined. Such resamples are left out of that value's interval, with a warning that
+    counts them. A value that is never defined has no interval, nor has any on a single group.
     """
     log = logger.warning if warn else logger.debug
     if len(pd.unique(np.asarray(groups))) < 2:
         log("No intervals: resampling needs at least two groups.")
         return {}
-    draw = resample_batches if vectorized else resample_counts
-    results = [statistics(counts) for counts in draw(groups, seed=seed, resamples=resamples)]
+    results = list(map(statistics, resample_batches(groups, seed=seed, resamples=resamples)))
     intervals = {}
     for name in dict.fromkeys(name for result in results for name in result):
         draws = np.hstack([result.get(name, np.nan) for result in results])
@@ -74,27 +74,22 @@ def bootstrap_intervals(
                 "which its interval leaves out."
             )
         if len(defined):
-            intervals[name] = _percentiles(defined, level).tolist()
+            intervals[name] = _percentiles(defined).tolist()
     return intervals
 
 
 def mean_intervals(
-    values: Float[np.ndarray, "records columns"],
-    groups: ArrayLike,
-    *,
-    seed: int,
-    resamples: int = 1000,
-    level: float = 0.95,
+    values: Float[np.ndarray, "records columns"], groups: ArrayLike, *, seed: int
 ) -> Float[np.ndarray, "2 columns"]:
     """The low and high ends of the interval of each column's mean; NaN on a single group."""
     if len(pd.unique(np.asarray(groups))) < 2:
         return np.full((2, values.shape[1]), np.nan)
     batches = resample_batches(
-        groups, seed=seed, resamples=resamples, batch=_RESAMPLES_IN_A_PRODUCT
+        groups, seed=seed, resamples=RESAMPLES, batch=_RESAMPLES_IN_A_PRODUCT
     )
     means = [(counts / counts.sum(axis=1, keepdims=True)) @ values for counts in batches]
-    return _percentiles(np.concatenate(means), level)
+    return _percentiles(np.concatenate(means))
 
 
-def _percentiles(draws: Float[np.ndarray, "draws ..."], level: float) -> Float[np.ndarray, "2 ..."]:
-    return np.quantile(draws, [(1 - level) / 2, (1 + level) / 2], axis=0)
+def _percentiles(draws: Float[np.ndarray, "draws ..."]) -> Float[np.ndarray, "2 ..."]:
+    return np.quantile(draws, [(1 - _LEVEL) / 2, (1 + _LEVEL) / 2], axis=0)

@@ -60,6 +60,8 @@ def signed(value: float, digits: int = 2) -> str:
 
 def percent(probability: float) -> str:
     """A probability to a tenth of a percent, never rounded to a certainty."""
+    if math.isnan(probability):
+        return _MISSING
     if probability < 0.001:
         return "<0.1%"
     return ">99.9%" if probability > 0.999 else f"{probability:.1%}"

@@ -29,14 +29,20 @@ def csv_text(frame: pd.DataFrame, header: bool = True) -> str:
             # The shortest digits of a float32 would be read back as a slightly different double.
             cells.isetitem(position, column.astype("float64"))
         elif not is_numeric_dtype(column):
-            cells.isetitem(position, pd.array([_inert(cell) for cell in column], dtype=object))
-    cells.columns = pd.Index([_inert(header) for header in frame.columns])
+            cells.isetitem(position, pd.array([guarded(cell) for cell in column], dtype=object))
+    cells.columns = pd.Index([guarded(header) for header in frame.columns])
     # With CRLF as the line end, every Python version quotes a cell that holds either character.
     return cells.to_csv(index=False, header=header, lineterminator="\r\n")
 
 
-def _inert(cell: object) -> object:
+def guarded(cell: object) -> object:
+    """A cell as `csv_text` writes it."""
     if not isinstance(cell, str) or _NEGATIVE_NUMBER.fullmatch(cell):
         return cell
     # A spreadsheet may trim spaces before it looks for a formula.
     return f"'{cell}" if cell.lstrip(" \n").startswith(_FORMULA_STARTS) else cell
+
+
+def unguarded(cell: str) -> str:
+    """Without the apostrophe that `guarded` puts before a text such as "+2 edema"."""
+    return cell[1:] if cell[:1] == "'" and guarded(cell[1:]) == cell else cell

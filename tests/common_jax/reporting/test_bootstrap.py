@@ -3,11 +3,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from common_jax.reporting.bootstrap import bootstrap_intervals, mean_intervals, resample_counts
+from common_jax.reporting.bootstrap import bootstrap_intervals, mean_intervals
+from tests.resamples import resample_counts
 
 
 def mean_of(values):
-    return lambda counts: {"mean": np.average(values, weights=counts)}
+    return lambda counts: {"mean": counts @ values / counts.sum(axis=1)}
 
 
 @given(st.lists(st.sampled_from(["a", "b", "c", "d", None]), min_size=1), st.integers(0, 99))
@@ -39,7 +40,7 @@ def test_the_seed_decides_the_interval():
 
 def test_undefined_values_are_left_out_and_counted(caplog):
     def statistics(counts):
-        return {"sometimes": 1.0 if counts[0] else np.nan, "never": np.nan}
+        return {"sometimes": np.where(counts[:, 0], 1, np.nan), "never": np.nan * counts[:, 0]}
 
     lacking = sum(not counts[0] for counts in resample_counts([0, 1], seed=0, resamples=1000))
     assert bootstrap_intervals(statistics, [0, 1], seed=0) == {"sometimes": [1.0, 1.0]}
@@ -54,11 +55,9 @@ def test_one_group_gives_no_interval(caplog):
 
 def test_batches_give_the_intervals_of_single_resamples():
     values, groups = np.random.default_rng(0).normal(size=(301, 2)), np.arange(301) // 2
-    single = bootstrap_intervals(mean_of(values[:, 1]), groups, seed=4)["mean"]
-
-    def means(counts):
-        return {"mean": counts @ values[:, 1] / counts.sum(axis=1)}
-
-    batched = bootstrap_intervals(means, groups, seed=4, vectorized=True)["mean"]
+    resamples = resample_counts(groups, seed=4, resamples=1000)
+    means = [np.average(values[:, 1], weights=counts) for counts in resamples]
+    single = np.percentile(means, [2.5, 97.5])
+    batched = bootstrap_intervals(mean_of(values[:, 1]), groups, seed=4)["mean"]
     np.testing.assert_allclose(batched, single)
     np.testing.assert_allclose(mean_intervals(values, groups, seed=4)[:, 1], single)

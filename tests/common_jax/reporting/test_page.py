@@ -24,6 +24,7 @@ def test_a_value_that_rounds_to_zero_has_no_sign():
 
 def test_a_probability_never_reads_as_certain():
     assert [percent(p) for p in (1e-5, 0.1234, 1 - 1e-5)] == ["<0.1%", "12.3%", ">99.9%"]
+    assert percent(float("nan")) == "\N{EN DASH}"
 
 
 def test_the_browser_runs_no_other_script_and_the_check_notices_one(tmp_path):

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from common_jax.reporting.spreadsheet import write_csv
+from common_jax.reporting.spreadsheet import unguarded, write_csv
 
 
 @pytest.fixture(scope="module")
@@ -28,7 +28,12 @@ def written(tmp_path_factory):
 def test_a_formula_in_a_cell_or_header_stays_text(written, text, dtype):
     frame = pd.DataFrame({text: [text]}, dtype=dtype)
     assert written(frame) == [[f"'{text}"], [f"'{text}"]]
+    assert unguarded(f"'{text}") == text
     assert frame[text].tolist() == [text]
+
+
+def test_an_apostrophe_that_guards_nothing_is_part_of_the_text():
+    assert [unguarded(cell) for cell in ("'tis", "'-12", "")] == ["'tis", "'-12", ""]
 
 
 def test_numbers_stay_numbers(written):
