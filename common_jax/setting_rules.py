@@ -47,7 +47,7 @@ SHARE = number("between 0 and 1", lambda x: 0 < x < 1)
 DROPOUT = number("of at least 0 and below 1", lambda x: 0 <= x < 1)
 
 SHARED_RULES: Mapping[str, Rule] = {
-    "epochs batch_size fsdp_axis tensor_axis": whole(1),
+    "epochs batch_size fsdp_axis": whole(1),
     "seed": whole(0),
     "num_layers patience data_axis": or_none(whole(1)),
     "weight_decay checkpoint_seconds": NOT_NEGATIVE,

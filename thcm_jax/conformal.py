@@ -15,7 +15,6 @@ paper's ablation, with every threshold at one half.
 """
 
 import dataclasses
-import logging
 import math
 import numbers
 from collections.abc import Collection, Mapping, Sequence
@@ -23,16 +22,12 @@ from typing import Self
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
-from numpy.typing import ArrayLike
 
 from common_jax.errors import InputError
-
-logger = logging.getLogger(__name__)
 
 CONFORMAL_METHODS = ("risk_control", "pooled", "per_code", "none")
 
 _UNSEEN = -1
-_FEW_PATIENTS = 100
 # 0.1 * 10 - 1 must count as 0, on whichever side of it floating point lands.
 _SLACK = 1e-9
 
@@ -51,6 +46,30 @@ def check_level(epsilon: float, method: str) -> None:
         )
 
 
+def fewest_cases(epsilon: float) -> int:
+    """The least n that gives a threshold."""
+    return max(1, math.ceil((1 - _SLACK) / epsilon) - 1)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Pool:
+    """The true codes that set one threshold, least likely first. Their weights sum to n."""
+
+    scores: Float[np.ndarray, "true"]
+    weights: Float[np.ndarray, "true"]
+
+    @property
+    def cases(self) -> int:
+        return round(self.weights.sum())
+
+    def threshold(self, epsilon: float) -> float:
+        """Minus infinity where no threshold can reach the level."""
+        allowed = epsilon * (self.cases + 1) - 1 + _SLACK
+        if allowed < 0 or not len(self.scores):
+            return -np.inf
+        return self.scores[np.searchsorted(np.cumsum(self.weights[:-1]), allowed, side="right")]
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Calibration:
     """The calibration patients' true codes, least likely first: enough for any epsilon and method.
@@ -62,28 +81,23 @@ class Calibration:
     columns: Int[np.ndarray, "true"]
     weights: Float[np.ndarray, "true"]
     vocabulary_size: int
-    _logged: set[str] = dataclasses.field(default_factory=set, init=False, repr=False)
 
     @classmethod
     def from_scores(
         cls,
-        probabilities: ArrayLike,
+        probabilities: Float[np.ndarray, "patients codes"],
         true_codes: Sequence[Collection[str]],
         vocabulary: Sequence[str],
     ) -> Self:
         """From a row of probabilities a patient. One with no true code tells nothing."""
-        table = _checked(probabilities, len(vocabulary))
-        if len(table) != len(true_codes):
-            raise InputError(
-                f"{len(table)} patients have scores, but {len(true_codes)} have codes."
-            )
         column_of = {code: column for column, code in enumerate(vocabulary)}
         distinct = [set(codes) for codes in true_codes]
         sizes = np.array([len(codes) for codes in distinct], dtype=int)
         rows = np.repeat(np.arange(len(sizes)), sizes)
         found = [column_of.get(code, _UNSEEN) for codes in distinct for code in codes]
         columns = np.array(found, dtype=np.int64)
-        scores = np.where(columns == _UNSEEN, -np.inf, table[rows, columns].astype(np.float64))
+        scores = _finite(probabilities)[rows, columns].astype(np.float64)
+        scores[columns == _UNSEEN] = -np.inf
         order = np.lexsort((sizes[rows], columns, scores))
         return cls(scores[order], columns[order], 1 / sizes[rows][order], len(vocabulary))
 
@@ -107,114 +121,40 @@ class Calibration:
 
     def sets(
         self,
-        probabilities: ArrayLike,
+        probabilities: Float[np.ndarray, "patients codes"],
         epsilon: float,
         method: str = "risk_control",
-        *,
-        warn: bool = True,
     ) -> Bool[np.ndarray, "patients codes"]:
         """Whether each code is in each patient's set."""
-        thresholds = self.thresholds(epsilon, method, warn=warn)
-        return _checked(probabilities, self.vocabulary_size) >= thresholds
+        return _finite(probabilities) >= self.thresholds(epsilon, method)
 
     def thresholds(
-        self, epsilon: float, method: str = "risk_control", *, warn: bool = True
+        self, epsilon: float, method: str = "risk_control"
     ) -> Float[np.ndarray, "codes"]:
-        """The least probability that puts each code in a set. Logs each of `warnings` once."""
-        thresholds, warnings = self._solve(epsilon, method)
-        for warning in warnings if warn else []:
-            if warning not in self._logged:
-                self._logged.add(warning)
-                logger.warning(warning)
+        """The least probability that puts each code in a set."""
+        check_level(epsilon, method)
+        if method == "none":
+            return np.full(self.vocabulary_size, 0.5)
+        shared = self.shared_pool(epsilon, method).threshold(epsilon)
+        thresholds = np.full(self.vocabulary_size, shared)
+        for column in self.codes_apart(epsilon, method):
+            scores = self.scores[self.columns == column]
+            thresholds[column] = Pool(scores, np.ones_like(scores)).threshold(epsilon)
         return thresholds
 
-    def warnings(self, epsilon: float, method: str = "risk_control") -> list[str]:
-        """Why sets at this level promise less than one might think."""
-        return self._solve(epsilon, method)[1]
+    def codes_apart(self, epsilon: float, method: str) -> Int[np.ndarray, "_"]:
+        """The codes that have a threshold of their own."""
+        counts = np.bincount(self.columns[self.columns != _UNSEEN])
+        return np.flatnonzero((counts >= fewest_cases(epsilon)) & (method == "per_code"))
 
-    def _solve(self, epsilon: float, method: str) -> tuple[Float[np.ndarray, "codes"], list[str]]:
-        check_level(epsilon, method)
-        thresholds = np.full(self.vocabulary_size, 0.5)
-        if method == "none":
-            return thresholds, [
-                "Calibration is off: a set holds the codes of probability 0.5 or more, whatever "
-                "epsilon is, and promises no coverage."
-            ]
-        by_patient = method == "risk_control"
-        weights = self.weights if by_patient else np.ones_like(self.weights)
-        counts = np.bincount(self.columns[self.columns != _UNSEEN], minlength=len(thresholds))
-        own = np.flatnonzero((counts >= _fewest(epsilon)) & (method == "per_code"))
-        shared = ~np.isin(self.columns, own)
-        thresholds[:] = _threshold(self.scores[shared], weights[shared], epsilon)
-        warnings = []
-        if np.isneginf(thresholds[0]) and len(own) < len(thresholds):
-            unit = "patients" if by_patient else "rare codes" if len(own) else "true codes"
-            warnings.append(_why_every_code(self.scores[shared], weights[shared], epsilon, unit))
-        elif self.patients < _FEW_PATIENTS:
-            warnings.append(
-                f"Only {self.patients} patients calibrate the sets, so their coverage can be far "
-                f"from {100 * (1 - epsilon):g}%. Use {_FEW_PATIENTS} or more."
-            )
-        for column in own:
-            scores = self.scores[self.columns == column]
-            thresholds[column] = _threshold(scores, np.ones_like(scores), epsilon)
-        if not by_patient:
-            warnings.append(
-                f"The {method} method treats a patient's codes as independent, so it gives no "
-                "guarantee by patient; risk_control does."
-            )
-        if method == "per_code":
-            warnings.append(
-                f"{len(own):,} of {len(thresholds):,} codes have the {_fewest(epsilon):,} "
-                "calibration cases that a threshold of their own needs. The rest share one."
-            )
-        return thresholds, warnings
+    def shared_pool(self, epsilon: float, method: str) -> Pool:
+        """What sets the threshold of all the other codes."""
+        shared = ~np.isin(self.columns, self.codes_apart(epsilon, method))
+        weights = self.weights if method == "risk_control" else np.ones_like(self.weights)
+        return Pool(self.scores[shared], weights[shared])
 
 
-def _threshold(
-    ascending: Float[np.ndarray, "true"], weights: Float[np.ndarray, "true"], epsilon: float
-) -> float:
-    allowed = epsilon * (round(weights.sum()) + 1) - 1 + _SLACK
-    if allowed < 0 or not len(ascending):
-        return -np.inf
-    return ascending[np.searchsorted(np.cumsum(weights[:-1]), allowed, side="right")]
-
-
-def _fewest(epsilon: float) -> int:
-    """The fewest cases that give a threshold."""
-    return max(1, math.ceil((1 - _SLACK) / epsilon) - 1)
-
-
-def _why_every_code(
-    scores: Float[np.ndarray, "true"], weights: Float[np.ndarray, "true"], epsilon: float, unit: str
-) -> str:
-    cases = round(weights.sum())
-    outcome = f"Every set holds every {'rare ' if unit == 'rare codes' else ''}code."
-    if cases < _fewest(epsilon):
-        return (
-            f"So few patients cannot calibrate: epsilon {epsilon:g} needs at least "
-            f"{_fewest(epsilon):,} {unit} for calibration, and has {cases:,}. {outcome} Use more "
-            "patients or a larger epsilon."
-        )
-    unseen = weights[np.isneginf(scores)].sum() / cases
-    reachable = math.ceil(1000 * (unseen * cases + 1) / (cases + 1)) / 1000
-    return (
-        f"The level epsilon = {epsilon:g} cannot be met: {unseen:.1%} of the calibration patients' "
-        f"{'rare ' if unit == 'rare codes' else ''}codes never occur in training, so no set can "
-        f"hold them, and a sample of {cases:,} {unit} needs a margin on top. {outcome} Train on "
-        f"more patients, or choose an epsilon of {reachable:g} or more."
-    )
-
-
-def _checked(probabilities: ArrayLike, codes: int) -> Float[np.ndarray, "patients codes"]:
-    table = np.asarray(probabilities)
-    if table.shape == (0,):
-        return np.zeros((0, codes))
-    if table.ndim != 2 or table.shape[1] != codes:
-        raise InputError(
-            f"Give a row a patient and a column for each of the {codes:,} codes, not an array of "
-            f"shape {table.shape}."
-        )
-    if not np.isfinite(table).all():
+def _finite(probabilities: Float[np.ndarray, "*shape"]) -> Float[np.ndarray, "*shape"]:
+    if not np.isfinite(probabilities).all():
         raise InputError("Some probabilities are not finite. Train with a lower learning rate.")
-    return table
+    return probabilities

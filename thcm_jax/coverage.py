@@ -4,12 +4,12 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
+from jaxtyping import Int
 
 from thcm_jax.conformal import CONFORMAL_METHODS, Calibration
 from thcm_jax.metrics import Scores, Truth, set_metrics
 
-CALIBRATED_METHODS = tuple(method for method in CONFORMAL_METHODS if method != "none")
-
+_CALIBRATED = tuple(method for method in CONFORMAL_METHODS if method != "none")
 _EPSILONS = (0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5)
 _FREQUENCY_BANDS = {"1 to 9": 1, "10 to 99": 10, "100 to 999": 100, "1,000 or more": 1000}
 _SPLITS, _SPLIT_EPSILONS = 200, (0.05, 0.1, 0.2)
@@ -21,20 +21,24 @@ def coverage_by_level(
     """Each method's coverage and set size at a range of levels, `epsilon` among them."""
     return [
         {"method": method, "epsilon": level}
-        | set_metrics(calibration.sets(scores, level, method, warn=False), truth)
-        for method in CALIBRATED_METHODS
+        | set_metrics(calibration.sets(scores, level, method), truth)
+        for method in _CALIBRATED
         for level in sorted({*_EPSILONS, epsilon})
     ]
 
 
 def coverage_by_frequency(
-    calibration: Calibration, scores: Scores, truth: Truth, epsilon: float, frequencies: np.ndarray
+    calibration: Calibration,
+    scores: Scores,
+    truth: Truth,
+    epsilon: float,
+    frequencies: Int[np.ndarray, "codes"],
 ) -> list[dict[str, Any]]:
     """The share of true codes that each method's sets hold, by their training admissions."""
     true = truth.present.sum(axis=0)
     caught = {
-        method: (calibration.sets(scores, epsilon, method, warn=False) & truth.present).sum(axis=0)
-        for method in CALIBRATED_METHODS
+        method: (calibration.sets(scores, epsilon, method) & truth.present).sum(axis=0)
+        for method in _CALIBRATED
     }
     unseen = int(truth.counts.sum() - true.sum())
     rows = [{"training_admissions": "0", "true_codes": unseen} | dict.fromkeys(caught, 0.0)]
@@ -68,7 +72,7 @@ def coverage_over_splits(
         codes = [true_codes[row] for row in held]
         calibration = Calibration.from_scores(scores[held], codes, vocabulary)
         for epsilon, values in coverages.items():
-            inside = true_scores >= calibration.thresholds(epsilon, warn=False)[columns]
+            inside = true_scores >= calibration.thresholds(epsilon)[columns]
             values.append(np.mean((np.bincount(rows, inside, len(scores)) / truth.counts)[rest]))
     return [
         {

@@ -73,7 +73,7 @@ class EdgeScorer(nn.Module):
     """One edge type. The logit of i → j is `key(x_i) · query(x_j) / √rank - log(candidates)`.
 
     The "no parent" slot has a learned key and no offset: before any training it is as likely as
-    all the candidates together, however many there are.
+    all the candidates together, however many there are. The module's name is the edge type.
     """
 
     rank: int
@@ -88,7 +88,8 @@ class EdgeScorer(nn.Module):
         seeds: UInt32[Array, "steps lanes"] | None,
     ) -> tuple[Float[Array, "steps lanes children parents"], Float[Array, ""]]:
         """The sampled weights, and the parent-fit loss summed over the slots."""
-        ids, places = parents.earlier if self.name == INTER else parents.ids, parents.places
+        ids = parents.earlier if self.name == INTER else parents.ids
+        places = parents.places
         key_table = nn.Dense(self.rank, name="key")(parents.table)
         query_table = nn.Dense(self.rank, name="query")(children.table) * self.rank**-0.5
         candidates = (ids >= 0).sum(axis=-1)[..., None, None]

@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 import itertools
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
@@ -11,6 +11,7 @@ import pandas as pd
 from common_jax.data.admissions.tidy import Admissions
 from thcm_jax.baselines import baseline_scores
 from thcm_jax.conformal import Calibration
+from thcm_jax.conformal_warnings import level_warnings
 from thcm_jax.coverage import coverage_by_frequency, coverage_by_level, coverage_over_splits
 from thcm_jax.metrics import (
     Scores,
@@ -19,9 +20,8 @@ from thcm_jax.metrics import (
     code_metrics,
     metric_intervals,
     paired_differences,
-    patient_scores,
 )
-from thcm_jax.predictions import prediction_table
+from thcm_jax.predictions import listed_scores, prediction_table
 
 if TYPE_CHECKING:
     from thcm_jax.predictor import ThcmPredictor
@@ -45,7 +45,7 @@ class Outcomes:
     earlier: list[list[str]]
 
     @classmethod
-    def of(cls, admissions: Admissions) -> "Outcomes":
+    def of(cls, admissions: Admissions) -> Self:
         stays: dict[str, list[tuple[str, ...]]] = {}
         for patient, codes in admissions.table[["patient_id", "codes"]].itertuples(index=False):
             stays.setdefault(patient, []).append(codes)
@@ -73,6 +73,7 @@ def evaluate(model: "ThcmPredictor", cohort: Admissions) -> Evaluation:
 
     stopping = predict(cohort.of_patients(model.stopping_patients_))[1:]
     test, scores, truth, sets = predict(cohort.part("test"))
+    predictions = prediction_table(test.patients, test.targets, scores, sets, vocabulary)
     held_out = {*model.stopping_patients_, *model.calibration_patients_}
     in_train = list(cohort.part("train").patients)
     # A lone training patient also stops the training.
@@ -85,9 +86,11 @@ def evaluate(model: "ThcmPredictor", cohort: Admissions) -> Evaluation:
     for name, both in rivals.items():
         rival, calibrating = both[: len(scores)], both[len(scores) :]
         calibrated = Calibration.from_scores(calibrating, calibration.targets, vocabulary)
-        baselines[name] = code_metrics(rival, truth, calibrated.sets(rival, *level, warn=False))
+        rival_sets = calibrated.sets(rival, *level)
+        baselines[name] = code_metrics(rival, truth, rival_sets)
+        listed = prediction_table(test.patients, test.targets, rival, rival_sets, vocabulary)
         differences[name] = paired_differences(
-            patient_scores(scores, truth), patient_scores(rival, truth), model.seed
+            listed_scores(predictions), listed_scores(listed), model.seed
         )
     occurrences = collections.Counter(itertools.chain(*train.table["codes"]))
     frequencies = np.array([occurrences[code] for code in vocabulary])
@@ -113,12 +116,8 @@ def evaluate(model: "ThcmPredictor", cohort: Admissions) -> Evaluation:
             "test": len(test.patients),
         },
         "counts": dict(cohort.remarks)
-        | {name: n for name, n in model.counts_.items() if name not in dict(cohort.remarks)},
+        | {f"training {name}": count for name, count in model.counts_.items()},
         "vocabulary_size": len(vocabulary),
-        "warnings": list(dict.fromkeys([*model.calibration_.warnings(*level), *model.warnings_])),
+        "warnings": level_warnings(model.calibration_, *level) + model.warnings_,
     }
-    return Evaluation(
-        metrics,
-        prediction_table(test.patients, test.targets, scores, sets, vocabulary),
-        pd.DataFrame(scores, index=test.patients, columns=vocabulary),
-    )
+    return Evaluation(metrics, predictions, pd.DataFrame(scores, test.patients, vocabulary))

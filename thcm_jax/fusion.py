@@ -5,7 +5,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from thcm_jax.products import matmul
+from common_jax.products import matmul
 
 _LAYERS = 2
 _NORM_EPSILON = 1e-5

@@ -9,7 +9,7 @@ import math
 import pandas as pd
 
 from common_jax.data.icd.cms_tables import dotted
-from thcm_jax.graph_export import Graph
+from thcm_jax.graph import Graph
 
 MAX_ADMISSIONS = 3
 MAX_NODES_OF_A_KIND = 9

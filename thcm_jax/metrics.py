@@ -7,18 +7,18 @@ recurs, is left out.
 """
 
 import dataclasses
-from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, Literal, Self
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float, Int
 
 from common_jax.errors import InputError
-from common_jax.reporting.bootstrap import bootstrap_intervals
+from common_jax.reporting.bootstrap import bootstrap_intervals, mean_intervals
+from thcm_jax.auroc import micro_auroc, resampled_auroc
 
 CUTS = (10, 20)
-RESAMPLES = 1000
 METRIC_NAMES = {
     "auroc": ("AUROC", "Micro: over every pair of a patient and a code"),
     "precision_at_10": ("P@10", "The share of the top 10 codes that are true"),
@@ -35,9 +35,6 @@ METRIC_NAMES = {
     "miw": ("MIW", "Mean set size over the vocabulary's size"),
     "ie": ("IE", "1 / MIW"),
 }
-
-# Searching from both sides, and halving, counts a tie as half an ordered pair.
-_SIDES: tuple[Literal["left", "right"], ...] = ("left", "right")
 
 Scores = Float[np.ndarray, "patients codes"]
 Sets = Bool[np.ndarray, "patients codes"]
@@ -88,18 +85,21 @@ def code_counts(
 
 def top_codes(scores: Scores, k: int) -> Int[np.ndarray, "patients k"]:
     """The columns of each row's `k` highest scores, highest first; ties go to the earlier."""
-    return np.argsort(-np.asarray(scores), axis=1, kind="stable")[:, :k]
+    return np.argsort(-scores, axis=1, kind="stable")[:, :k]
 
 
-def recall_at(k: int, scores: Scores, truth: Truth) -> float:
-    hits = np.take_along_axis(truth.present, top_codes(_checked(scores, truth), k), axis=1)
-    return float(np.mean(hits.sum(axis=1) / truth.counts))
+def ndcg(scores: Scores, present: Sets) -> float:
+    """Mean normalised discounted gain, which is steadier than R@k on a few hundred patients."""
+    discounts = 1 / np.log2(np.arange(scores.shape[1]) + 2)
+    gains = np.take_along_axis(present, top_codes(scores, len(discounts)), axis=1) @ discounts
+    best = np.cumsum(discounts)[np.maximum(present.sum(axis=1), 1) - 1]
+    return float(np.mean(gains / best))
 
 
 def code_metrics(scores: Scores, truth: Truth, sets: Sets | None = None) -> dict[str, float]:
     """Metrics of the ranking and, given `sets`, of those, as `METRIC_NAMES` describes."""
     values = _values(_ratios(scores, truth, sets), np.ones(len(truth.counts)))
-    return _defined({"auroc": _auroc(np.asarray(scores), truth.present), **values})
+    return _defined({"auroc": micro_auroc(scores, truth.present), **values})
 
 
 def set_metrics(sets: Sets, truth: Truth) -> dict[str, float]:
@@ -108,20 +108,16 @@ def set_metrics(sets: Sets, truth: Truth) -> dict[str, float]:
 
 
 def metric_intervals(
-    scores: Scores, truth: Truth, sets: Sets | None = None, seed: int = 0
+    scores: Scores, truth: Truth, sets: Sets, seed: int = 0
 ) -> dict[str, list[float]]:
     """95% intervals of `code_metrics`, from resamples of the patients."""
     ratios = {name: ratio for name, ratio in _ratios(scores, truth, sets).items() if ratio[1].any()}
-    auroc = _weighted_auroc(np.asarray(scores), truth.present)
-    return _intervals(
-        lambda counts: {"auroc": auroc(counts), **_values(ratios, counts)}, len(scores), seed
-    )
+    auroc = resampled_auroc(scores, truth.present)
 
+    def statistics(counts: Counts) -> dict[str, Any]:
+        return {"auroc": auroc(counts), **_values(ratios, counts)}
 
-def patient_scores(scores: Scores, truth: Truth) -> pd.DataFrame:
-    """Each patient's P@k and R@k."""
-    ratios = _ranking_ratios(_checked(scores, truth), Truth(truth.present, truth.counts))
-    return pd.DataFrame({name: values for name, (values, _) in ratios.items()})
+    return bootstrap_intervals(statistics, np.arange(len(scores)), seed=seed)
 
 
 def paired_differences(
@@ -132,17 +128,20 @@ def paired_differences(
     The tables have a row a patient, in one order, and a resample takes the same rows from both.
     """
     gaps = first - second
-    ratios = {name: (gaps[name].to_numpy(), np.ones(len(gaps))) for name in gaps.columns}
-    intervals = _intervals(lambda counts: _values(ratios, counts), len(gaps), seed)
+    lows, highs = mean_intervals(gaps.to_numpy(), np.arange(len(gaps)), seed=seed)
     return {
-        name: {"difference": float(gaps[name].mean())}
-        | dict(zip(("low", "high"), intervals.get(name, []), strict=False))
-        for name in gaps.columns
+        name: _defined({"difference": gaps[name].mean(), "low": low, "high": high})
+        for name, low, high in zip(gaps.columns, lows, highs, strict=True)
     }
 
 
 def _ratios(scores: Scores, truth: Truth, sets: Sets | None) -> dict[str, Ratio]:
-    ranking = _ranking_ratios(_checked(scores, truth), truth)
+    if scores.shape != truth.present.shape or not np.isfinite(scores).all():
+        raise InputError(
+            "Metrics need a finite score for each patient and code: an array of shape "
+            f"{truth.present.shape}."
+        )
+    ranking = _ranking_ratios(scores, truth)
     return ranking if sets is None else ranking | _set_ratios(sets, truth)
 
 
@@ -162,7 +161,6 @@ def _ranking_ratios(scores: Scores, truth: Truth) -> dict[str, Ratio]:
 
 
 def _set_ratios(sets: Sets, truth: Truth) -> dict[str, Ratio]:
-    sets = _checked(sets, truth)
     caught, sizes = (sets & truth.present).sum(axis=1), sets.sum(axis=1)
     ones, vocabulary = np.ones(len(sets)), np.full(len(sets), sets.shape[1])
     return {
@@ -174,61 +172,11 @@ def _set_ratios(sets: Sets, truth: Truth) -> dict[str, Ratio]:
     }
 
 
-def _intervals(
-    statistics: Callable[[Counts], Mapping[str, Any]], patients: int, seed: int
-) -> dict[str, list[float]]:
-    groups = np.arange(patients)
-    return bootstrap_intervals(statistics, groups, seed=seed, resamples=RESAMPLES, vectorized=True)
-
-
 def _values(ratios: Mapping[str, Ratio], counts: Counts) -> dict[str, Any]:
     weights = counts.astype(np.float64)
-    return {
-        name: _divide(weights @ above, weights @ below) for name, (above, below) in ratios.items()
-    }
-
-
-def _auroc(scores: Scores, present: Sets) -> float:
-    negatives, positives = np.sort(scores[~present]), scores[present]
-    beaten = sum(np.searchsorted(negatives, positives, side).sum() for side in _SIDES)
-    return float(_divide(np.asarray(beaten / 2), np.asarray(len(negatives) * len(positives))))
-
-
-def _weighted_auroc(scores: Scores, present: Sets) -> Callable[[Counts], np.ndarray]:
-    """Exact, with no sort a resample: the ordered pairs are a quadratic form in the counts."""
-    order = np.argsort(scores[present])
-    owners, positives = np.nonzero(present)[0][order], scores[present][order]
-    # Entry [i, j] counts the pairs in which a true code of j outranks a false code of i.
-    ordered = np.empty((len(scores), len(scores)), dtype=np.float32)
-    for row in range(len(scores)):
-        negatives = np.sort(scores[row, ~present[row]])
-        places = [np.searchsorted(positives, negatives, side) for side in _SIDES]
-        beaten = np.bincount(np.concatenate(places), minlength=len(positives) + 1).cumsum()[:-1]
-        ordered[row] = np.bincount(owners, beaten / 2, minlength=len(scores))
-    true, false = (table.sum(axis=1, dtype=np.float64) for table in (present, ~present))
-
-    def auroc(counts: Counts) -> np.ndarray:
-        pairs = np.sum((counts.astype(np.float32) @ ordered) * counts, axis=-1)
-        return _divide(pairs, (counts @ true) * (counts @ false))
-
-    return auroc
-
-
-def _divide(above: np.ndarray, below: np.ndarray) -> np.ndarray:
-    return above / np.where(below > 0, below, np.nan)
+    sums = {name: (weights @ above, weights @ below) for name, (above, below) in ratios.items()}
+    return {name: above / np.where(below, below, np.nan) for name, (above, below) in sums.items()}
 
 
 def _defined(values: Mapping[str, float]) -> dict[str, float]:
     return {name: float(value) for name, value in values.items() if not np.isnan(value)}
-
-
-def _checked(table: np.ndarray, truth: Truth) -> np.ndarray:
-    table = np.asarray(table)
-    if table.shape != truth.present.shape:
-        raise InputError(
-            "Metrics need a row a patient and a column a code: an array of shape "
-            f"{truth.present.shape}, not {table.shape}."
-        )
-    if not np.isfinite(table).all():
-        raise InputError("Some scores are not finite. Train with a lower learning rate.")
-    return table

@@ -1,6 +1,7 @@
 """The THCM-CAL network: projections, edges, fusion, and the next admission's logits."""
 
 import dataclasses
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -9,10 +10,10 @@ import numpy as np
 from jaxtyping import Array, Float, Int, UInt32
 
 from calm_kernels.counter_hash import grid_bits
+from common_jax.products import matmul
 from thcm_jax.edges import INTER, INTRA_TYPES, EdgeScorer, NodeSet, take
 from thcm_jax.fusion import Fusion
 from thcm_jax.histories import CODES, PROPOSITIONS
-from thcm_jax.products import dense_product
 from thcm_jax.slices import Slices
 
 # Where each kind's node numbers start, for the random draws.
@@ -78,7 +79,7 @@ class Network(nn.Module):
         flat = pooled.reshape(*pooled.shape[:2], 1, -1)
         z = jax.nn.relu(nn.Dense(_MLP_RATIO * self.hidden, name="mlp")(flat))
         z = self._drop(z, seeds, "mlp", np.zeros(1, int))[..., 0, :]
-        logits = nn.Dense(self.vocabulary, name="output", dot_general=dense_product)(z)
+        logits = nn.Dense(self.vocabulary, name="output", dot_general=_dense_product)(z)
         if self.seen_before and slices.labels is not None:
             logits += SeenBefore(self.vocabulary, name="seen")(z, slices.labels, slices.depth)
         return Outputs(logits, blocks, intra, inter, parent_fit)
@@ -90,7 +91,7 @@ class Network(nn.Module):
         if self.indexed:
             layer = nn.Embed(dict(self.indexed)[kind] + 1, self.hidden, name=kind)
         else:
-            layer = nn.Dense(self.hidden, name=kind, dot_general=dense_product)
+            layer = nn.Dense(self.hidden, name=kind, dot_general=_dense_product)
         present = own.ids >= 0
         count = present.sum(axis=-1, keepdims=True)
         drawn = own.contrast.shape[-1]
@@ -148,6 +149,11 @@ class SeenBefore(nn.Module):
         fact, by_count, by_recency = jnp.split(nn.Dense(3, name="weights")(z), 3, axis=-1)
         term = fact + offsets + by_count * jnp.log(jnp.maximum(count, 1)) + by_recency * recency
         return jnp.where(count > 0, term, 0)
+
+
+def _dense_product(x: Array, kernel: Array, *_: Any, **__: Any) -> Array:
+    """`matmul`, as the `dot_general` of a Flax `Dense`."""
+    return matmul(x, kernel)
 
 
 def _assemble(blocks: dict[str, Array]) -> Float[Array, "steps lanes nodes nodes"]:

@@ -7,6 +7,7 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
+from jaxtyping import Int
 from scipy import sparse
 
 from common_jax.data.admissions.tidy import Admissions
@@ -14,7 +15,6 @@ from common_jax.errors import InputError
 from thcm_jax.histories import CODES, PROPOSITIONS, Histories, NodeTable
 from thcm_jax.node_inputs import Encode, Standardiser, StringIndex, Strings
 from thcm_jax.propositions.extraction import Extractor, note_propositions
-from thcm_jax.settings import MAX_HISTORY
 
 logger = logging.getLogger(__name__)
 
@@ -41,22 +41,25 @@ class NodeReader:
 
         Also returns its histories, with their targets, and how much the caps cut.
         """
-        history, inputs, tables = cohort.history(), {}, {}
+        history = cohort.history()
         nodes, cut = self.nodes(history)
-        kinds = [Strings.of(kind, lists) for kind, lists in nodes.items() if any(lists)]
+        kinds = {kind: Strings.of(kind, lists) for kind, lists in nodes.items() if any(lists)}
         if not kinds:
             raise InputError(
                 f"No training patient has any {' or '.join(self.caps)} before their last "
                 "admission, so there is nothing to predict from. Check the codes and note "
                 "columns, and use_codes and use_propositions."
             )
-        for strings in kinds:
-            vectors = None if self.encode is None else strings.vectors(self.encode)
-            fitted = StringIndex.fit(strings) if vectors is None else Standardiser.fit(vectors)
-            inputs[strings.kind], tables[strings.kind] = (
-                fitted,
-                self._table(fitted, strings, vectors),
-            )
+        inputs: dict[str, Standardiser | StringIndex] = {}
+        tables = {}
+        for kind, strings in kinds.items():
+            if self.encode is None:
+                inputs[kind] = index = StringIndex.fit(strings)
+                tables[kind] = index.table(strings)
+            else:
+                vectors = strings.vectors(self.encode)
+                inputs[kind] = standardiser = Standardiser.fit(vectors)
+                tables[kind] = standardiser.table(strings, vectors)
         reader = dataclasses.replace(self, caps={k: self.caps[k] for k in inputs}, inputs=inputs)
         following = cohort.table["codes"][cohort.table["patient_id"].duplicated()]
         histories = self._histories(history, kinds, tables)
@@ -64,7 +67,6 @@ class NodeReader:
 
     def nodes(self, history: Admissions) -> tuple[dict[str, list[tuple[str, ...]]], dict[str, int]]:
         """Each admission's nodes of each kind, and the number that the caps leave out."""
-        check_lengths(history)
         found = {}
         if PROPOSITIONS in self.caps:
             notes = history.table["note"]
@@ -89,8 +91,8 @@ class NodeReader:
     ) -> Histories:
         """Every admission as an input. `nodes` saves extracting them again."""
         nodes = self.nodes(history)[0] if nodes is None else nodes
-        kinds = [Strings.of(kind, lists) for kind, lists in nodes.items()]
-        tables = {own.kind: self._table(self.inputs[own.kind], own) for own in kinds}
+        kinds = {kind: Strings.of(kind, lists) for kind, lists in nodes.items()}
+        tables = {kind: self._table(strings) for kind, strings in kinds.items()}
         return self._histories(history, kinds, tables)
 
     def marks(self, code_lists: Sequence[Sequence[str]]) -> sparse.csr_array:
@@ -101,36 +103,19 @@ class NodeReader:
         known, shape = columns >= 0, (len(code_lists), len(self.vocabulary))
         return sparse.csr_array((known[known], (rows[known], columns[known])), shape)
 
-    def _labels(self, codes: Strings) -> np.ndarray:
+    def _labels(self, codes: Strings) -> Int[np.ndarray, "strings"]:
         return pd.Index(self.vocabulary, dtype=object).get_indexer(codes.distinct)
 
-    def _table(
-        self,
-        fitted: Standardiser | StringIndex,
-        strings: Strings,
-        vectors: np.ndarray | None = None,
-    ) -> NodeTable:
+    def _table(self, strings: Strings) -> NodeTable:
+        fitted = self.inputs[strings.kind]
         if isinstance(fitted, StringIndex):
             return fitted.table(strings)
-        if not strings.distinct:
-            vectors = np.zeros((0, len(fitted.mean)), np.float32)
         assert self.encode is not None
-        return fitted.table(strings, strings.vectors(self.encode) if vectors is None else vectors)
+        return fitted.table(strings, strings.vectors(self.encode))
 
     def _histories(
-        self, history: Admissions, kinds: Sequence[Strings], tables: dict[str, NodeTable]
+        self, history: Admissions, kinds: Mapping[str, Strings], tables: dict[str, NodeTable]
     ) -> Histories:
         lengths = history.table.groupby("patient_id", sort=False).size().to_numpy()
-        labels = self._labels(kinds[-1]) if CODES in tables else np.zeros(0, int)
+        labels = self._labels(kinds[CODES]) if CODES in kinds else np.zeros(0, int)
         return Histories(lengths, tables, labels)
-
-
-def check_lengths(history: Admissions) -> None:
-    """Refuses a history longer than `MAX_HISTORY`, which is more likely many patients in one id."""
-    lengths = history.table["patient_id"].value_counts()
-    if len(lengths) and lengths.iloc[0] > MAX_HISTORY:
-        raise InputError(
-            f"{history.origin}: patient {lengths.index[0]!r} has a history of "
-            f"{lengths.iloc[0]:,} admissions, and the limit is {MAX_HISTORY}. Check that "
-            "patient_id names one patient and a row one admission, or keep the latest ones."
-        )

@@ -38,14 +38,13 @@ def prediction_table(
 
 
 def listed_scores(table: pd.DataFrame) -> pd.DataFrame:
-    """Each patient's P@k, R@k, coverage and set size, from a `prediction_table` with true codes."""
+    """Each patient's P@k and R@k, from a `prediction_table` with true codes."""
     rows = []
-    for true, ranked, chosen in table[["true_codes", "ranked_codes", "set_codes"]].to_numpy():
-        true, ranked, chosen = set(true.split()), ranked.split(), chosen.split()
+    for true, ranked in table[["true_codes", "ranked_codes"]].to_numpy():
+        true, ranked = set(true.split()), ranked.split()
         row: dict[str, float] = {}
         for k in CUTS:
             hits = len(true.intersection(ranked[:k]))
             row |= {f"precision_at_{k}": hits / k, f"recall_at_{k}": hits / len(true)}
-        coverage = len(true.intersection(chosen)) / len(true)
-        rows.append(row | {"coverage": coverage, "mean_set_size": len(chosen)})
+        rows.append(row)
     return pd.DataFrame(rows)

@@ -14,8 +14,8 @@ from common_jax.reporting.figures import SERIES, history_image, image_uri, style
 from common_jax.reporting.page import write_page
 from thcm_jax.baselines import BASELINE_NAMES
 from thcm_jax.evaluation import Evaluation
+from thcm_jax.graph import Graph
 from thcm_jax.graph_drawing import draw
-from thcm_jax.graph_export import Graph
 from thcm_jax.metrics import CUTS, METRIC_NAMES
 from thcm_jax.predictions import listed_scores
 
@@ -106,9 +106,9 @@ def _common_edges(graph: Graph, include_text: bool) -> list[tuple[str, str, str,
     names[is_code] = [
         f"{dotted(code)} {label}" for code, label in nodes[is_code][["code", "label"]].to_numpy()
     ]
-    ends = graph.edges[["source", "target"]].to_numpy()
-    kept = [is_code[target] and (include_text or is_code[source]) for source, target in ends]
-    edges = graph.edges[np.array(kept, dtype=bool)]
+    edges = graph.edges
+    for end in ["target"] if include_text else ["source", "target"]:
+        edges = edges[edges[end].isin(nodes.index[is_code])]
     named = edges.assign(source=edges["source"].map(names), target=edges["target"].map(names))
     patients = named.groupby(["source", "target", "type"])["patient_id"].nunique()
     common = patients[patients >= _FEWEST_SHARING].nlargest(_COMMON_EDGES)

@@ -2,16 +2,18 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from common_jax.errors import InputError
 from common_jax.stored_model import StoredModel
+from common_jax.training.identity import MACHINE_SETTINGS
 from thcm_jax.conformal import Calibration
 from thcm_jax.histories import CODES, PROPOSITIONS
 from thcm_jax.node_inputs import Encode, Standardiser, StringIndex
 from thcm_jax.node_reading import NodeReader
 from thcm_jax.propositions.extraction import Extractor, rule_propositions
+from thcm_jax.settings import LEVEL_SETTINGS, Settings, setting_values
 from thcm_jax.trained_model import TrainedModel, make_scorer
 
 _RULES = "rules"
@@ -22,7 +24,16 @@ def extractor_name(extractor: Extractor | None) -> str:
     if extractor in (None, rule_propositions):
         return _RULES
     named = getattr(extractor, "name", None) or getattr(extractor, "__name__", None)
-    return str(named or type(extractor).__name__)
+    name = str(named or type(extractor).__name__)
+    return f"{name} of your own" if name == _RULES else name
+
+
+def stored_settings(settings: Settings) -> dict[str, Any]:
+    """The settings that decide the trained weights, as JSON takes them."""
+    skipped = ("backbone", *LEVEL_SETTINGS, *MACHINE_SETTINGS)
+    values = {name: x for name, x in setting_values(settings).items() if name not in skipped}
+    keywords = None if settings.keywords is None else sorted(settings.keywords)
+    return values | {"extractor": extractor_name(settings.extractor), "keywords": keywords}
 
 
 def model_contents(
@@ -45,7 +56,7 @@ def model_contents(
 
 
 def restore_model(
-    stored: StoredModel, settings: Mapping[str, Any], encode: Encode | None
+    stored: StoredModel, settings: Settings, encode: Encode | None
 ) -> tuple[TrainedModel, Calibration]:
     """The model, to run with this machine's `settings` and BERT."""
     description, arrays = stored.description, stored.arrays
@@ -53,8 +64,8 @@ def restore_model(
     kinds = [kind for kind in (PROPOSITIONS, CODES) if kind in description["caps"]]
     reader = NodeReader(
         {kind: description["caps"][kind] for kind in kinds},
-        _same_extractor(stored, settings["extractor"]),
-        settings["keywords"],
+        _same_extractor(stored, settings.extractor),
+        settings.keywords,
         encode,
         description["vocabulary"],
         {kind: fitted(**arrays["inputs"][kind]) for kind in kinds},

@@ -14,6 +14,7 @@ from common_jax.training.mesh import replicate
 from common_jax.training.step import Params
 from thcm_jax.buckets import training_buckets
 from thcm_jax.histories import Histories
+from thcm_jax.metrics import ndcg
 from thcm_jax.objective import Objective
 from thcm_jax.scoring import Scorer, on_shards
 from thcm_jax.slices import Draws, Packer, Slices, draw
@@ -51,7 +52,7 @@ class ThcmTask:
         self.mesh = scorer.mesh
         self.frozen = replicate(jax.tree.map(np.float32, objective), self.mesh)
         self.steps_per_epoch = sum(bucket.batch_count for bucket in self._buckets)
-        draws, plan = self._plan(1)
+        draws, plan = self.plan(1)
         self._packers = [
             self._fit_packer(index, [slots for own, slots in plan if own == index], draws)
             for index in range(len(self._buckets))
@@ -74,8 +75,18 @@ class ThcmTask:
                 rates[kind] = peak * min(1, hidden / features) ** 0.5
         return rates
 
+    def plan(self, epoch: int) -> tuple[Draws, list[tuple[int, Int[np.ndarray, "steps _"]]]]:
+        """An epoch's draws, and each batch's bucket and slots."""
+        rng = np.random.default_rng([self._seed, 1, epoch])
+        plan = [
+            (index, slots)
+            for index, bucket in enumerate(self._buckets)
+            for slots in bucket.batches(self._histories, rng)
+        ]
+        return draw(self._histories, rng), [plan[at] for at in rng.permutation(len(plan))]
+
     def batches(self, epoch: int, start: int) -> Iterator[Batch]:
-        draws, plan = self._plan(epoch)
+        draws, plan = self.plan(epoch)
         for step, (bucket, slots) in enumerate(plan[start:], start):
             temperature = self._temperature((epoch - 1) * self.steps_per_epoch + step)
             packer, admissions = self._packers[bucket], slots[slots >= 0]
@@ -103,16 +114,6 @@ class ThcmTask:
         progress = step / max(1, self._epochs * self.steps_per_epoch - 1)
         return _FIRST_TEMPERATURE * (_LAST_TEMPERATURE / _FIRST_TEMPERATURE) ** progress
 
-    def _plan(self, epoch: int) -> tuple[Draws, list[tuple[int, Int[np.ndarray, "steps _"]]]]:
-        """An epoch's draws, and each batch's bucket and slots."""
-        rng = np.random.default_rng([self._seed, 1, epoch])
-        plan = [
-            (index, slots)
-            for index, bucket in enumerate(self._buckets)
-            for slots in bucket.batches(self._histories, rng)
-        ]
-        return draw(self._histories, rng), [plan[at] for at in rng.permutation(len(plan))]
-
     def _fit_packer(self, index: int, batches: list[np.ndarray], draws: Draws) -> Packer:
         """Leaves room for a few more distinct strings than the bucket's first batches have."""
         bucket, histories = self._buckets[index], self._histories
@@ -139,16 +140,6 @@ class ThcmTask:
             params[path] = values.astype(np.float32)
         params["output", "bias"] = _best_constant_logits(self._histories, objective)
         return unflatten_dict(params)
-
-
-def ndcg(
-    scores: Float[np.ndarray, "patients codes"], present: Bool[np.ndarray, "patients codes"]
-) -> float:
-    """Mean normalised discounted gain, which is steadier than R@k on a few hundred patients."""
-    discounts = 1 / np.log2(np.arange(scores.shape[1]) + 2)
-    gains = np.take_along_axis(present, np.argsort(-scores, axis=1, kind="stable"), 1) @ discounts
-    best = np.cumsum(discounts)[np.maximum(present.sum(axis=1), 1) - 1]
-    return float(np.mean(gains / best))
 
 
 def _best_constant_logits(

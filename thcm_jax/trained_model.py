@@ -1,8 +1,6 @@
 """A trained network with all that it needs to turn histories into probabilities and edges."""
 
 import dataclasses
-from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 from jaxtyping import Float
@@ -11,13 +9,14 @@ from common_jax.data.admissions.tidy import Admissions
 from common_jax.data.icd.cms_tables import describe
 from common_jax.training.mesh import make_mesh
 from common_jax.training.step import Params
-from thcm_jax.graph_export import AdmissionNodes, Trajectory
 from thcm_jax.histories import CODES, PROPOSITIONS
 from thcm_jax.network import Network
 from thcm_jax.node_inputs import StringIndex
 from thcm_jax.node_reading import NodeReader
 from thcm_jax.recalibration import recalibrate
 from thcm_jax.scoring import Scorer
+from thcm_jax.settings import Settings
+from thcm_jax.trajectories import AdmissionNodes, Trajectory
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,17 +65,17 @@ class TrainedModel:
         ]
 
 
-def make_scorer(settings: Mapping[str, Any], reader: NodeReader) -> Scorer:
-    """The network that `ThcmPredictor`'s settings describe, on their mesh."""
+def make_scorer(settings: Settings, reader: NodeReader) -> Scorer:
+    """The network that the settings describe, on their mesh."""
     indexes = {kind: own for kind, own in reader.inputs.items() if isinstance(own, StringIndex)}
     network = Network(
         vocabulary=len(reader.vocabulary),
-        hidden=settings["hidden_size"],
-        rank=settings["edge_rank"],
-        dropout=settings["dropout"],
+        hidden=settings.hidden_size,
+        rank=settings.edge_rank,
+        dropout=settings.dropout,
         indexed=tuple((kind, len(index.hashes)) for kind, index in indexes.items()),
-        optional_parent=settings["edges"] == "optional_parent",
-        use_graph=settings["use_graph"],
-        seen_before=settings["seen_before"],
+        optional_parent=settings.edges == "optional_parent",
+        use_graph=settings.use_graph,
+        seen_before=settings.seen_before,
     )
-    return Scorer(network, make_mesh(settings["data_axis"], settings["fsdp_axis"]))
+    return Scorer(network, make_mesh(settings.data_axis, settings.fsdp_axis))

@@ -1,4 +1,4 @@
-"""What a THCM-CAL config reads: its admissions, and its way from notes to propositions."""
+"""What a THCM-CAL config describes: its admissions, and the estimator to fit on them."""
 
 import tempfile
 from pathlib import Path
@@ -11,20 +11,48 @@ from common_jax.data.admissions.tidy import Admissions
 from common_jax.data.cohorts.sources import stored_options
 from common_jax.data.synthetic import write_synthetic_admissions
 from common_jax.errors import InputError
+from thcm_jax.inputs import check_lengths
+from thcm_jax.predictor import ThcmPredictor
 from thcm_jax.propositions.extraction import Extractor
 from thcm_jax.propositions.section_score import read_keywords
+from thcm_jax.settings import check_settings
 
 _NOT_READER_OPTIONS = ("source", "path", "synthetic_patients")
+
+
+def make_predictor(config: ConfigDict) -> ThcmPredictor:
+    """The estimator that a config describes, with its settings checked."""
+    backbone = config.backbone.to_dict()
+    model = ThcmPredictor(
+        epsilon=config.conformal.epsilon,
+        conformal=config.conformal.method,
+        calibration_share=config.conformal.calibration_share,
+        backbone=backbone.pop("name"),
+        seed=config.seed,
+        extractor=_extractor(config),
+        keywords=read_keywords(config.keywords) if config.keywords else None,
+        **backbone,
+        **config.model,
+        **config.loss,
+        **config.train,
+        **{f"{axis}_axis": size for axis, size in config.mesh.items()},
+    )
+    check_settings(model)
+    return model
 
 
 def read_data(config: ConfigDict) -> Admissions:
     """The config's cohort: synthetic if it has no path, and a number of patients to make."""
     data = config.data
     if data.path or data.get("synthetic_patients") is None:
-        return read_admissions(data.source, data.path, **_reader_options(config))
-    with tempfile.TemporaryDirectory() as folder:
-        write_synthetic_admissions(Path(folder), data.synthetic_patients, config.seed)
-        return read_admissions(data.source, folder, **_reader_options(config))
+        cohort = read_admissions(data.source, data.path, **_reader_options(config))
+    else:
+        with tempfile.TemporaryDirectory() as folder:
+            write_synthetic_admissions(Path(folder), data.synthetic_patients, config.seed)
+            cohort = read_admissions(data.source, folder, **_reader_options(config))
+    # A test patient's history would otherwise be refused only after training.
+    check_lengths(cohort.history())
+    return cohort
 
 
 def stored_reader(config: ConfigDict) -> tuple[str, dict[str, Any]]:
@@ -33,7 +61,7 @@ def stored_reader(config: ConfigDict) -> tuple[str, dict[str, Any]]:
     return config.data.source, {k: v for k, v in options.items() if k not in ("split", "notes")}
 
 
-def make_extractor(config: ConfigDict) -> Extractor | None:
+def _extractor(config: ConfigDict) -> Extractor | None:
     """The language model's extractor, or None for the rules."""
     if config.extractor == "llm":
         from thcm_jax.propositions.language_model import LanguageModelExtractor
@@ -47,10 +75,6 @@ def make_extractor(config: ConfigDict) -> Extractor | None:
             "Add --config.extractor=llm, or unset them."
         )
     return None
-
-
-def read_keywords_of(config: ConfigDict) -> tuple[str, ...] | None:
-    return read_keywords(Path(config.keywords).expanduser()) if config.keywords else None
 
 
 def _reader_options(config: ConfigDict) -> dict[str, Any]:

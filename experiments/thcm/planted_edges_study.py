@@ -3,18 +3,19 @@
 A decoy joins one planted pair's source to another's target, so its ends are just as frequent.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from jaxtyping import Float
 from sklearn.metrics import roc_auc_score
 
 from common_jax.data.admissions.tidy import tidy_admissions, training_cohort
 from common_jax.data.synthetic import planted_pairs, shuffled_admissions, synthetic_admissions
 from thcm_jax import ThcmPredictor
-from thcm_jax.graph_export import Trajectory
-from thcm_jax.metrics import Truth, recall_at
+from thcm_jax.metrics import Truth, code_metrics
+from thcm_jax.trajectories import Trajectory, hard_parents
 
 _SHUFFLED = "trained on shuffled data"
 _MODELS: Mapping[str, Mapping[str, Any]] = {
@@ -36,7 +37,8 @@ def study(patients: int, seed: int, split: str, settings: Mapping[str, Any]) -> 
         model = ThcmPredictor(seed=seed, batch_size=32, verbose=False, **{**settings, **changes})
         model.fit(data.part("train"), data.part("validation"))
         truth = Truth.of(measured.targets().tolist(), model.vocabulary_.tolist())
-        recall = recall_at(10, model.predict_proba(measured.history()).to_numpy(), truth)
+        scores = model.predict_proba(measured.history()).to_numpy()
+        recall = code_metrics(scores, truth)["recall_at_10"]
         figures = edge_figures(candidate_edges(model.trajectories(measured)), planted_pairs())
         tables.append(figures.assign(model=name, seed=seed, recall_at_10=recall))
     return pd.concat(tables)
@@ -49,12 +51,17 @@ def candidate_edges(trajectories: Iterable[Trajectory]) -> pd.DataFrame:
     """
     rows = []
 
-    def add(kind: str, sources: Any, targets: Any, weights: np.ndarray) -> None:
+    def add(
+        kind: str,
+        sources: Sequence[str],
+        targets: Sequence[str],
+        weights: Float[np.ndarray, "parents targets"],
+    ) -> None:
         """`weights` has a row for every possible parent, and the last of them are the sources."""
-        chosen = (weights == weights.max(axis=0, initial=0)) & (weights > 1 - weights.sum(axis=0))
+        chosen = {(parent, child) for child, (parent, _) in hard_parents(weights).items()}
         for row, source in enumerate(sources, len(weights) - len(sources)):
             for column, target in enumerate(targets):
-                rows.append((kind, source, target, weights[row, column], chosen[row, column]))
+                rows.append((kind, source, target, weights[row, column], (row, column) in chosen))
 
     for trajectory in trajectories:
         earlier = None

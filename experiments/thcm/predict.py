@@ -4,12 +4,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from common_jax.data.admissions.patient_blocks import BLOCK_ROWS, patient_blocks
+from common_jax.data.admissions.sources import BLOCK_ROWS, patient_blocks
 from common_jax.errors import InputError
 from common_jax.files import atomic_file
 from common_jax.reporting.spreadsheet import csv_text
 from experiments.running.run_folder import read_reader
-from thcm_jax.conformal import check_level
 from thcm_jax.predictions import prediction_table
 from thcm_jax.predictor import ThcmPredictor
 
@@ -18,10 +17,7 @@ def predict_thcm(
     model_folder: Path,
     input_path: Path,
     output: Path,
-    *,
-    reader_overrides: Mapping[str, Any] | None = None,
-    epsilon: float | None = None,
-    conformal: str | None = None,
+    reader_overrides: Mapping[str, Any],
     graphs: Path | None = None,
     chunk_rows: int = BLOCK_ROWS,
     **load_settings: Any,
@@ -29,25 +25,19 @@ def predict_thcm(
     """Writes a row a patient, and returns how many. Every admission of the input is history.
 
     The folder `graphs` gets a JSON and a GraphML file for each block of about `chunk_rows`
-    admissions.
+    admissions. `load_settings` go to `ThcmPredictor.load`, and may change the sets' level.
     """
     if graphs and any(graphs.glob("graphs-*")):
         raise InputError(f"{graphs} already holds graphs. Remove them, or choose another folder.")
-    if "token_budget" in load_settings:
-        raise InputError(f"{model_folder} holds a THCM-CAL model, which has no --token_budget.")
     source, options = read_reader(model_folder)
-    options = {**options, **(reader_overrides or {})}
+    blocks = patient_blocks(source, input_path, chunk_rows, **{**options, **reader_overrides})
     model = ThcmPredictor.load(model_folder, **load_settings)
-    level = model.epsilon if epsilon is None else epsilon, conformal or model.conformal
-    check_level(*level)
     vocabulary, patients = list(model.vocabulary_), 0
     with atomic_file(output) as file:
-        for number, block in enumerate(
-            patient_blocks(source, input_path, chunk_rows, **options), 1
-        ):
+        for number, block in enumerate(blocks, 1):
             probabilities = model.predict_proba(block)
             scores = probabilities.to_numpy()
-            sets = model.calibration_.sets(scores, *level)
+            sets = model.calibration_.sets(scores, model.epsilon, model.conformal)
             table = prediction_table(probabilities.index, None, scores, sets, vocabulary)
             file.write(csv_text(table, header=number == 1).encode())
             patients += len(table)

@@ -11,41 +11,22 @@ from common_jax.files import write_json
 from common_jax.reporting.spreadsheet import write_csv
 from experiments.running.hosts import is_writer, wait_for_hosts
 from experiments.running.run_folder import FORMAT_VERSION, claim_folder, write_reader
-from experiments.thcm.inputs import make_extractor, read_data, read_keywords_of, stored_reader
+from experiments.thcm.inputs import make_predictor, read_data, stored_reader
 from thcm_jax.evaluation import Evaluation, evaluate
-from thcm_jax.graph_export import Graph, build_graph
+from thcm_jax.graph import Graph
 from thcm_jax.predictor import ThcmPredictor
 from thcm_jax.report import write_report
-from thcm_jax.settings import check_settings
+from thcm_jax.storage import extractor_name
 
 logger = logging.getLogger(__name__)
 
 
-def make_predictor(config: ConfigDict, workdir: Path) -> ThcmPredictor:
-    """The estimator that a config describes."""
-    backbone = config.backbone.to_dict()
-    return ThcmPredictor(
-        epsilon=config.conformal.epsilon,
-        conformal=config.conformal.method,
-        calibration_share=config.conformal.calibration_share,
-        backbone=backbone.pop("name"),
-        seed=config.seed,
-        extractor=make_extractor(config),
-        keywords=read_keywords_of(config),
-        checkpoint_dir=workdir / "checkpoints",
-        profile_dir=workdir / "profile" if config.profile else None,
-        **backbone,
-        **config.model,
-        **config.loss,
-        **config.train,
-        **{f"{axis}_axis": size for axis, size in config.mesh.items()},
-    )
-
-
 def run_thcm(config: ConfigDict, workdir: Path) -> None:
     """Trains on the train split, stops and calibrates on validation, and scores test once."""
-    model = make_predictor(config, workdir)
-    check_settings(model.get_params())
+    model = make_predictor(config).set_params(
+        checkpoint_dir=workdir / "checkpoints",
+        profile_dir=workdir / "profile" if config.profile else None,
+    )
     report = config.report
     if report.records is None or min(report.records, report.graph_patients or 0) < 0:
         raise InputError("report.records and report.graph_patients count patients: give 0 or more.")
@@ -57,7 +38,7 @@ def run_thcm(config: ConfigDict, workdir: Path) -> None:
     logger.info("Scoring the test patients and the baselines.")
     evaluation = evaluate(model, cohort)
     graphed = cohort.part("test").patients[: report.graph_patients]
-    graph = model.graph(cohort.of_patients(graphed).history()) if len(graphed) else build_graph([])
+    graph = model.graph(cohort.of_patients(graphed).history())
     if is_writer():
         model.save(workdir / "model")
         write_reader(workdir / "model", *stored_reader(config))
@@ -115,7 +96,7 @@ def _write_results(
         settings={
             "backbone": config.backbone.name,
             "num_layers": config.backbone.num_layers or "all",
-            "extractor": getattr(model.extractor, "name", "rules"),
+            "extractor": extractor_name(model.extractor),
             "seed": config.seed,
             **config.model,
             **config.loss,

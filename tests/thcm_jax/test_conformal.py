@@ -1,4 +1,3 @@
-import logging
 import math
 from fractions import Fraction
 
@@ -11,6 +10,7 @@ from scipy.special import expit
 
 from common_jax.errors import InputError
 from thcm_jax.conformal import Calibration, check_level
+from thcm_jax.conformal_warnings import level_warnings
 from thcm_jax.coverage import coverage_over_splits
 
 
@@ -95,38 +95,38 @@ def test_common_codes_get_thresholds_of_their_own_and_rare_ones_share_one():
 
 @pytest.mark.parametrize("method", ["risk_control", "pooled", "per_code"])
 @pytest.mark.parametrize("patients", [0, 2])
-def test_too_few_patients_get_every_code_and_one_warning(method, patients, caplog):
+def test_too_few_patients_get_every_code_and_a_warning(method, patients):
     probabilities, present = cohort(3, 4)
     calibration = calibrate(probabilities[:patients], present[:patients])
-    with caplog.at_level(logging.WARNING):
-        assert calibration.sets(np.zeros((2, 4)), 0.05, method).all()
-        calibration.sets(probabilities, 0.05, method)
-    assert caplog.text.count("So few patients cannot calibrate") == 1
+    assert calibration.sets(np.zeros((2, 4)), 0.05, method).all()
+    assert "So few patients cannot calibrate" in level_warnings(calibration, 0.05, method)[0]
 
 
 def test_nine_patients_are_the_fewest_for_a_tenth():
     probabilities, present = cohort(9)
-    assert "at least 9 patients" in calibrate(probabilities[:8], present[:8]).warnings(0.1)[0]
-    assert "Only 9 patients" in calibrate(probabilities, present).warnings(0.1)[0]
+    assert (
+        "at least 9 patients" in level_warnings(calibrate(probabilities[:8], present[:8]), 0.1)[0]
+    )
+    assert "Only 9 patients" in level_warnings(calibrate(probabilities, present), 0.1)[0]
 
 
 def test_unseen_codes_beyond_epsilon_are_said_to_put_the_level_out_of_reach():
     true_codes = [["a", "unseen"]] * 60 + [["a"]] * 140
     probabilities = np.random.default_rng(0).random((200, 2))
     calibration = Calibration.from_scores(probabilities, true_codes, ["a", "b"])
-    (warning,) = calibration.warnings(0.1)
+    (warning,) = level_warnings(calibration, 0.1)
     assert "cannot be met: 15.0%" in warning
     assert "0.155 or more" in warning
     assert calibration.sets(probabilities, 0.1).all()
-    assert calibration.warnings(0.155) == []
+    assert level_warnings(calibration, 0.155) == []
 
 
 def test_only_risk_control_promises_anything_by_patient():
     calibration = calibrate(*cohort(200))
-    assert calibration.warnings(0.1) == []
+    assert level_warnings(calibration, 0.1) == []
     for method in ("pooled", "per_code"):
-        assert "no guarantee by patient" in calibration.warnings(0.1, method)[0]
-    assert "Calibration is off" in calibration.warnings(0.1, "none")[0]
+        assert "no guarantee by patient" in level_warnings(calibration, 0.1, method)[0]
+    assert "Calibration is off" in level_warnings(calibration, 0.1, "none")[0]
     assert set(calibration.thresholds(0.1, "none")) == {0.5}
 
 
@@ -146,11 +146,11 @@ def test_an_epsilon_that_is_no_share_is_refused(epsilon):
         check_level(epsilon, "pooled")
 
 
-def test_an_unknown_method_and_a_wrong_width_are_refused():
+def test_an_unknown_method_and_a_missing_probability_are_refused():
     with pytest.raises(InputError, match="risk_control, pooled"):
         check_level(0.1, "crc")
-    with pytest.raises(InputError, match="each of the 30 codes"):
-        calibrate(*cohort(20)).sets(np.zeros((2, 1)), 0.1)
+    with pytest.raises(InputError, match="not finite"):
+        calibrate(*cohort(20)).sets(np.full((2, 30), np.nan), 0.1)
 
 
 def test_the_reported_coverage_over_splits_is_that_of_calibrating_afresh():

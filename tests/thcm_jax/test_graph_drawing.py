@@ -3,9 +3,9 @@ import itertools
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.thcm_jax.test_graph_export import random_trajectory
+from tests.thcm_jax.test_graph import random_trajectory
 from thcm_jax.graph_drawing import draw
-from thcm_jax.graph_export import build_graph
+from thcm_jax.trajectories import build_graph
 
 
 @given(

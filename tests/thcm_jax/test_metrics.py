@@ -1,12 +1,11 @@
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import ndcg_score, roc_auc_score
 
 from common_jax.errors import InputError
-from common_jax.reporting.bootstrap import resample_counts
-from thcm_jax import metrics
-from thcm_jax.metrics import Truth, code_metrics, metric_intervals, paired_differences, recall_at
+from tests.resamples import resample_counts
+from thcm_jax.metrics import Truth, code_metrics, metric_intervals, ndcg, paired_differences
 from thcm_jax.predictions import listed_scores, prediction_table
 
 VOCABULARY = [f"c{number}" for number in range(25)]
@@ -47,7 +46,6 @@ def test_each_metric_has_its_worked_value_and_an_unseen_code_is_a_miss():
             "ie": 2.5,
         }
     )
-    assert recall_at(10, DESCENDING, truth) == values["recall_at_10"]
 
 
 def test_auroc_is_scikit_learns_micro_average():
@@ -57,11 +55,16 @@ def test_auroc_is_scikit_learns_micro_average():
     assert code_metrics(scores, truth)["auroc"] == pytest.approx(expected)
 
 
-def test_intervals_are_those_of_scoring_each_resample_of_patients_afresh(monkeypatch):
-    monkeypatch.setattr(metrics, "RESAMPLES", 60)
+def test_ndcg_matches_scikit_learn():
+    rng = np.random.default_rng(0)
+    scores, present = rng.normal(size=(50, 20)), rng.random((50, 20)) < 0.1
+    assert ndcg(scores, present) == pytest.approx(ndcg_score(present, scores))
+
+
+def test_intervals_are_those_of_scoring_each_resample_of_patients_afresh():
     scores, true, earlier, sets = random_problem()
     draws = []
-    for counts in resample_counts(np.arange(40), seed=3, resamples=60):
+    for counts in resample_counts(np.arange(40), seed=3, resamples=1000):
         rows = np.repeat(np.arange(40), counts)
         truth = Truth.of([true[row] for row in rows], VOCABULARY, [earlier[row] for row in rows])
         draws.append(code_metrics(scores[rows], truth, sets[rows]))
@@ -91,14 +94,17 @@ def test_a_paired_interval_ignores_what_the_two_models_share():
     assert result == pytest.approx({k: gaps.mean() + v for k, v in expected.items()}, abs=0.015)
 
 
+def test_one_patient_gives_a_difference_and_no_interval():
+    first, second = pd.DataFrame({"recall": [0.75]}), pd.DataFrame({"recall": [0.5]})
+    assert paired_differences(first, second) == {"recall": {"difference": 0.25}}
+
+
 def test_the_table_of_predictions_is_enough_to_recompute_the_metrics():
     scores, true, _, sets = random_problem()
     table = prediction_table(range(40), true, scores, sets, VOCABULARY)
     assert list(table)[:4] == ["patient_id", "true_codes", "ranked_codes", "set_codes"]
-    listed, values = (
-        listed_scores(table).mean(),
-        code_metrics(scores, Truth.of(true, VOCABULARY), sets),
-    )
+    listed, values = listed_scores(table).mean(), code_metrics(scores, Truth.of(true, VOCABULARY))
+    assert len(listed) == 4
     assert dict(listed) == pytest.approx({name: values[name] for name in listed.index})
 
 

@@ -1,3 +1,4 @@
+import json
 import logging
 import pickle
 import shutil
@@ -13,7 +14,7 @@ from common_jax.data.admissions.tidy import tidy_admissions, training_cohort
 from common_jax.errors import InputError
 from tests.tiny_bert import save_bert
 from thcm_jax import ThcmPredictor
-from thcm_jax.settings import MAX_HISTORY
+from thcm_jax.inputs import MAX_HISTORY
 from thcm_jax.task import ThcmTask
 
 BACKGROUND = ["4019", "25000", "2724", "53081", "311", "2449"]
@@ -48,7 +49,8 @@ def with_last(admissions, **cells):
     return changed
 
 
-def sentences(texts):
+def rules(texts):
+    """Named as the built-in extractor is in a saved model."""
     return [[part for part in text.split(". ") if part] for text in texts]
 
 
@@ -142,6 +144,24 @@ def test_a_prediction_does_not_depend_on_other_patients_or_the_order_of_rows(mod
     np.testing.assert_allclose(alone, together.loc[alone.index], atol=1e-6)
 
 
+def test_ids_come_back_as_given_from_any_spelling_of_their_column(model):
+    rows = pd.DataFrame({"Patient ID": [9.0, None, 10.0, 8.0], "time": [1, None, 1, "soon"]})
+    found = model.predict_proba(rows.assign(codes=["4019", None, "311", "311"]))
+    assert found.index.tolist() == [9.0, 10.0]
+    assert found[["4019", "311"]].idxmax(axis=1).tolist() == ["4019", "311"]
+
+
+def test_a_fit_does_not_resume_after_the_tokenizer_has_changed(model, tmp_path):
+    path = shutil.copytree(model.backbone, tmp_path / "bert") / "tokenizer.json"
+    tokenizer = json.loads(path.read_text())
+    words = tokenizer["model"]["vocab"]
+    words["q"], words["z"] = words["z"], words["q"]
+    path.write_text(json.dumps(tokenizer))
+    changed = clone(model).set_params(backbone=path.parent)
+    with pytest.raises(InputError, match="another tokenizer"):
+        changed.fit(cohort(300), validation=cohort(240, seed=1, first=1000))
+
+
 def test_admissions_without_a_note_or_codes_and_unknown_codes_are_scored(model):
     full = dict(codes=["4019", "2724", "V3000"], note="Swollen ankles. Never seen. Walks daily.")
     rows = [
@@ -206,22 +226,26 @@ def test_a_saved_model_predicts_the_same_and_holds_no_text_of_a_note(model, pati
 
 def test_two_patients_warn_and_a_model_without_bert_keeps_its_own_extractor(tmp_path, caplog):
     data = cohort(2).assign(codes=lambda table: [["4019", "311", "2724"]] * len(table))
-    switches = dict(use_bert=False, use_graph=False, max_codes=2, extractor=sentences)
+    switches = dict(use_bert=False, use_graph=False, max_codes=2, extractor=rules)
     with caplog.at_level(logging.WARNING):
         model = ThcmPredictor(backbone="not/needed", epochs=1, **switches, **SMALL).fit(data)
-    assert "No patient could be held out" in caplog.text and "cannot calibrate" in caplog.text
+        sets = model.predict_sets(data)
+    assert "No patient could be held out" in caplog.text
+    assert caplog.text.count("cannot calibrate") == 1
     assert model.counts_["codes over the cap of 2 an admission"] == len(without_last(data))
-    assert [sorted(codes) for codes in model.predict_sets(data)] == [["2724", "311", "4019"]] * 2
+    assert [sorted(codes) for codes in sets] == [["2724", "311", "4019"]] * 2
     assert model.graph(data).edges.empty
 
     model.save(tmp_path)
     assert not any(b"ankles" in file.read_bytes() for file in tmp_path.iterdir())
-    loaded = ThcmPredictor.load(tmp_path, extractor=sentences)
+    loaded = ThcmPredictor.load(tmp_path, extractor=rules)
     np.testing.assert_array_equal(loaded.predict_proba(data), model.predict_proba(data))
-    with pytest.raises(InputError, match="extractor 'sentences', which it needs"):
+    with pytest.raises(InputError, match="extractor 'rules of your own', which it needs"):
         ThcmPredictor.load(tmp_path).predict_proba(data)
-    with pytest.raises(InputError, match="extractor 'sentences', not 'sorted'"):
+    with pytest.raises(InputError, match="extractor 'rules of your own', not 'sorted'"):
         ThcmPredictor.load(tmp_path, extractor=sorted)
+    with pytest.raises(InputError, match="uses no base checkpoint"):
+        ThcmPredictor.load(tmp_path, backbone="elsewhere")
 
 
 def test_a_history_at_the_limit_is_scored_and_a_longer_one_is_refused_by_name(model):
@@ -241,7 +265,6 @@ def test_a_history_at_the_limit_is_scored_and_a_longer_one_is_refused_by_name(mo
         (dict(edges="plain"), "edges must be 'optional_parent' or 'paper'"),
         (dict(use_graph="no"), "use_graph must be True or False"),
         (dict(keywords="fever"), "keywords must be a list of words"),
-        (dict(tensor_axis=2), "splits only patients"),
         (dict(use_codes=False, max_propositions=0), "has no input"),
     ],
 )

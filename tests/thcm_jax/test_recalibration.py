@@ -2,10 +2,8 @@ import numpy as np
 import pytest
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import ndcg_score
 
 from thcm_jax.recalibration import fit_recalibration, recalibrate
-from thcm_jax.task import ndcg
 
 
 def test_the_fit_is_logistic_regression_on_the_two_logarithms():
@@ -23,9 +21,3 @@ def test_the_fit_is_logistic_regression_on_the_two_logarithms():
 def test_the_map_rises_strictly_whatever_the_labels(present):
     weights = fit_recalibration(np.array([[-3.0, -1, 0, 2]]), np.array([present], bool))
     assert (np.diff(recalibrate(np.linspace(-30, 6, 1000), weights)) > 0).all()
-
-
-def test_ndcg_matches_scikit_learn():
-    rng = np.random.default_rng(0)
-    scores, present = rng.normal(size=(50, 20)), rng.random((50, 20)) < 0.1
-    assert ndcg(scores, present) == pytest.approx(ndcg_score(present, scores))

@@ -12,25 +12,20 @@ __all__ = ["Extractor", "note_propositions", "rule_propositions"]
 # Takes a batch of distinct section texts, and returns the propositions of each.
 Extractor = Callable[[Sequence[str]], Sequence[Sequence[str]]]
 
-_log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 
 def note_propositions(
     notes: Iterable[str],
     extractor: Extractor = rule_propositions,
     keywords: Sequence[str] | None = None,
-    top_sections: int = 3,
 ) -> list[tuple[str, ...]]:
     """Each note's distinct propositions, those of its best section first.
 
     The extractor is called once, on the distinct sections of all the notes.
     """
-    if isinstance(keywords, str):
-        raise InputError(f"keywords is the text {keywords[:60]!r}. Give a list of words.")
-    if top_sections < 1:
-        raise InputError(f"top_sections is {top_sections}. Keep at least one section.")
     notes, keywords = list(notes), KEYWORDS if keywords is None else tuple(keywords)
-    sections = {note: best_sections(note, keywords, top_sections) for note in dict.fromkeys(notes)}
+    sections = {note: best_sections(note, keywords) for note in dict.fromkeys(notes)}
     texts = list(dict.fromkeys(text for best in sections.values() for text in best))
     extracted = dict(zip(texts, _extract(extractor, texts), strict=True))
     found = {
@@ -38,7 +33,7 @@ def note_propositions(
         for note, best in sections.items()
     }
     if barren := sum(bool(note.strip()) and not found[note] for note in notes):
-        _log.warning("%s of %s notes gave no proposition", f"{barren:,}", f"{len(notes):,}")
+        logger.warning(f"{barren:,} of {len(notes):,} notes gave no proposition.")
     return [found[note] for note in notes]
 
 

@@ -48,8 +48,4 @@ class LanguageModelExtractor:
                 f"{sections[failed[0]][:60]!r}. The other replies are cached: raise attempts, "
                 "timeout or the server's context length, and run again."
             )
-        return [_distinct(reply["propositions"]) for reply in replies]
-
-
-def _distinct(propositions: Sequence[str]) -> list[str]:
-    return list(dict.fromkeys(filter(None, (" ".join(text.split()) for text in propositions))))
+        return [[" ".join(text.split()) for text in reply["propositions"]] for reply in replies]

@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import itertools
 import re
-from collections.abc import Sequence
 from pathlib import Path
 
 from common_jax.data.admissions.tidy import NOTE_BREAK
@@ -14,7 +13,8 @@ from common_jax.data.reading.text_file import text_lines
 from common_jax.errors import InputError
 from thcm_jax.propositions.sentences import split_sentences
 
-FALLBACK_CHARACTERS = 4000
+_SECTIONS_KEPT = 3
+_FALLBACK_CHARACTERS = 4000
 
 # The paper names three of its keywords and publishes no list.
 _KEYWORDS = """
@@ -40,20 +40,16 @@ _WORD = re.compile(r"\w+")
 _HEADINGS = dataclasses.replace(DISCHARGE, patterns=DISCHARGE.patterns + GENERAL.patterns)
 
 
-def section_score(text: str, keywords: Sequence[str] = KEYWORDS) -> int:
+@functools.lru_cache(maxsize=2**12)
+def section_score(text: str, keywords: tuple[str, ...] = KEYWORDS) -> int:
     """The paper's score of a section's text, heading included. Case plays no part.
 
     Two points for each distinct keyword, five for "Diagnosis:", one for each "mg" up to nine,
     and three for more than two sentences.
     """
-    return _score(text, _keyword_sets(tuple(keywords)))
-
-
-@functools.lru_cache(maxsize=2**12)
-def _score(text: str, keywords: tuple[frozenset[str], frozenset[str]]) -> int:
     lower = text.lower()
     words = _WORD.findall(lower)
-    single, phrases = keywords
+    single, phrases = _keyword_sets(keywords)
     spaced = f" {' '.join(words)} "
     found = len(single.intersection(words)) + sum(phrase in spaced for phrase in phrases)
     sentences = (sentence for sentence in split_sentences(text) if not sentence.endswith(":"))
@@ -61,16 +57,15 @@ def _score(text: str, keywords: tuple[frozenset[str], frozenset[str]]) -> int:
     return 2 * found + 5 * ("diagnosis:" in lower) + min(lower.count("mg"), 9) + 3 * several
 
 
-def best_sections(note: str, keywords: Sequence[str] = KEYWORDS, count: int = 3) -> list[str]:
-    """The note's best distinct sections, best first, each under its heading on a line of its own.
+def best_sections(note: str, keywords: tuple[str, ...] = KEYWORDS) -> list[str]:
+    """The note's three best distinct sections, best first, each with its heading on line one.
 
     Text before the first heading competes as a section, with its first 4,000 characters. In a
     note without headings that is the paper's fallback. `NOTE_BREAK` starts a new note.
     """
     sections = (s for part in note.split(NOTE_BREAK) for s in split_sections(part, _HEADINGS))
     texts = dict.fromkeys(_section_text(section) for section in sections if section.text)
-    sets = _keyword_sets(tuple(keywords))
-    return sorted(texts, key=lambda text: -_score(text, sets))[:count]
+    return sorted(texts, key=lambda text: -section_score(text, keywords))[:_SECTIONS_KEPT]
 
 
 def read_keywords(path: str | Path) -> tuple[str, ...]:
@@ -84,7 +79,7 @@ def read_keywords(path: str | Path) -> tuple[str, ...]:
 
 def _section_text(section: Section) -> str:
     if not section.heading:
-        return section.text[:FALLBACK_CHARACTERS]
+        return section.text[:_FALLBACK_CHARACTERS]
     heading = " ".join(section.heading.replace("<cr>", " ").split()).strip(" <>:,.=*#_-")
     return f"{heading}:\n{section.text}"
 

@@ -10,13 +10,16 @@ from common_jax.data.splits import hash_split
 from common_jax.errors import InputError
 from experiments.configs import thcm_diabetes, thcm_mimic, thcm_table
 from experiments.sweeps.thcm import VARIANTS
-from experiments.thcm.dry_run import describe_thcm
+from experiments.thcm.inputs import make_predictor
 from experiments.thcm.predict import predict_thcm
-from experiments.thcm.run import make_predictor, run_thcm
+from experiments.thcm.run import run_thcm
 from tests.browser import open_report
+from tests.forked import start
+from tests.processes import finish
 from tests.tiny_bert import save_bert
+from tests.tiny_runs import PREDICT, RUN
 from thcm_jax import ThcmPredictor
-from thcm_jax.settings import check_settings
+from thcm_jax.inputs import MAX_HISTORY
 
 TYPED = "<script>alert(1)</script> costs $x$ in {{ 7 * 7 }}"
 CODES = ["0389", "4280", "486", "5849", "25000", "4019", "42731", "5990", "2724", "41401", "2859"]
@@ -135,21 +138,36 @@ def test_predict_repeats_the_runs_predictions_from_a_shuffled_file_in_blocks(fol
     history.sample(frac=1, random_state=0).to_csv(tmp_path / "new.csv", index=False)
     files = run / "model", tmp_path / "new.csv", tmp_path / "out.csv"
     machine = {"cache_dir": str(folder / "cache"), "chunk_rows": 40}
-    assert predict_thcm(*files, graphs=tmp_path / "graphs", **machine) == len(expected)
+    assert predict_thcm(*files, {}, graphs=tmp_path / "graphs", **machine) == len(expected)
     columns = ["patient_id", "ranked_codes", "set_codes"]
     assert read(files[2])[columns].equals(expected[columns])
-    assert len(list(tmp_path.glob("graphs/*.graphml"))) == 3
-
-    predict_thcm(*files, epsilon=0.1, **machine)
-    assert read(files[2])["set_codes"].str.len().sum() > expected["set_codes"].str.len().sum()
+    graphs = map(nx.read_graphml, sorted(tmp_path.glob("graphs/*.graphml")))
+    blocks = [sorted(set(dict(graph.nodes("patient_id")).values())) for graph in graphs]
+    assert len(blocks) > 1 and np.concatenate(blocks).tolist() == expected["patient_id"].tolist()
     with pytest.raises(InputError, match="already holds graphs"):
-        predict_thcm(*files, graphs=tmp_path / "graphs")
+        predict_thcm(*files, {}, graphs=tmp_path / "graphs")
 
 
-def test_a_dry_run_counts_the_cohort_without_a_backbone(folder):
-    config = table_config(folder)
-    config.backbone.name = str(folder / "missing")
-    summary = describe_thcm(config)
+def test_the_predict_command_takes_another_id_column_and_level(run, tmp_path, monkeypatch):
+    monkeypatch.setenv("CALM_CACHE", str(tmp_path / "cache"))
+    expected, table = read(run / "predictions.csv"), admissions()
+    history = table[table["MRN"].isin(expected["patient_id"]) & (table["time"] < "2101-03")]
+    history.rename(columns={"MRN": "who"}).to_csv(tmp_path / "new.csv", index=False)
+    flags = "--input=new.csv", "--output=out.csv", "--id=who", "--epsilon=0.1", "--graphs=graphs"
+    finish(start(PREDICT, f"--model={run}/model", *flags, cwd=tmp_path))
+    found, columns = read(tmp_path / "out.csv"), ["patient_id", "ranked_codes"]
+    assert found[columns].equals(expected[columns])
+    assert all(map(str.startswith, found["set_codes"], expected["set_codes"]))
+    assert not found["set_codes"].equals(expected["set_codes"])
+    nodes = json.loads((tmp_path / "graphs/graphs-0001.json").read_text())["nodes"]
+    assert {node["patient_id"] for node in nodes} == set(expected["patient_id"])
+
+
+def test_a_dry_run_counts_the_cohort_without_a_backbone_and_writes_nothing(folder, tmp_path):
+    flags = "--config.data.patient=MRN", "--config.backbone.name=./missing", "--dry_run"
+    config = f"--config=thcm_table.py:{folder / 'admissions.csv'}"
+    (summary,) = finish(start(RUN, config, *flags, cwd=tmp_path))
+    assert not any(tmp_path.iterdir())
     assert f"test: {sum(hash_split(PATIENTS) == 'test')}\n" in summary
     assert "in the training vocabulary: 22\n" in summary
     assert "distinct propositions by the rules: 2\n" in summary
@@ -161,6 +179,18 @@ def test_a_split_without_test_patients_is_refused_before_anything_is_written(fol
     config = table_config(folder)
     config.data.path = str(tmp_path / "few.csv")
     with pytest.raises(InputError, match="patients in test"):
+        run_thcm(config, tmp_path / "run")
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_test_patients_overlong_history_is_refused_before_training(folder, tmp_path):
+    patient = np.array(PATIENTS)[hash_split(PATIENTS) == "test"][0]
+    days = pd.date_range("2090-01-01", periods=MAX_HISTORY).strftime("%Y-%m-%d")
+    earlier = pd.DataFrame({"MRN": patient, "time": days, "codes": "486"})
+    pd.concat([admissions(), earlier]).to_csv(tmp_path / "long.csv", index=False)
+    config = table_config(folder)
+    config.data.path = str(tmp_path / "long.csv")
+    with pytest.raises(InputError, match=f"'{patient}' has a history of 514"):
         run_thcm(config, tmp_path / "run")
     assert not (tmp_path / "run").exists()
 
@@ -177,26 +207,26 @@ def test_the_mimic_demos_run_and_warn_that_they_cannot_calibrate(
     assert json.loads((tmp_path / "metrics.json").read_text())["test"]["miw"] == 1
 
 
-def test_a_table_is_trained_with_the_estimators_defaults(tmp_path):
-    settings = make_predictor(thcm_table.get_config("file"), tmp_path).get_params()
-    assert settings | {"checkpoint_dir": None} == ThcmPredictor().get_params()
+def test_a_table_is_trained_with_the_estimators_defaults():
+    assert (
+        make_predictor(thcm_table.get_config("file")).get_params() == ThcmPredictor().get_params()
+    )
 
 
-def test_mimic_with_data_is_the_papers_setting(tmp_path):
-    model = make_predictor(thcm_mimic.get_config("data"), tmp_path)
+def test_mimic_with_data_is_the_papers_setting():
+    model = make_predictor(thcm_mimic.get_config("data"))
     assert (model.learning_rate, model.weight_decay, model.dropout) == (1e-4, 1e-5, 0.1)
     assert (model.epochs, model.patience, model.batch_size) == (50, 5, 16)
     assert (model.max_propositions, model.max_codes, model.num_layers) == (50, 30, None)
 
 
 @pytest.mark.parametrize("module", [thcm_mimic, thcm_diabetes])
-def test_each_ablation_is_valid_and_changes_one_setting(module, tmp_path):
-    full = make_predictor(module.get_config(), tmp_path).get_params()
+def test_each_ablation_is_valid_and_changes_one_setting(module):
+    full = make_predictor(module.get_config()).get_params()
     for name, overrides in VARIANTS.items():
         config = module.get_config()
         config.update_from_flattened_dict(overrides)
-        settings = make_predictor(config, tmp_path).get_params()
-        check_settings(settings)
+        settings = make_predictor(config).get_params()
         assert sum(settings[key] != full[key] for key in full) == (name != "full")
 
 
@@ -204,10 +234,10 @@ def test_the_language_model_is_used_only_when_chosen_and_given_a_server(tmp_path
     config = thcm_table.get_config("file")
     config.llm.model = "local"
     with pytest.raises(InputError, match="extractor=llm"):
-        make_predictor(config, tmp_path)
+        make_predictor(config)
     config.extractor = "llm"
     with pytest.raises(InputError, match="endpoint"):
-        make_predictor(config, tmp_path)
+        make_predictor(config)
     # Building the extractor makes no connection.
     config.llm.update(endpoint="http://127.0.0.1:8000/v1", cache=str(tmp_path))
-    assert make_predictor(config, tmp_path).extractor.name == "llm:local"
+    assert make_predictor(config).extractor.name == "llm:local"

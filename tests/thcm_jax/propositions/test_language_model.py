@@ -30,11 +30,11 @@ def test_a_failed_section_is_an_error_and_only_it_is_asked_again(tmp_path):
     def failing(call):
         return Response(status=503) if "b" in call.prompt else by_commas(call)
 
-    sections = ["X: a", "X: b", "X: c, c"]
+    sections = ["X: a", "X: b", "X: c  d"]
     with MockServer(failing) as server, pytest.raises(ExtractionError, match=r"1 of 3.*HTTP 503"):
         extractor(server, tmp_path)(sections)
     with MockServer(by_commas) as server:
-        assert extractor(server, tmp_path)(sections) == [["a"], ["b"], ["c"]]
+        assert extractor(server, tmp_path)(sections) == [["a", ""], ["b", ""], ["c d", ""]]
     assert [call.prompt for call in server.calls] == ["X: b"]
 
 

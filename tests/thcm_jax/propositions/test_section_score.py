@@ -48,7 +48,7 @@ def test_the_three_best_sections_come_best_first():
 
 def test_bhc_tags_are_headings():
     note = "<SEX> F <CHIEF COMPLAINT> Fever <DISCHARGE DIAGNOSIS> Flu"
-    assert best_sections(note, count=2) == ["DISCHARGE DIAGNOSIS:\nFlu", "CHIEF COMPLAINT:\nFever"]
+    assert best_sections(note)[:2] == ["DISCHARGE DIAGNOSIS:\nFlu", "CHIEF COMPLAINT:\nFever"]
 
 
 def test_a_note_without_headings_gives_its_first_4000_characters():
@@ -64,7 +64,7 @@ def test_a_section_ends_with_its_note():
 def test_the_keywords_can_be_replaced(tmp_path):
     path = tmp_path / "keywords.txt"
     path.write_text("\ufeffRetired\r\n\r\nsocial history\r\nSOCIAL\r\n", encoding="utf-8")
-    assert best_sections(NOTE, read_keywords(path), 1) == ["Social History:\nRetired."]
+    assert best_sections(NOTE, read_keywords(path))[0] == "Social History:\nRetired."
     path.write_text("\n")
     with pytest.raises(InputError, match="lists no keywords"):
         read_keywords(path)

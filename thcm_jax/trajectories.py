@@ -1,30 +1,17 @@
-"""Patients' graphs with hard edges and no cycle, as tables, JSON and GraphML."""
+"""From the weights of a patient's candidate edges to a graph with hard edges and no cycle."""
 
 import dataclasses
-import io
-import re
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
 from common_jax.errors import InputError
-from common_jax.files import write_bytes, write_json
+from thcm_jax.graph import EDGE_COLUMNS, NODE_COLUMNS, Graph
 
-if TYPE_CHECKING:
-    import networkx
-
-FORMAT_VERSION = 1
-CAUTION = "Edges are dependencies that a model learned. They are not proven causes."
-
-_NODE_COLUMNS = ["id", "patient_id", "admission", "time", "kind", "code", "label"]
-_EDGE_COLUMNS = ["source", "target", "patient_id", "type", "weight"]
-_NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
-
-_Parents = dict[int, tuple[int, float]]  # child: its parent, and the edge's weight
+Parents = dict[int, tuple[int, float]]  # child: its parent, and the edge's weight
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,76 +36,6 @@ class Trajectory:
     admissions: Sequence[AdmissionNodes]
     within: Sequence[Float[np.ndarray, "nodes nodes"]]
     between: Sequence[Float[np.ndarray, "earlier later"]]
-
-
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Graph:
-    """The directed acyclic graphs of one or more patients. `graph[patient_id]` selects one.
-
-    `nodes` has the columns id, patient_id, admission (from 1), time, kind ("proposition" or
-    "code"), code and label. `edges` has source, target, patient_id, type and weight. A type is
-    "PP", "PC" or "CC" within an admission, and "inter" into the next. `dropped` has the same
-    columns, for the weakest edge of each cycle that training left.
-    """
-
-    nodes: pd.DataFrame
-    edges: pd.DataFrame
-    dropped: pd.DataFrame
-    patient_ids: list[str]
-
-    @property
-    def dropped_edges(self) -> int:
-        return len(self.dropped)
-
-    def __getitem__(self, patient_id: object) -> "Graph":
-        if str(patient_id) not in self.patient_ids:
-            raise KeyError(f"The graph has no patient {patient_id!r}: see its patient_ids.")
-        nodes, edges, dropped = (
-            table[table["patient_id"] == str(patient_id)].reset_index(drop=True)
-            for table in (self.nodes, self.edges, self.dropped)
-        )
-        return Graph(nodes, edges, dropped, [str(patient_id)])
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self.patient_ids)
-
-    def __repr__(self) -> str:
-        return (
-            f"Graph(patients={len(self.patient_ids)}, nodes={len(self.nodes)}, "
-            f"edges={len(self.edges)}, dropped_edges={self.dropped_edges})"
-        )
-
-    def to_networkx(self) -> "networkx.DiGraph":
-        import networkx
-
-        graph = networkx.DiGraph(**self._facts())
-        graph.add_nodes_from((node.pop("id"), node) for node in _rows(self.nodes))
-        graph.add_edges_from(
-            (edge.pop("source"), edge.pop("target"), edge) for edge in _rows(self.edges)
-        )
-        return graph
-
-    def to_json(self, path: str | Path) -> None:
-        """Writes the node-link form, which NetworkX and D3 read, with `dropped` beside `edges`."""
-        tables = {name: _rows(getattr(self, name)) for name in ("nodes", "edges", "dropped")}
-        write_json(path, {"directed": True, "multigraph": False, "graph": self._facts(), **tables})
-
-    def to_graphml(self, path: str | Path) -> None:
-        """Writes GraphML. A character that XML forbids is spelt out, as in `\\x0c`."""
-        import networkx
-
-        nodes, edges = (table.map(_fit_for_xml) for table in (self.nodes, self.edges))
-        content = io.BytesIO()
-        graph = dataclasses.replace(self, nodes=nodes, edges=edges).to_networkx()
-        networkx.write_graphml(graph, content, named_key_ids=True)
-        write_bytes(path, content.getvalue())
-
-    def _facts(self) -> dict[str, Any]:
-        return {
-            "format_version": FORMAT_VERSION,
-            "caution": CAUTION,
-            "dropped_edges": self.dropped_edges,
-        }
 
 
 def build_graph(trajectories: Iterable[Trajectory]) -> Graph:
@@ -149,7 +66,7 @@ def build_graph(trajectories: Iterable[Trajectory]) -> Graph:
                         f"Admission {index + 1} of patient {patient} needs a finite {kind} weight "
                         f"for each of its {len(sources)} x {len(targets)} pairs of nodes."
                     )
-                parents = _hard_parents(weights)
+                parents = hard_parents(weights)
                 # Edges of the other types only lead onwards: from text to codes, or in time.
                 weakest = _weakest_of_cycles(parents) if kind in ("PP", "CC") else set()
                 for child, (parent, weight) in parents.items():
@@ -158,9 +75,9 @@ def build_graph(trajectories: Iterable[Trajectory]) -> Graph:
             nodes += rows
             earlier = ids or earlier
     return Graph(
-        pd.DataFrame(nodes, columns=_NODE_COLUMNS),
-        pd.DataFrame(edges, columns=_EDGE_COLUMNS),
-        pd.DataFrame(dropped, columns=_EDGE_COLUMNS),
+        pd.DataFrame(nodes, columns=NODE_COLUMNS),
+        pd.DataFrame(edges, columns=EDGE_COLUMNS),
+        pd.DataFrame(dropped, columns=EDGE_COLUMNS),
         patient_ids,
     )
 
@@ -174,7 +91,8 @@ def _node_rows(patient: str, number: int, admission: AdmissionNodes) -> Iterator
         yield f"{patient}/{number}/C{position}", *place, "code", code, description
 
 
-def _hard_parents(weights: Float[np.ndarray, "parents children"]) -> _Parents:
+def hard_parents(weights: Float[np.ndarray, "parents children"]) -> Parents:
+    """Each child's likeliest parent, where that is likelier than having none."""
     if not weights.size:
         return {}
     likeliest, weight = weights.argmax(axis=0), weights.max(axis=0)
@@ -182,7 +100,7 @@ def _hard_parents(weights: Float[np.ndarray, "parents children"]) -> _Parents:
     return {child: (int(likeliest[child]), float(weight[child])) for child in kept.tolist()}
 
 
-def _weakest_of_cycles(parents: _Parents) -> set[int]:
+def _weakest_of_cycles(parents: Parents) -> set[int]:
     """The child of each cycle's weakest edge. With one parent a node, cycles cannot overlap."""
     weakest, visited = set(), set()
     for node in parents:
@@ -194,13 +112,3 @@ def _weakest_of_cycles(parents: _Parents) -> set[int]:
         if node in path:
             weakest.add(min(path[path.index(node) :], key=lambda child: parents[child][1]))
     return weakest
-
-
-def _rows(table: pd.DataFrame) -> list[dict[Any, Any]]:
-    return table.to_dict("records")
-
-
-def _fit_for_xml(cell: Any) -> Any:
-    if not isinstance(cell, str):
-        return cell
-    return _NOT_IN_XML.sub(lambda match: match[0].encode("unicode_escape").decode(), cell)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy.special import softmax
 
 from common_jax.errors import InputError
-from thcm_jax.graph_export import AdmissionNodes, Trajectory, build_graph
+from thcm_jax.trajectories import AdmissionNodes, Trajectory, build_graph
 
 TYPED = '<script>alert("x")</script> & $x$ {{ 7 }} 発熱'
 
@@ -88,7 +88,7 @@ def test_one_patient_can_be_taken_from_many():
     first, second = (random_trajectory([(4, 3), (2, 2)], seed, False) for seed in (1, 2))
     both = build_graph([first, second])
     assert list(both) == ["1", "2"]
-    assert both[2].edges.equals(build_graph([second]).edges)
+    assert both[2.0].edges.equals(build_graph([second]).edges)
     assert both[1].dropped_edges + both[2].dropped_edges == both.dropped_edges > 0
     with pytest.raises(KeyError, match="no patient 3"):
         both[3]
