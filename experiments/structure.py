@@ -7,20 +7,21 @@ Then train on it with --config=calm_clinstructor.py:DIR. docs/extraction.md has 
 """
 
 from pathlib import Path
-from typing import Any
 
 from absl import flags
 
-from common_jax.data.reading.read_options import OPTION_HELP, OPTION_TYPES
+from common_jax.errors import InputError
+from common_jax.language_model.settings import Settings
 from experiments.command_line.command import run_command
 from experiments.command_line.language_model_flags import define_language_model_flags
+from experiments.command_line.reading_flags import define_reading_flags
 
 _INPUT = flags.DEFINE_string(
     "input", None, "A table of notes, or a folder of MIMIC-III's tables.", required=True
 )
 _WORKDIR = flags.DEFINE_string("workdir", None, "The folder to write.", required=True)
-_SOURCE = flags.DEFINE_string(
-    "source", None, "The kind of input: by default table for a file, and mimic for a folder."
+_SOURCE = flags.DEFINE_enum(
+    "source", None, ["table", "mimic"], "By default table for a file, and mimic for a folder."
 )
 _TEXT = flags.DEFINE_string("text", None, "A table's column of notes; or several, with commas.")
 _ROLES = {
@@ -31,11 +32,8 @@ _ROLES = {
     "split": "The column that says train, validation or test.",
     "subgroups": "Columns by which to break results down, with commas.",
 }
-_DEFINE: dict[type, Any] = {str: flags.DEFINE_string, int: flags.DEFINE_integer}
-_DATA_OPTIONS = [
-    *(flags.DEFINE_string(name, None, text) for name, text in _ROLES.items()),
-    *(_DEFINE[kind](name, None, OPTION_HELP[name]) for name, kind in OPTION_TYPES.items()),
-]
+_ROLE_FLAGS = [flags.DEFINE_string(name, None, text) for name, text in _ROLES.items()]
+_reading_options = define_reading_flags()
 
 _QUESTIONS = flags.DEFINE_string(
     "questions",
@@ -49,22 +47,25 @@ _KEEP = flags.DEFINE_integer("keep", 50, "propose: the questions to keep.", lowe
 _SEED = flags.DEFINE_integer("seed", 0, "propose: chooses the sample.", lower_bound=0)
 _ANSWER = flags.DEFINE_bool("answer", True, "With --noanswer, stop once the questions are written.")
 _PER_CALL = flags.DEFINE_integer("per_call", 25, "The questions in one call.", lower_bound=1)
-_LANGUAGE_MODEL = define_language_model_flags()
+_language_model = define_language_model_flags()
 
 
 def main() -> None:
-    from common_jax.language_model.settings import Settings
     from experiments.structure_run import Job, run_structure
 
+    given = [flag.name for flag in (_SAMPLE, _KEEP, _SEED) if flag.present]
+    if given and _QUESTIONS.value != "propose":
+        raise InputError(f"--{given[0]} is for --questions=propose. Leave it out.")
+    roles = {flag.name: flag.value for flag in _ROLE_FLAGS if flag.value is not None}
     asking: list[flags.FlagHolder] = [_QUESTIONS, _TASK, _SAMPLE, _KEEP, _SEED, _ANSWER, _PER_CALL]
     job = Job(
         path=Path(_INPUT.value).expanduser(),
         source=_SOURCE.value,
         text=_TEXT.value,
-        data_options={f.name: f.value for f in _DATA_OPTIONS if f.value is not None},
+        data_options=roles | _reading_options(),
         **{f.name: f.value for f in asking},
     )
-    run_structure(job, Settings(**_LANGUAGE_MODEL()), Path(_WORKDIR.value).expanduser())
+    run_structure(job, Settings(**_language_model()), Path(_WORKDIR.value).expanduser())
 
 
 if __name__ == "__main__":

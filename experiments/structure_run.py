@@ -76,6 +76,8 @@ def _read_notes(job: Job) -> Cohort | Records:
     source = job.source or ("mimic" if job.path.is_dir() else "table")
     if source == "table" and not job.text:
         raise InputError(f"Name the column of {job.path} that holds the notes, with --text=NAME.")
+    if source == "mimic" and job.text:
+        raise InputError("Of MIMIC's notes, the admission sections are sent. Leave out --text.")
     if job.path.is_dir() or "label" in job.data_options:
         return read_cohort(source, job.path, components=job.text, **job.data_options)
     if idle := [name for name in _NEED_A_LABEL if name in job.data_options]:

@@ -1,6 +1,5 @@
 """A list of questions: each one's short name, which heads its column, and its wording."""
 
-import re
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -9,6 +8,7 @@ import pandas as pd
 from common_jax.data.reading.columns import matching_columns
 from common_jax.data.reading.table_file import read_table
 from common_jax.errors import InputError
+from common_jax.reporting.spreadsheet import unguarded
 
 ROLE_COLUMNS = ("id", "label", "group", "split")
 SUBGROUP_PREFIX = "subgroup:"
@@ -34,8 +34,3 @@ def read_questions(path: Path) -> dict[str, str]:
         f"of {', '.join(ROLE_COLUMNS)}.",
     )
     return dict(zip(names, map(unguarded, wordings), strict=True))
-
-
-def unguarded(cell: str) -> str:
-    """Without the apostrophe that `write_csv` puts before a text such as "+2 edema"."""
-    return re.sub(r"^'(?=[-+=@])", "", cell)

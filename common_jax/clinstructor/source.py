@@ -8,15 +8,17 @@ from typing import Any
 
 from common_jax.clinstructor.answer_folder import ANSWERS, FAILURES, MANIFEST, read_manifest
 from common_jax.clinstructor.default_questions import DEFAULT_QUESTIONS
-from common_jax.clinstructor.questions import ROLE_COLUMNS, SUBGROUP_PREFIX, unguarded
+from common_jax.clinstructor.questions import ROLE_COLUMNS, SUBGROUP_PREFIX
 from common_jax.clinstructor.synthetic_answers import synthetic_answers
 from common_jax.data.cohorts.cohort import Cohort, Records, strings
 from common_jax.data.cohorts.table import TableSource
-from common_jax.data.datasets.mimic import SYNTHETIC_MARKER, MimicSource
+from common_jax.data.datasets.mimic import MimicSource
 from common_jax.data.reading.read_options import ReadOptions
+from common_jax.data.synthetic_marker import is_synthetic
 from common_jax.errors import InputError
+from common_jax.reporting.spreadsheet import guarded, unguarded
 
-_log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,7 +29,7 @@ class AnswerSource(ReadOptions):
 
     def cohort(self, path: Path) -> Cohort:
         folder = path.parent if path.name == ANSWERS else path
-        if (folder / SYNTHETIC_MARKER).exists() and not (folder / MANIFEST).exists():
+        if is_synthetic(folder) and not (folder / MANIFEST).exists():
             return _synthetic_cohort(folder)
         manifest = _finished_manifest(folder)
         if "cohort" not in manifest:
@@ -37,17 +39,21 @@ class AnswerSource(ReadOptions):
         origin, questions = manifest["cohort"], manifest["questions"]
         cohort = self._table(
             **{role: role for role in ROLE_COLUMNS},
-            positive=origin["classes"][1] if len(origin["classes"]) == 2 else None,
+            positive=guarded(origin["classes"][1]) if len(origin["classes"]) == 2 else None,
             subgroups=[SUBGROUP_PREFIX + name for name in origin["subgroups"]],
             components=list(questions),
         ).cohort(folder / ANSWERS)
         counts = tuple((step, left) for step, left in origin["counts"])
         if failed := counts[-2][1] - counts[-1][1]:
-            _log.warning("%d notes got no answers and are left out: %s", failed, folder / FAILURES)
+            logger.warning(
+                "%d notes got no answers and are left out: %s", failed, folder / FAILURES
+            )
         return dataclasses.replace(
             cohort,
             ids=strings(map(unguarded, cohort.ids)),
             texts=cohort.texts.map(unguarded),
+            classes=tuple(map(unguarded, cohort.classes)),
+            groups=strings(map(unguarded, cohort.groups)),
             subgroups=cohort.subgroups.set_axis(origin["subgroups"], axis=1).map(unguarded),
             counts=counts + cohort.counts[-1:] * (len(cohort) != counts[-1][1]),
             description=f"{origin['description']} The language model {manifest['model']} "

@@ -11,13 +11,13 @@ from typing import Any
 import pandas as pd
 
 from common_jax.cache_folder import cache_folder
-from common_jax.data.cohorts.cohort import Funnel
+from common_jax.data.funnel import Funnel
 from common_jax.errors import InputError, UserError
 from common_jax.files import atomic_file
 
 FORMAT_VERSION = 1
 
-_log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 
 def cached_frame(
@@ -38,7 +38,7 @@ def cached_frame(
     path = cache_folder() / "cohorts" / f"{name}-v{FORMAT_VERSION}-{_key(files, settings)}.parquet"
     frame = _read(path)
     if frame is not None:
-        _log.info("Read the cohort from the cache %s", path)
+        logger.info("Read the cohort from the cache %s", path)
         for step, left in frame.attrs.pop("counts"):
             funnel.count(step, left)
         return frame
@@ -69,7 +69,7 @@ def _read(path: Path) -> pd.DataFrame | None:
     except (FileNotFoundError, NotADirectoryError):
         return None
     except (OSError, ValueError, pyarrow.ArrowException) as error:
-        _log.warning("Cannot use the cache %s (%s), so the cohort is built again.", path, error)
+        logger.warning("Cannot use the cache %s (%s), so the cohort is built again.", path, error)
         return None
     return frame
 
@@ -84,6 +84,6 @@ def _write(path: Path, frame: pd.DataFrame, counts: Sequence[tuple[str, int]]) -
             os.fchmod(file.fileno(), 0o600)
             stored.to_parquet(file, write_page_checksum=True)
     except (OSError, UserError) as error:
-        _log.warning("The cohort is not cached: %s", error)
+        logger.warning("The cohort is not cached: %s", error)
     else:
-        _log.info("Cached the cohort, with its text, in %s. data.cache=False keeps none.", path)
+        logger.info("Cached the cohort, with its text, in %s. data.cache=False keeps none.", path)

@@ -5,12 +5,36 @@ from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Bool, Shaped
+from jaxtyping import Bool, Int, Shaped
 from numpy.typing import ArrayLike
 
+from common_jax.data.reading.table_file import Table
 from common_jax.errors import InputError
 
-_SPLIT_OF_DIGIT = np.array(["train"] * 7 + ["validation"] + ["test"] * 2)
+SPLITS = ("train", "validation", "test")
+
+_SPLIT_OF_DIGIT = np.repeat(SPLITS, [7, 1, 2])
+_SPELLINGS = {
+    **{name: name for name in SPLITS},
+    "training": "train",
+    "val": "validation",
+    "valid": "validation",
+    "dev": "validation",
+    "testing": "test",
+}
+
+
+def check_split_name(name: str) -> None:
+    if name not in SPLITS:
+        raise InputError(f"There is no split {name!r}. Choose one of {', '.join(SPLITS)}.")
+
+
+def read_split(table: Table, name: str) -> pd.Series:
+    """Returns a column as one of `SPLITS` a row."""
+    column = table.column(name)
+    split = column.str.lower().map(_SPELLINGS)
+    table.refuse(column, split.isna(), f"Write one of {', '.join(SPLITS)}.")
+    return split
 
 
 def hash_split(keys: Iterable[object]) -> Shaped[np.ndarray, " records"]:
@@ -52,7 +76,7 @@ def hold_out(
     )
 
 
-def _group_numbers(groups: ArrayLike | None, records: int) -> np.ndarray:
+def _group_numbers(groups: ArrayLike | None, records: int) -> Int[np.ndarray, " records"]:
     if groups is None:
         return np.arange(records)
     numbers, _ = pd.factorize(np.asarray(groups, dtype=object))
@@ -63,7 +87,9 @@ def _group_numbers(groups: ArrayLike | None, records: int) -> np.ndarray:
     return numbers
 
 
-def _choose_groups(sizes: np.ndarray, fraction: float, order: np.ndarray) -> np.ndarray:
+def _choose_groups(
+    sizes: Int[np.ndarray, "groups classes"], fraction: float, order: Int[np.ndarray, " groups"]
+) -> Bool[np.ndarray, " groups"]:
     """Fills each class's share in turn, rarest first, and never takes the last of a class."""
     total = sizes.sum(axis=0)
     taken = np.zeros_like(total)

@@ -15,7 +15,7 @@ from common_jax.language_model.replies import Reply
 
 FORMAT_VERSION = 1
 
-_log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 
 def call_key(body: Mapping[str, Any]) -> str:
@@ -43,7 +43,7 @@ class ReplyCache:
         except FileNotFoundError:
             return None
         except (OSError, ValueError, LookupError, TypeError):
-            _log.warning("%s is damaged, so its call is made again.", self._path(key))
+            logger.warning("%s is damaged, so its call is made again.", self._path(key))
             return None
 
     def put(self, key: str, reply: Reply) -> None:

@@ -19,7 +19,7 @@ from common_jax.language_model.settings import Settings
 
 _MOST_UNANSWERED_IN_A_ROW = 25
 
-_log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,7 +69,7 @@ class Client:
                         "or lower concurrency."
                     )
         except KeyboardInterrupt:
-            _log.info("Stopping once the calls in flight are answered and cached.")
+            logger.info("Stopping once the calls in flight are answered and cached.")
             raise
         finally:
             connection.stopping.set()

@@ -25,7 +25,7 @@ _BUSY = (408, 409, 425, 429)
 _BAD_REQUEST = (400, 413, 422)
 _RESUME = "Finished calls are cached, so the same command goes on from here."
 
-_log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 
 class ServerError(UserError):
@@ -141,7 +141,7 @@ class Connection:
         if seconds > _LONGEST_RETRY_AFTER:
             raise ServerError(f"{self._url} asks to wait {seconds / 60:,.0f} minutes. Try then.")
         if seconds >= 10 and time.monotonic() > self._quiet_until:
-            _log.info("The server asks to wait %.0f s.", seconds)
+            logger.info("The server asks to wait %.0f s.", seconds)
         self._quiet_until = max(self._quiet_until, time.monotonic() + seconds)
 
 

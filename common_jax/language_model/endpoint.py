@@ -14,7 +14,7 @@ _OPT_IN = (
     "PhysioNet's forbid sending MIMIC to most hosted services."
 )
 
-_log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 
 def chat_url(settings: Settings) -> httpx2.URL:
@@ -32,7 +32,7 @@ def chat_url(settings: Settings) -> httpx2.URL:
                 f"so notes could leave this machine. Nothing was sent. {_OPT_IN}"
             )
         manner = "unencrypted" if url.scheme == "http" else "over TLS"
-        _log.warning("allow_remote is set: text goes to %s, %s.", url.host, manner)
+        logger.warning("allow_remote is set: text goes to %s, %s.", url.host, manner)
     elif settings.model.lower().endswith(("-cloud", ":cloud")) and not settings.allow_remote:
         raise InputError(
             f"Ollama passes calls for a model named like {settings.model!r} on to its own "

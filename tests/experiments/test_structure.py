@@ -69,6 +69,13 @@ def test_the_answers_read_back_as_a_cohort_and_a_second_run_calls_nothing(job, t
     assert run(job, tmp_path / "out") == []
 
 
+def test_labels_that_a_spreadsheet_would_run_read_back_as_written(job, tmp_path):
+    job.path.write_text(job.path.read_text().replace("died", "+").replace("lived", "-"))
+    run(job, tmp_path / "out", data_options=ROLES | dict(positive="+"))
+    cohort = read_cohort("clinstructor", tmp_path / "out")
+    assert (cohort.classes, cohort.labels.tolist()) == (("-", "+"), [1, 0] * 6)
+
+
 def test_questions_are_proposed_from_training_notes_alone(job, tmp_path):
     changes = dict(questions="propose", task="a long stay", keep=2, answer=False)
     calls = run(job, tmp_path / "out", **changes)
@@ -128,6 +135,7 @@ def test_of_mimic_only_the_admission_sections_are_sent_to_train_or_score(job, tm
     ("changes", "message"),
     [
         (dict(text=None), "--text=NAME"),
+        (dict(source="mimic"), "Leave out --text"),
         (dict(text="outcome"), "gives the answer away"),
         (dict(questions="propose"), "--task"),
         (dict(questions="propose", task="death", data_options={}), "training notes alone"),

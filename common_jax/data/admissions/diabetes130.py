@@ -6,19 +6,22 @@ its other columns hold. It never reads the diagnoses or `readmitted`.
 
 import dataclasses
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import pandas as pd
 
-from common_jax.data.admissions.table import readable_times
-from common_jax.data.admissions.tidy import Admissions, assemble
-from common_jax.data.cohorts.cohort import Funnel
+from common_jax.data.admissions.patient_tables import patient_tables
+from common_jax.data.admissions.tidy import Admissions, assemble, training_cohort
+from common_jax.data.funnel import Funnel
 from common_jax.data.icd.normalising import split_codes
 from common_jax.data.mimic_tables import require_table
 from common_jax.data.reading.delimited import delimited_rows
 from common_jax.data.reading.read_options import ReadOptions
-from common_jax.data.reading.table_file import Table, read_table
+from common_jax.data.reading.table_file import Table, read_table, table_chunks
+from common_jax.data.reading.times import readable_times
+
+PATIENT_COLUMN = "patient_nbr"
 
 _DESCRIPTION = (
     "Stays of patients with diabetes at 130 US hospitals, 1999-2008 (Strack et al., 2014; CC BY "
@@ -81,23 +84,37 @@ _SECTIONS: Mapping[str, Mapping[str, _Wording]] = {
 class DiabetesSource(ReadOptions):
     """The folder, or its `diabetic_data.csv` with `IDs_mapping.csv` beside it."""
 
-    def admissions(self, path: Path) -> Admissions:
-        file = require_table(path, "diabetic_data", _WHICH_FOLDER) if path.is_dir() else path
-        names = _id_names(require_table(file.parent, "IDs_mapping", _WHICH_FOLDER))
-        table, funnel = read_table(file, self).without_blank_rows(), Funnel(file)
-        funnel.count("stays", len(table))
-        cells = table.column("diag_1").str.cat([table.column(f"diag_{n}") for n in (2, 3)], sep=" ")
-        rows = pd.DataFrame(
-            {
-                "patient_id": table.ids("patient_nbr"),
-                "time": readable_times(table, "encounter_id"),
-                "codes": cells.map(lambda cell: [(code, 9) for code in split_codes(cell)]),
-                "note": _notes(table, names),
-            }
-        )
-        rows = rows[rows["codes"].map(len) > 0]
-        funnel.count("with a code", len(rows))
-        return assemble(rows, funnel, file, _DESCRIPTION)
+    def cohort(self, path: Path) -> Admissions:
+        file, names = _files(path)
+        return training_cohort(_admissions(read_table(file, self).without_blank_rows(), names))
+
+    def blocks(self, path: Path, rows: int) -> Iterator[Admissions]:
+        file, names = _files(path)
+        tables = patient_tables(table_chunks(file, self), PATIENT_COLUMN, rows)
+        return (_admissions(table, names) for table in tables)
+
+
+def _files(path: Path) -> tuple[Path, dict[str, dict[str, str]]]:
+    """The table of stays, and what the ids in its columns stand for."""
+    file = require_table(path, "diabetic_data", _WHICH_FOLDER) if path.is_dir() else path
+    return file, _id_names(require_table(file.parent, "IDs_mapping", _WHICH_FOLDER))
+
+
+def _admissions(table: Table, names: Mapping[str, Mapping[str, str]]) -> Admissions:
+    funnel = Funnel(table.path)
+    funnel.count("stays", len(table))
+    cells = table.column("diag_1").str.cat([table.column(f"diag_{n}") for n in (2, 3)], sep=" ")
+    rows = pd.DataFrame(
+        {
+            "patient_id": table.ids(PATIENT_COLUMN),
+            "time": readable_times(table, "encounter_id"),
+            "codes": cells.map(lambda cell: [(code, 9) for code in split_codes(cell)]),
+            "note": _notes(table, names),
+        }
+    )
+    rows = rows[rows["codes"].map(len) > 0]
+    funnel.count("with a code", len(rows))
+    return assemble(rows, funnel, table.path, _DESCRIPTION)
 
 
 def _id_names(path: Path) -> dict[str, dict[str, str]]:

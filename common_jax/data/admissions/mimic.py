@@ -1,9 +1,9 @@
 """Admissions from the tables of MIMIC-III or MIMIC-IV, told apart by their columns."""
 
 import dataclasses
-import functools
+import itertools
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -11,18 +11,21 @@ import pandas as pd
 from common_jax.data.admissions.mimic_notes import (
     Notes,
     cached_notes,
+    find_notes,
     join_notes,
     read_discharge_notes,
     read_note_events,
 )
-from common_jax.data.admissions.table import read_versions, readable_times
+from common_jax.data.admissions.table import read_versions
 from common_jax.data.admissions.tidy import Admissions, assemble, training_cohort
-from common_jax.data.cohorts.cohort import Funnel
-from common_jax.data.datasets.mimic import SYNTHETIC_MARKER
+from common_jax.data.disk_groups import grouped_on_disk
+from common_jax.data.funnel import Funnel
 from common_jax.data.icd.normalising import WrittenCode, split_codes
-from common_jax.data.mimic_tables import find_table, require_table, whole_number
+from common_jax.data.mimic_tables import require_table, whole_number
 from common_jax.data.reading.read_options import ReadOptions
 from common_jax.data.reading.table_file import read_table, table_chunks
+from common_jax.data.reading.times import readable_times
+from common_jax.data.synthetic_marker import is_synthetic
 from common_jax.errors import InputError
 
 _WHICH_FOLDER = "Give the folder of MIMIC-III's tables, or MIMIC-IV's folder that holds hosp/."
@@ -31,7 +34,17 @@ _SYNTHETIC = (
     "They describe no real patient, and scores on them say nothing about real admissions."
 )
 
-_log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class _Stays:
+    """All but the notes. `rows` has `patient_id`, `time` and `codes`, by admission id."""
+
+    folder: Path
+    fourth: bool
+    rows: pd.DataFrame
+    unlisted_codes: int
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,49 +62,61 @@ class MimicAdmissions(ReadOptions):
     notes: str | None = None
     cache: bool = True
 
-    def admissions(self, path: Path) -> Admissions:
-        return dataclasses.replace(self, cache=False)._read(path, least=1)
-
     def cohort(self, path: Path) -> Admissions:
+        stays = self._stays(path)
         # Most patients have one admission, and their notes would take gigabytes to no purpose.
-        return training_cohort(self._read(path, least=2))
+        wanted = set(stays.rows.index[stays.rows["patient_id"].duplicated(keep=False)])
+        notes = self._notes(stays, wanted, self.cache and not is_synthetic(stays.folder))
+        return training_cohort(self._with_notes(stays, notes, path))
 
-    def _read(self, path: Path, least: int) -> Admissions:
-        if not path.is_dir():
-            raise InputError(f"{path} is a file. {_WHICH_FOLDER}")
-        folder = path / "hosp" if (path / "hosp").is_dir() else path
-        funnel = Funnel(path)
-        rows = self._stays(require_table(folder, "ADMISSIONS", _WHICH_FOLDER), funnel)
-        codes, fourth = self._diagnoses(require_table(folder, "DIAGNOSES_ICD", _WHICH_FOLDER))
-        rows["codes"] = pd.Series([codes.pop(stay, []) for stay in rows.index], rows.index, object)
+    def blocks(self, path: Path, rows: int) -> Iterator[Admissions]:
+        """The admissions and their codes are held whole; the notes wait on disk."""
+        stays = self._stays(path)
+        sizes = stays.rows["patient_id"].value_counts().sort_index()
+        numbers = stays.rows["patient_id"].map((sizes.cumsum() - sizes) // rows)
+        number_of: dict[str, int] = numbers.to_dict()
+        notes = self._notes(stays, set(number_of), cache=False)
+        # A first entry makes a group of a block that has no notes.
+        entries = itertools.chain(
+            ((number, None) for number in set(number_of.values())),
+            ((number_of[note[0]], note) for note in notes.kept),
+        )
+        for number, (_, *kept) in grouped_on_disk(entries, path):
+            block = dataclasses.replace(stays, rows=stays.rows[numbers == number])
+            yield self._with_notes(block, dataclasses.replace(notes, kept=kept), path)
 
-        patients = rows["patient_id"]
-        wanted = set(rows.index[patients.map(patients.value_counts()) >= least])
-        notes = self._notes(folder, fourth, wanted)
-        ordered = rows.sort_values("time")
-        next_times = ordered.groupby("patient_id")["time"].shift(-1)
+    def _with_notes(self, stays: _Stays, notes: Notes, path: Path) -> Admissions:
+        next_times = stays.rows.sort_values("time").groupby("patient_id")["time"].shift(-1)
         texts, remarks = join_notes(notes, next_times, self.date_order)
-        rows["note"] = [texts.get(stay, "") for stay in rows.index]
-        remarks["codes of an admission that is not listed"] = sum(map(len, codes.values()))
+        rows = stays.rows.assign(note=[texts.get(stay, "") for stay in stays.rows.index])
+        remarks["codes of an admission that is not listed"] = stays.unlisted_codes
         if not texts:
-            _log.warning("%s: found no notes for these admissions, so only codes are used", path)
+            logger.warning("%s: found no notes for these admissions, so only codes are used", path)
 
-        synthetic = (folder / SYNTHETIC_MARKER).exists()
-        source = f"Admissions from MIMIC-{'IV' if fourth else 'III'}"
+        synthetic = is_synthetic(stays.folder)
+        source = f"Admissions from MIMIC-{'IV' if stays.fourth else 'III'}"
         real = f"{source}, with {notes.description if texts else 'no notes'}."
+        funnel = Funnel(path, (("admissions", len(rows)),))
         admissions = assemble(rows, funnel, path, _SYNTHETIC if synthetic else real, remarks)
         return dataclasses.replace(admissions, synthetic=synthetic)
 
-    def _stays(self, path: Path, funnel: Funnel) -> pd.DataFrame:
-        table = read_table(path, self).without_blank_rows()
-        funnel.count("admissions", len(table))
-        stays = table.filled("HADM_ID").map(whole_number)
-        table.refuse(stays, stays.duplicated(), "That admission is listed twice. Remove one row.")
+    def _stays(self, path: Path) -> _Stays:
+        if not path.is_dir():
+            raise InputError(f"{path} is a file. {_WHICH_FOLDER}")
+        folder = path / "hosp" if (path / "hosp").is_dir() else path
+        table = read_table(require_table(folder, "ADMISSIONS", _WHICH_FOLDER), self)
+        table = table.without_blank_rows()
+        Funnel(path).count("admissions", len(table))
+        ids = table.filled("HADM_ID").map(whole_number)
+        table.refuse(ids, ids.duplicated(), "That admission is listed twice. Remove one row.")
         columns = {
             "patient_id": table.filled("SUBJECT_ID").map(whole_number),
             "time": readable_times(table, "ADMITTIME", self.date_order),
         }
-        return pd.DataFrame(columns).set_axis(stays.tolist())
+        rows = pd.DataFrame(columns).set_axis(ids.tolist())
+        codes, fourth = self._diagnoses(require_table(folder, "DIAGNOSES_ICD", _WHICH_FOLDER))
+        rows["codes"] = pd.Series([codes.pop(stay, []) for stay in rows.index], rows.index, object)
+        return _Stays(folder, fourth, rows, sum(map(len, codes.values())))
 
     def _diagnoses(self, path: Path) -> tuple[dict[str, list[WrittenCode]], bool]:
         """Each admission's codes by priority, and whether the table is MIMIC-IV's."""
@@ -113,40 +138,18 @@ class MimicAdmissions(ReadOptions):
         by_rank = {s: sorted(found, key=lambda pair: pair[0]) for s, found in ranked.items()}
         return {stay: [code for _, code in found] for stay, found in by_rank.items()}, fourth
 
-    def _notes(self, folder: Path, fourth: bool, wanted: set[str]) -> Notes:
-        chosen = Path(self.notes).expanduser() if self.notes else None
-        if chosen and not chosen.exists():
-            raise InputError(f"data.notes is {chosen}, which does not exist. Check the path.")
-        root = folder.resolve().parent if folder.name == "hosp" else folder
-        places = [chosen, chosen / "note", chosen.parent] if chosen else []
-        places += [folder, root, root / "note"]
-
-        def find(name: str) -> Path | None:
-            if chosen and chosen.is_file() and chosen.name.lower().startswith(f"{name}.csv"):
-                return chosen
-            return next(filter(None, (find_table(p, name) for p in places if p.is_dir())), None)
-
-        table = find("discharge" if fourth else "noteevents")
-        bhc = find("mimic-iv-bhc") if fourth else None
-        if chosen and chosen.is_file() and chosen not in (table, bhc):
+    def _notes(self, stays: _Stays, wanted: set[str], cache: bool) -> Notes:
+        if stays.fourth and self.note_categories:
             raise InputError(
-                f"data.notes is {chosen}. Name MIMIC-III's NOTEEVENTS.csv, MIMIC-IV's "
-                "discharge.csv or mimic-iv-bhc.csv, whichever goes with the tables."
+                f"{stays.folder} is MIMIC-IV, which has no data.note_categories. Unset it."
             )
-        if table is None and (bhc or chosen):
-            raise InputError(
-                f"Found no {'discharge' if fourth else 'NOTEEVENTS'}.csv(.gz) beside "
-                f"{bhc or chosen}. It says which admission a note belongs to: put it there."
-            )
-        if fourth and self.note_categories:
-            raise InputError(f"{folder} is MIMIC-IV, which has no data.note_categories. Unset it.")
-        if table is None:
+        if not (files := find_notes(stays.folder, stays.fourth, self.notes)):
             return Notes("no notes")
-        bhc = None if chosen == table else bhc
-        read = functools.partial(read_note_events, table, self.note_categories, wanted, self)
-        if fourth:
-            read = functools.partial(read_discharge_notes, table, bhc, wanted, self)
-        if not self.cache or (folder / SYNTHETIC_MARKER).exists():
-            return read()
-        settings = [dataclasses.asdict(self), sorted(wanted)]
-        return cached_notes([table, *filter(None, [bhc])], settings, read)
+        table, *bhc = files
+        if stays.fourth:
+            notes = read_discharge_notes(table, bhc[0] if bhc else None, wanted, self)
+        else:
+            notes = read_note_events(table, self.note_categories, wanted, self)
+        if not cache:
+            return notes
+        return cached_notes(notes, files, [dataclasses.asdict(self), sorted(wanted)])

@@ -1,104 +1,136 @@
-"""Streams MIMIC's note tables, and joins each admission's notes in time order."""
+"""Finds and streams MIMIC's notes, and joins each admission's in time order."""
 
 import collections
 import dataclasses
-import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import pandas as pd
 
-from common_jax.data.admissions.table import readable_times
 from common_jax.data.admissions.tidy import NOTE_BREAK
 from common_jax.data.cohort_cache import cached_frame
-from common_jax.data.cohorts.cohort import Funnel
-from common_jax.data.mimic_tables import stream_columns, whole_number
+from common_jax.data.funnel import Funnel
+from common_jax.data.mimic_tables import (
+    DISCHARGE_SUMMARY,
+    find_table,
+    note_events,
+    stream_columns,
+    whole_number,
+)
 from common_jax.data.reading.read_options import ReadOptions
 from common_jax.data.reading.table_file import frame_table
+from common_jax.data.reading.times import readable_times
 from common_jax.errors import InputError
 
-_EVENT_COLUMNS = ("HADM_ID", "CHARTDATE", "CHARTTIME", "CATEGORY", "ISERROR", "TEXT")
-_SUMMARY = "discharge summary"
-
-_log = logging.getLogger(__name__)
+_Note = tuple[str, str, str]  # Its admission, time and text.
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(frozen=True)
 class Notes:
-    """Each kept note's admission, time and text, and counts of those left out."""
+    """A stream of notes. The counts of those left out are whole once it has been read."""
 
     description: str
-    kept: list[tuple[str, str, str]] = dataclasses.field(default_factory=list)
+    kept: Iterable[_Note] = ()
     left_out: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
+
+
+def find_notes(folder: Path, fourth: bool, named: str | None) -> list[Path]:
+    """The table of notes, if there is one, and then BHC's file if the texts are to be its own.
+
+    `named` is the user's file or folder, whose texts come before any beside the other tables.
+    """
+    chosen = Path(named).expanduser() if named else None
+    if chosen and not chosen.exists():
+        raise InputError(f"data.notes is {chosen}, which does not exist. Check the path.")
+    root = folder.resolve().parent if folder.name == "hosp" else folder
+    own = [chosen, chosen / "note"] if chosen else []
+    others = [*(path.parent for path in own[:1]), folder, root, root / "note"]
+
+    def find(name: str, places: list[Path]) -> Path | None:
+        if chosen and chosen.is_file() and chosen.name.lower().startswith(f"{name.lower()}.csv"):
+            return chosen
+        return next(filter(None, (find_table(p, name) for p in places if p.is_dir())), None)
+
+    name = "discharge" if fourth else "NOTEEVENTS"
+    bhc = find("mimic-iv-bhc", own or others) if fourth else None
+    if chosen and not (bhc or find(name, own)):
+        raise InputError(
+            f"data.notes is {chosen}. Name MIMIC-III's NOTEEVENTS.csv, MIMIC-IV's discharge.csv "
+            "or mimic-iv-bhc.csv, whichever goes with the tables, or the folder that holds it."
+        )
+    table = find(name, own + others)
+    if bhc and not table:
+        raise InputError(
+            f"Found no discharge.csv(.gz) beside {bhc}. It says which admission a note belongs "
+            "to: put it there."
+        )
+    return [path for path in (table, bhc) if path]
 
 
 def read_note_events(
     path: Path, categories: str | Sequence[str], wanted: set[str], options: ReadOptions
 ) -> Notes:
     """MIMIC-III's notes of the `wanted` admissions; by default all but discharge summaries."""
-    _log.info("Reading %s", path)
     names = categories.split(",") if isinstance(categories, str) else categories
     chosen = {name.strip().lower() for name in names} - {""}
-    listed = ", ".join(sorted(chosen))
-    notes = Notes(
-        f"notes of the categories {listed}" if chosen else "all notes but discharge summaries"
-    )
-    present = set()
-    for _, cells in stream_columns(path, _EVENT_COLUMNS, options):
-        stay, date, time, category, error, text = cells
-        stay, category = whole_number(stay), category.lower()
-        present.add(category)
-        if (category not in chosen) if chosen else (category == _SUMMARY):
-            notes.left_out["notes of a category that is not read"] += 1
-        elif whole_number(error).lower() in ("1", "true"):
-            notes.left_out["notes marked as errors"] += 1
-        elif not stay:
-            notes.left_out["notes with no admission"] += 1
-        elif stay in wanted and text:
-            notes.kept.append((stay, time or date, text))
-    if present and (absent := chosen - present):
-        raise InputError(
-            f"{path} has no note of the category {min(absent)!r}. Choose data.note_categories "
-            f"from {', '.join(sorted(present))}."
-        )
-    return notes
+    left_out: collections.Counter[str] = collections.Counter()
+
+    def kept() -> Iterator[_Note]:
+        present = set()
+        events = note_events(path, ("CHARTDATE", "CHARTTIME", "TEXT"), options)
+        for stay, category, is_error, (date, time, text) in events:
+            present.add(category)
+            if (category not in chosen) if chosen else (category == DISCHARGE_SUMMARY):
+                left_out["notes of a category that is not read"] += 1
+            elif is_error:
+                left_out["notes marked as errors"] += 1
+            elif not stay:
+                left_out["notes with no admission"] += 1
+            elif stay in wanted and text:
+                yield stay, time or date, text
+        if present and (absent := chosen - present):
+            raise InputError(
+                f"{path} has no note of the category {min(absent)!r}. Choose data.note_categories "
+                f"from {', '.join(sorted(present))}."
+            )
+
+    listed = f"notes of the categories {', '.join(sorted(chosen))}"
+    return Notes(listed if chosen else "all notes but discharge summaries", kept(), left_out)
 
 
 def read_discharge_notes(
     path: Path, bhc: Path | None, wanted: set[str], options: ReadOptions
 ) -> Notes:
     """MIMIC-IV's discharge notes, or with `bhc` only their texts in that file."""
-    _log.info("Reading %s", path)
-    notes = Notes("the notes of MIMIC-IV-Ext-BHC" if bhc else "discharge notes")
-    places = {}
-    columns = ("note_id", "hadm_id", "charttime", "text")
-    for _, (note, stay, time, text) in stream_columns(path, columns, options):
-        stay = whole_number(stay)
-        places[note] = stay, time
-        if not bhc and stay in wanted and text:
-            notes.kept.append((stay, time, text))
-    if bhc:
-        _log.info("Reading %s", bhc)
+    left_out: collections.Counter[str] = collections.Counter()
+
+    def notes() -> Iterator[_Note]:
+        rows = stream_columns(path, ("note_id", "hadm_id", "charttime", "text"), options)
+        if not bhc:
+            yield from ((whole_number(stay), time, text) for _, (_, stay, time, text) in rows)
+            return
+        places = {note: (whole_number(stay), time) for _, (note, stay, time, _) in rows}
         for _, (note, text) in stream_columns(bhc, ("note_id", "input"), options):
-            if note not in places:
-                notes.left_out["BHC notes that the discharge table does not list"] += 1
-            elif places[note][0] in wanted and text:
-                notes.kept.append((*places[note], text))
-    return notes
+            if note in places:
+                yield *places[note], text
+            else:
+                left_out["BHC notes that the discharge table does not list"] += 1
+
+    kept = ((stay, time, text) for stay, time, text in notes() if stay in wanted and text)
+    return Notes("the notes of MIMIC-IV-Ext-BHC" if bhc else "discharge notes", kept, left_out)
 
 
-def cached_notes(files: Sequence[Path], settings: object, read: Callable[[], Notes]) -> Notes:
-    """`read()`, or what it gave for the same files and settings before."""
+def cached_notes(notes: Notes, files: Sequence[Path], settings: object) -> Notes:
+    """`notes`, whose stream is read only if the same files and settings have no entry yet."""
 
     def build() -> pd.DataFrame:
-        notes = read()
-        frame = pd.DataFrame(notes.kept, columns=["stay", "time", "text"], dtype=str)
-        frame.attrs = {"description": notes.description, "left_out": dict(notes.left_out)}
+        frame = pd.DataFrame(list(notes.kept), columns=["stay", "time", "text"], dtype=str)
+        frame.attrs = {"left_out": dict(notes.left_out)}
         return frame
 
     frame = cached_frame("admission-notes", files, settings, Funnel(files[0]), build)
     left_out = collections.Counter(frame.attrs["left_out"])
-    return Notes(frame.attrs["description"], list(frame.itertuples(False, None)), left_out)
+    return Notes(notes.description, frame.itertuples(False, None), left_out)
 
 
 def join_notes(
@@ -109,9 +141,9 @@ def join_notes(
     Admissions can overlap. A note written after the patient's next admission began may describe
     that admission, which is the one to predict, so it is left out.
     """
-    if not notes.kept:
+    if not (kept := list(notes.kept)):
         return {}, dict(notes.left_out)
-    stays, written, texts = zip(*notes.kept, strict=True)
+    stays, written, texts = zip(*kept, strict=True)
     table = frame_table(pd.DataFrame({"time": written}), "the notes")
     times = readable_times(table, "time", date_order).reset_index(drop=True)
     late = times > next_times.reindex(stays).reset_index(drop=True)

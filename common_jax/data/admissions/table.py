@@ -3,25 +3,28 @@
 import dataclasses
 import logging
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from common_jax.data.admissions.tidy import Admissions, assemble
-from common_jax.data.cohorts.cohort import SPLITS, Funnel
+from common_jax.data.admissions.patient_tables import patient_tables
+from common_jax.data.admissions.tidy import Admissions, assemble, training_cohort
+from common_jax.data.funnel import Funnel
 from common_jax.data.icd.normalising import WrittenCode, split_codes
 from common_jax.data.reading.cells import component_text
 from common_jax.data.reading.read_options import ReadOptions
-from common_jax.data.reading.table_file import Table, frame_table, read_table
-from common_jax.data.reading.times import read_times
+from common_jax.data.reading.table_file import Table, frame_table, read_table, table_chunks
+from common_jax.data.reading.times import evident_order, order_examples, readable_times
+from common_jax.data.splits import read_split
 from common_jax.errors import InputError
 
 _VERSION_COLUMN = "icd_version"
 _DECIMAL_COMMA = re.compile(r"(?<![\w.])[EV]?\d{2,3},\d{1,2}(?![\w.,])")
 
-_log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,8 +38,23 @@ class AdmissionTable(ReadOptions):
     split: str | None = None
     icd_version: int | None = None
 
-    def admissions(self, path: Path) -> Admissions:
-        return self.from_table(read_table(path, self), f"The admissions in {path.name}.")
+    def cohort(self, path: Path) -> Admissions:
+        description = f"The admissions in {path.name}."
+        return training_cohort(self._tidied(read_table(path, self), description))
+
+    def blocks(self, path: Path, rows: int) -> Iterator[Admissions]:
+        """The whole file, and not each block, shows whether dates have the day or month first."""
+        examples: list[pd.Series] = []
+
+        def chunks() -> Iterator[Table]:
+            for chunk in table_chunks(path, self):
+                examples[:] = [order_examples(pd.concat([*examples, chunk.column(self.time)]))]
+                yield chunk
+
+        for table in patient_tables(chunks(), self.patient, rows):
+            order = self.date_order or evident_order(table, examples[0])
+            reader = dataclasses.replace(self, date_order=order)
+            yield reader._tidied(table, f"The admissions in {path.name}.")
 
     def from_frame(self, data: Any) -> Admissions:
         if isinstance(data, list | tuple) and all(isinstance(row, dict) for row in data):
@@ -50,15 +68,15 @@ class AdmissionTable(ReadOptions):
             Funnel("admissions").count("rows", 0, "Give a row an admission.")
         if self.codes in data and not data.columns.has_duplicates:
             data = data.assign(**{self.codes: data[self.codes].map(_checked_codes)})
-        return self.from_table(frame_table(data, "admissions"), "A table of admissions.")
+        return self._tidied(frame_table(data, "admissions"), "A table of admissions.")
 
-    def from_table(self, table: Table, description: str) -> Admissions:
+    def _tidied(self, table: Table, description: str) -> Admissions:
         funnel, table = Funnel(table.path), table.without_blank_rows()
         funnel.count("rows", len(table), "Add a row an admission under the header.")
         patients = table.ids(self.patient)
         times = readable_times(table, self.time, self.date_order)
         if not table.has(self.codes) and not table.has(self.note):
-            table.column(self.codes)
+            table.column(self.codes)  # Raises the error that lists the columns.
         rows = pd.DataFrame(
             {
                 "patient_id": patients,
@@ -68,7 +86,7 @@ class AdmissionTable(ReadOptions):
             }
         )
         if self.split:
-            rows["split"] = _read_split(table, self.split, patients)
+            rows["split"] = _patient_split(table, self.split, patients)
         return assemble(rows, funnel, table.path, description)
 
     def _written_codes(self, table: Table) -> pd.Series:
@@ -89,19 +107,6 @@ class AdmissionTable(ReadOptions):
         return pd.Series(written, index=cells.index, dtype=object)
 
 
-def readable_times(table: Table, name: str, date_order: str | None = None) -> pd.Series:
-    """A column as dates, or as numbers if it gives only an order; missing where unreadable."""
-    cells = table.column(name)
-    values = pd.Series(read_times(table, name, date_order, strict=False), cells.index)
-    if values.hasnans:
-        place = values.index[values.isna()][0]
-        _log.warning("%s, %s %s: cannot read the time %r", table.path, table.unit, place,
-                     cells[place][:60])  # fmt: skip
-    if (pd.to_numeric(cells, errors="coerce") == values).any():
-        return values
-    return pd.to_datetime((values * 86_400_000).round(), unit="ms")
-
-
 def read_versions(table: Table, name: str) -> list[int | None]:
     """Each row's ICD version, or None where the cell is empty."""
     cells = table.column(name)
@@ -113,7 +118,7 @@ def read_versions(table: Table, name: str) -> list[int | None]:
 def _optional_column(table: Table, name: str, usual_name: str) -> pd.Series:
     if name != usual_name or table.has(name):
         return table.column(name)
-    _log.warning(
+    logger.warning(
         "%s has no column %r, so no admission has one. Its columns are %s; if one of them is "
         "meant, rename it, or name it in data.%s.",
         *(table.path, name, ", ".join(table.cells), usual_name),
@@ -133,10 +138,8 @@ def _checked_codes(cell: Any) -> Any:
     return cell
 
 
-def _read_split(table: Table, name: str, patients: pd.Series) -> pd.Series:
-    cells = table.column(name)
-    split = cells.str.lower()
-    table.refuse(cells, ~split.isin(SPLITS), f"Write one of {', '.join(SPLITS)}.")
+def _patient_split(table: Table, name: str, patients: pd.Series) -> pd.Series:
+    split = read_split(table, name)
     cure = "That patient's earlier rows are in another split. Keep each patient in one."
-    table.refuse(cells, split != split.groupby(patients).transform("first"), cure)
+    table.refuse(table.column(name), split != split.groupby(patients).transform("first"), cure)
     return split

@@ -11,10 +11,10 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Shaped
 
-from common_jax.data.cohorts.cohort import SPLITS, Funnel, strings
+from common_jax.data.cohorts.cohort import strings
+from common_jax.data.funnel import Funnel
 from common_jax.data.icd.normalising import UNKNOWN, normalise_codes
-from common_jax.data.splits import hash_split
-from common_jax.errors import InputError
+from common_jax.data.splits import check_split_name, hash_split
 
 # Between the notes of one admission, so that no section runs on into the next note.
 NOTE_BREAK = "\n\f\n"
@@ -22,7 +22,7 @@ NOTE_BREAK = "\n\f\n"
 _UNREADABLE = "unreadable times"
 _ONE_ADMISSION = "patients with one admission"
 
-_log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -55,8 +55,7 @@ class Admissions:
 
     def part(self, name: str) -> "Admissions":
         """The admissions of one split."""
-        if name not in SPLITS:
-            raise InputError(f"There is no split {name!r}. Choose one of {', '.join(SPLITS)}.")
+        check_split_name(name)
         return self.where(self.table["split"] == name)
 
     def of_patients(self, ids: Iterable[str]) -> "Admissions":
@@ -138,16 +137,16 @@ def assemble(
     }
     for name, number in found.items():
         if number and name in advice:
-            _log.warning("%s: %s: %s. %s", origin, name, f"{number:,}", advice[name])
+            logger.warning("%s: %s: %s. %s", origin, name, f"{number:,}", advice[name])
         elif number or name in advice:
-            _log.info("%s: %s", name, f"{number:,}")
+            logger.info("%s: %s", name, f"{number:,}")
     table = table[["patient_id", "time", "codes", "note", "split"]]
     return Admissions(table, funnel.counts, tuple(found.items()), description, origin=str(origin))
 
 
 def training_cohort(admissions: Admissions) -> Admissions:
     """Keeps the patients who have a last admission with codes, and one before it."""
-    table, funnel = admissions.table, Funnel(admissions.origin)
+    table, funnel = admissions.table, Funnel(admissions.origin, admissions.counts)
     if not len(table):
         funnel.count("admissions", 0, "Give the admissions of more patients.")
     coded = table["codes"].map(len) > 0
@@ -156,7 +155,6 @@ def training_cohort(admissions: Admissions) -> Admissions:
     if kept.all() and _ONE_ADMISSION in dict(admissions.remarks):
         return admissions
 
-    funnel.counts = admissions.counts
     funnel.count(
         "not after the patient's last admission with codes",
         int(scorable.sum()),
@@ -174,7 +172,7 @@ def training_cohort(admissions: Admissions) -> Admissions:
         "kept admissions without a note": int((kept & (table["note"] == "")).sum()),
     }
     for name, number in found.items():
-        _log.info("%s: %s", name, f"{number:,}")
+        logger.info("%s: %s", name, f"{number:,}")
     remarks = tuple((dict(admissions.remarks) | found).items())
     return dataclasses.replace(admissions.where(kept), counts=funnel.counts, remarks=remarks)
 

@@ -12,7 +12,7 @@ from common_jax.data.cohorts.cohort import Records, strings
 from common_jax.data.reading.table_file import Table
 from common_jax.errors import InputError
 
-_log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 
 def table_records(
@@ -41,7 +41,7 @@ def table_records(
         if name:
             seen = _with_new_ids(seen, table, name)
         elif not count:
-            _log.warning("%s has no id column %r, so ids are row numbers", path, id_names[0])
+            logger.warning("%s has no id column %r, so ids are row numbers", path, id_names[0])
         ids = table.ids(name) if name else range(count + 1, count + len(table) + 1)
         count += len(table)
         empty += texts.eq("").all(axis=1).sum()
@@ -49,9 +49,9 @@ def table_records(
     if not count:
         raise InputError(f"{path} has no records. Add a row a record under the header.")
     if blank:
-        _log.info("%s: skipped %d blank rows", path, blank)
+        logger.info("%s: skipped %d blank rows", path, blank)
     if empty:
-        _log.warning("%s: %d of %d records have no text at all", path, empty, count)
+        logger.warning("%s: %d of %d records have no text at all", path, empty, count)
 
 
 def joined(pieces: Iterable[Records]) -> Records:

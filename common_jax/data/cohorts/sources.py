@@ -1,6 +1,5 @@
 """The two ways in: a cohort to train on, and records to score, from any kind of source."""
 
-import dataclasses
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -15,12 +14,10 @@ from common_jax.data.datasets.lcd import LcdSource
 from common_jax.data.datasets.mimic import MimicSource
 from common_jax.data.datasets.mtsamples import MtsamplesSource
 from common_jax.data.datasets.vaers import VaersSource
-from common_jax.data.notes.headings import heading_set
-from common_jax.data.reading.read_options import FILE_OPTIONS
 from common_jax.data.reading.table_file import CHUNK_ROWS
-from common_jax.errors import InputError
+from common_jax.data.source_options import configured, existing, stored_options  # noqa: F401
 
-_log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 
 class Source(Protocol):
@@ -45,7 +42,7 @@ SOURCES: Mapping[str, type[Source]] = {
 def read_cohort(source: str, path: str | Path, **options: Any) -> Cohort:
     """Reads labelled records. An option that is None or empty is unset."""
     cohort = configured(SOURCES, source, options).cohort(existing(path))
-    _log.info("%s", cohort.description)
+    logger.info("%s", cohort.description)
     return cohort
 
 
@@ -74,36 +71,3 @@ def stream_records(
     """
     chunks = configured(SOURCES, source, options).records(existing(path), list(components))
     return (piece for chunk in chunks for piece in in_pieces(chunk, chunk_rows))
-
-
-def stored_options(options: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns the options that a model needs to read other files as it read its own."""
-    left_out = ("source", "path", "synthetic_patients", "cache", *FILE_OPTIONS)
-    stored = {name: value for name, value in options.items() if name not in left_out}
-    if stored.get("sections"):
-        stored["sections"] = heading_set(stored["sections"]).spec
-    return stored
-
-
-def configured(sources: Mapping[str, Any], source: str, options: Mapping[str, Any]) -> Any:
-    """Returns one of `sources`, made with the options that are set."""
-    if source not in sources:
-        raise InputError(f"There is no data source {source!r}. Choose from {', '.join(sources)}.")
-    given = {key: value for key, value in options.items() if value not in (None, "", [], ())}
-    known = [field.name for field in dataclasses.fields(sources[source])]
-    if unknown := [key for key in given if key not in known]:
-        raise InputError(
-            f"The source {source!r} has no option data.{unknown[0]}. Unset it; the options are "
-            f"{', '.join(known)}."
-        )
-    return sources[source](**given)
-
-
-def existing(path: str | Path) -> Path:
-    """Returns the path of data that a user named."""
-    if not path:
-        raise InputError("No data were named. Add the path to the config, as in NAME.py:PATH.")
-    path = Path(path).expanduser()
-    if not path.exists():
-        raise InputError(f"{path} does not exist. Check the path.")
-    return path

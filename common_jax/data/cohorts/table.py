@@ -5,12 +5,11 @@ import logging
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import numpy as np
-
-from common_jax.data.cohorts.cohort import SPLITS, Cohort, Funnel, Records, checked, strings
-from common_jax.data.cohorts.component_columns import component_columns
+from common_jax.data.cohorts.checks import checked
+from common_jax.data.cohorts.cohort import Cohort, Records, strings
 from common_jax.data.cohorts.labels import read_labels
 from common_jax.data.cohorts.records import table_records
+from common_jax.data.funnel import Funnel
 from common_jax.data.limits import check_components
 from common_jax.data.notes.headings import HeadingSpec
 from common_jax.data.notes.section_table import (
@@ -19,21 +18,13 @@ from common_jax.data.notes.section_table import (
     split_notes,
     with_sections,
 )
+from common_jax.data.reading.component_columns import component_columns
 from common_jax.data.reading.read_options import ReadOptions
 from common_jax.data.reading.table_file import Table, read_table, table_chunks
-from common_jax.data.splits import hash_split
+from common_jax.data.splits import hash_split, read_split
 from common_jax.errors import InputError
 
-_SPLIT_NAMES = {
-    **{name: name for name in SPLITS},
-    "training": "train",
-    "val": "validation",
-    "valid": "validation",
-    "dev": "validation",
-    "testing": "test",
-}
-
-_log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -82,7 +73,7 @@ class TableSource(ReadOptions):
             labels=labels,
             classes=classes,
             groups=groups,
-            split=_read_split(table, self.split) if self.split else hash_split(groups),
+            split=strings(read_split(table, self.split)) if self.split else hash_split(groups),
             subgroups=component_columns(table, subgroups),
             counts=funnel.counts,
             description=f"The table {path.name}, labelled by its column {self.label!r}.",
@@ -117,7 +108,7 @@ class TableSource(ReadOptions):
                 f"{table.path}: no column is left to be a component. Add a column of text, or "
                 "list columns in data.components."
             )
-        _log.info("Components: %s", ", ".join(chosen))
+        logger.info("Components: %s", ", ".join(chosen))
         return chosen
 
 
@@ -125,10 +116,3 @@ def _column_names(table: Table, names: str | Sequence[str]) -> list[str]:
     if isinstance(names, str):
         names = [names] if table.has(names) else names.split(",")
     return list(dict.fromkeys(table.column(name).name for name in names if name.strip()))
-
-
-def _read_split(table: Table, name: str) -> np.ndarray:
-    column = table.column(name)
-    split = column.str.lower().map(_SPLIT_NAMES)
-    table.refuse(column, split.isna(), f"Write one of {', '.join(SPLITS)}.")
-    return strings(split)

@@ -1,6 +1,7 @@
 """ICU stays of the PhysioNet 2012 challenge as questions and answers, labelled by death."""
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -8,13 +9,16 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from common_jax.data.cohorts.cohort import Cohort, Funnel, Records, check_ids, checked, strings
+from common_jax.data.cohorts.checks import check_ids, checked
+from common_jax.data.cohorts.cohort import Cohort, Records, strings
 from common_jax.data.cohorts.labels import read_flags
 from common_jax.data.cohorts.records import table_records
 from common_jax.data.datasets.icu_questions import QUESTIONS
-from common_jax.data.datasets.icu_stays import holds_stays, read_stays
+from common_jax.data.datasets.icu_stays import holds_stays, stream_stays
+from common_jax.data.funnel import Funnel
+from common_jax.data.reading.component_columns import with_points
 from common_jax.data.reading.read_options import ReadOptions
-from common_jax.data.reading.table_file import Table, read_table, table_chunks
+from common_jax.data.reading.table_file import CHUNK_ROWS, Table, read_table, table_chunks
 from common_jax.data.splits import hash_split
 from common_jax.errors import InputError
 
@@ -27,8 +31,8 @@ class IcuSource(ReadOptions):
     id: str | None = None  # The id column of a table to score.
 
     def cohort(self, path: Path) -> Cohort:
-        died = _read_outcomes(path)
-        stays = read_stays(path)
+        died = _read_outcomes(path, self)
+        stays = dict(stream_stays(path))
         if unlabelled := [stay_id for stay_id in stays if stay_id not in died]:
             raise InputError(
                 f"{path}: no Outcomes file lists the stay {unlabelled[0]} ({len(unlabelled):,} "
@@ -62,10 +66,15 @@ class IcuSource(ReadOptions):
                 "Read the file with the source that the model was trained on."
             )
         if holds_stays(path):
-            stays = read_stays(path)
-            return iter([Records(strings(stays), self._answers(stays, components))])
+            return self._stay_records(stream_stays(path), components)
         chunks, ids = table_chunks(path, self), ["RecordID", "id"]
         return table_records(chunks, lambda t: self._table_texts(t, components), self.id, ids)
+
+    def _stay_records(
+        self, stream: Iterator[tuple[str, dict[str, float]]], names: Sequence[str]
+    ) -> Iterator[Records]:
+        while stays := dict(itertools.islice(stream, CHUNK_ROWS)):
+            yield Records(strings(stays), self._answers(stays, names))
 
     def _table_texts(self, table: Table, names: Sequence[str]) -> pd.DataFrame:
         if table.has("Parameter", "Value"):
@@ -88,7 +97,7 @@ class IcuSource(ReadOptions):
 
     def _table_answers(self, table: Table, name: str) -> pd.Series:
         """Accepts raw numbers and finished answers alike, and words both as in training."""
-        column, words = table.column(name), QUESTIONS[name].words
+        column, words = with_points(table, name), QUESTIONS[name].words
         answers = {"": "", "na": "", "nan": ""} | {word: word for word in (words or {}).values()}
         cells = column.str.lower()
         for cell in set(cells) - set(answers):
@@ -102,8 +111,9 @@ class IcuSource(ReadOptions):
         return cells.map(answers).astype(str).reset_index(drop=True)
 
 
-def _read_outcomes(folder: Path) -> dict[str, int]:
-    tables = [read_table(p).without_blank_rows() for p in sorted(folder.glob("Outcomes*.txt"))]
+def _read_outcomes(folder: Path, options: ReadOptions) -> dict[str, int]:
+    paths = sorted(folder.glob("Outcomes*.txt"))
+    tables = [read_table(path, options).without_blank_rows() for path in paths]
     if not tables:
         raise InputError(
             f"{folder} is not a folder with Outcomes-a.txt. Give the folder that holds the "

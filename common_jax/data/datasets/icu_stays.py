@@ -12,14 +12,17 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 from common_jax.data.datasets.icu_questions import QUESTIONS
+from common_jax.data.disk_groups import grouped_on_disk
 from common_jax.errors import InputError
 
 _HEADER = "time,parameter,value"
 _ARCHIVES = (".tar.gz", ".tgz", ".tar", ".zip")
+_STAY_NAME = re.compile(r"\d+\.txt", re.IGNORECASE)
+_USUAL_OTHERS = (".", "Outcomes")
 _UNKNOWN = -1
 _LINE_FORM = "Write a time, a parameter and a number, as in 07:30,HR,82; -1 means unknown."
 
-_log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 
 def holds_stays(path: Path) -> bool:
@@ -32,51 +35,60 @@ def holds_stays(path: Path) -> bool:
         return _is_header(file.readline(100).decode("utf-8-sig", "replace").split("\r")[0])
 
 
-def read_stays(path: Path) -> dict[str, dict[str, float]]:
-    """Returns the last known value of each parameter, by `RecordID`, in the order of the ids."""
-    stays: dict[str, dict[str, float]] = {}
+def stream_stays(path: Path) -> Iterator[tuple[str, dict[str, float]]]:
+    """Yields each `RecordID`, in sorted order, with the last known value of each parameter."""
     skipped: collections.Counter[str] = collections.Counter()
-    for name, content in _stay_files(path):
-        stay_id, values = _parse_stay(content.decode("utf-8-sig", "replace"), name, skipped)
+
+    def parsed() -> Iterator[tuple[str, tuple[str, dict[str, float]]]]:
+        for name, content in _stay_files(path, skipped):
+            stay_id, values = _parse_stay(content.decode("utf-8-sig", "replace"), name, skipped)
+            yield stay_id, (name, values)
+
+    found = False
+    for stay_id, ((_, values), *copies) in grouped_on_disk(parsed(), path):
         # A folder may hold both an archive and its unpacked files.
-        if stay_id in stays:
-            if stays[stay_id] != values:
+        for name, copy in copies:
+            if copy != values:
                 raise InputError(f"{name}: another file has the RecordID {stay_id}. Remove one.")
             skipped["second copies of a stay"] += 1
-        stays[stay_id] = values
+        found = True
+        yield stay_id, values
     for reason, count in skipped.items():
-        _log.info("%s: skipped %s %s", path, f"{count:,}", reason)
-    if not stays:
+        logger.info("%s: skipped %s %s", path, f"{count:,}", reason)
+    if not found:
         raise InputError(
             f"{path} holds no ICU stays. Give the folder with set-a.tar.gz or set-a/, one such "
             "archive, or files named like 132539.txt."
         )
-    return dict(sorted(stays.items()))
 
 
 def _is_header(line: str) -> bool:
     return re.sub(r'[\s"]', "", line).lower() == _HEADER
 
 
-def _is_stay(name: str) -> bool:
-    return bool(re.fullmatch(r"\d+\.txt", PurePosixPath(name).name))
+def _stay_files(path: Path, skipped: collections.Counter[str]) -> Iterator[tuple[str, bytes]]:
+    def is_stay(entry: str) -> bool:
+        name = PurePosixPath(entry).name
+        if not (fits := _STAY_NAME.fullmatch(name)) and not name.startswith(_USUAL_OTHERS):
+            skipped["files or folders that are not named like 132539.txt or set-a"] += 1
+        return bool(fits)
 
-
-def _stay_files(path: Path) -> Iterator[tuple[str, bytes]]:
     try:
         if path.is_dir():
             for child in sorted(path.iterdir()):
                 has_files = child.is_dir() or child.name.endswith(_ARCHIVES)
-                if _is_stay(child.name) or (child.name.startswith("set-") and has_files):
-                    yield from _stay_files(child)
+                if (child.name.startswith("set-") and has_files) or is_stay(child.name):
+                    yield from _stay_files(child, skipped)
         elif path.suffix.lower() == ".zip":
             with zipfile.ZipFile(path) as zipped:
-                for name in filter(_is_stay, zipped.namelist()):
-                    yield f"{path}/{name}", zipped.read(name)
+                for entry in zipped.infolist():
+                    if not entry.is_dir() and is_stay(entry.filename):
+                        yield f"{path}/{entry.filename}", zipped.read(entry)
         elif path.name.lower().endswith(_ARCHIVES):
             with tarfile.open(path) as archive:
                 for member in archive:
-                    if _is_stay(member.name) and (file := archive.extractfile(member)):
+                    named = not member.isdir() and is_stay(member.name)
+                    if named and (file := archive.extractfile(member)):
                         yield f"{path}/{member.name}", file.read()
         else:
             yield str(path), path.read_bytes()

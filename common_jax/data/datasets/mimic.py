@@ -7,14 +7,16 @@ from pathlib import Path
 
 import pandas as pd
 
-from common_jax.data.cohorts.cohort import Cohort, Funnel, Records, checked, strings
+from common_jax.data.cohorts.checks import checked
+from common_jax.data.cohorts.cohort import Cohort, Records, strings
 from common_jax.data.cohorts.labels import read_flags
 from common_jax.data.cohorts.records import table_records
-from common_jax.data.datasets.mimic_notes import (
+from common_jax.data.datasets.mimic_summaries import (
     read_admission_notes,
-    read_discharge_reports,
     states_outcome,
+    stream_admission_sections,
 )
+from common_jax.data.funnel import Funnel
 from common_jax.data.mimic_tables import find_table, require_table, whole_number
 from common_jax.data.notes.headings import ADMISSION
 from common_jax.data.notes.section_table import SectionReport, note_components
@@ -22,9 +24,8 @@ from common_jax.data.notes.sections import ADMISSION_SECTIONS
 from common_jax.data.reading.read_options import ReadOptions
 from common_jax.data.reading.table_file import Table, read_table, table_chunks
 from common_jax.data.splits import hash_split
+from common_jax.data.synthetic_marker import is_synthetic
 from common_jax.errors import InputError
-
-SYNTHETIC_MARKER = "SYNTHETIC.json"
 
 _FILE_SUFFIXES = {"train": "train", "validation": "val", "test": "test"}
 _REAL = "Admission notes from MIMIC-III, labelled by death in hospital."
@@ -33,7 +34,7 @@ _SYNTHETIC = (
     "describe no real patient, and scores on them say nothing about real notes."
 )
 
-_log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,7 +47,7 @@ class MimicSource(ReadOptions):
     def cohort(self, path: Path) -> Cohort:
         if not path.is_dir():
             raise InputError(f"{path} is a file. Give the folder that holds MIMIC-III's tables.")
-        funnel, synthetic = Funnel(path), (path / SYNTHETIC_MARKER).exists()
+        funnel, synthetic = Funnel(path), is_synthetic(path)
         if _has_any(path, "MP_IN_adm_"):
             notes = self._prepared_notes(path, funnel)
         else:
@@ -59,7 +60,7 @@ class MimicSource(ReadOptions):
                 funnel.count("of a patient in the split files", len(notes))
         notes, ids = notes.reset_index(drop=True), strings(notes.index)
         section_report = notes.attrs.pop("section_report")
-        _log.info("%s", section_report)
+        logger.info("%s", section_report)
         cohort = Cohort(
             ids=ids,
             texts=notes[list(ADMISSION_SECTIONS)],
@@ -80,14 +81,12 @@ class MimicSource(ReadOptions):
         if path.is_dir():
             path = require_table(path, "NOTEEVENTS", "Give a table with the columns id and text.")
         if path.name.lower() in ("noteevents.csv", "noteevents.csv.gz"):
-            notes = read_discharge_reports(path, Funnel(path), self).sort_index()
-            texts = Table(path, notes, "admission").select(components)
-            yield Records(strings(notes.index), texts)
+            for notes in stream_admission_sections(path, self):
+                texts = Table(path, notes, "admission").select(components)
+                yield Records(strings(notes.index), texts)
             return
-        chunks, texts_of = (
-            table_chunks(path, self),
-            note_components(components, ["text"], ADMISSION),
-        )
+        chunks = table_chunks(path, self)
+        texts_of = note_components(components, ["text"], ADMISSION)
         found = False
         for records in table_records(chunks, texts_of, self.id, ["id", "note_id", "HADM_ID"]):
             found |= records.texts.ne("").any(axis=None)
@@ -117,9 +116,9 @@ class MimicSource(ReadOptions):
         notes.attrs["section_report"] = str(report)
         funnel.count("rows of van Aken's files", len(notes))
         if stated := states_outcome(notes).sum():
-            _log.warning("%s: kept %d notes that seem to give the outcome away", folder, stated)
+            logger.warning("%s: kept %d notes that seem to give the outcome away", folder, stated)
         if empty := notes[list(ADMISSION_SECTIONS)].eq("").all(axis=1).sum():
-            _log.warning("%s: kept %d notes that have no admission section", folder, empty)
+            logger.warning("%s: kept %d notes that have no admission section", folder, empty)
         return notes
 
     def _listed_split(self, folder: Path) -> dict[str, str]:

@@ -1,14 +1,18 @@
 """Reports to the US Vaccine Adverse Event Reporting System, labelled by death."""
 
 import dataclasses
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from common_jax.data.cohorts.cohort import Cohort, Funnel, Records, checked, strings
+from common_jax.data.cohorts.checks import checked
+from common_jax.data.cohorts.cohort import Cohort, Records, strings
 from common_jax.data.cohorts.records import table_records
+from common_jax.data.funnel import Funnel
+from common_jax.data.reading.component_columns import with_points
 from common_jax.data.reading.read_options import ReadOptions
 from common_jax.data.reading.table_file import Table, read_table, table_chunks
 from common_jax.data.splits import hash_split
@@ -23,6 +27,7 @@ PROMPTS = {
     "AGE_YRS": "Age",
     "SEX": "Sex",
 }
+_PUBLISHED = re.compile(r"(?:^vaers_2021_patients|vaersdata).*\.csv", re.IGNORECASE)
 _SEXES = {"f": "female", "m": "male", "female": "female", "male": "male", "u": "", "": ""}
 
 
@@ -70,7 +75,7 @@ class VaersSource(ReadOptions):
         path = path / FILE_NAME if path.is_dir() else path
         # The published files are Latin-1. Any bytes decode as Latin-1, so assuming it for a
         # user's own table would garble UTF-8 without an error.
-        published = path.name.lower().startswith("vaers_2021_patients") or "VAERSDATA" in path.name
+        published = _PUBLISHED.search(path.name)
         encoding = self.encoding or ("latin-1" if published else None)
         return path, dataclasses.replace(self, encoding=encoding)
 
@@ -79,7 +84,7 @@ def _components(table: Table, names: Sequence[str]) -> pd.DataFrame:
     table = dataclasses.replace(table, cells=table.cells.replace("NA", ""))
     texts = table.select(names)
     if "AGE_YRS" in texts:
-        column = table.column("AGE_YRS")
+        column = with_points(table, "AGE_YRS")
         years = pd.to_numeric(column, errors="coerce")
         table.refuse(column, (column != "") & ~years.between(0, 150), "Write the age in years.")
         texts["AGE_YRS"] = strings("" if np.isnan(age) else int(age) for age in years)

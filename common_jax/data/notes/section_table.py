@@ -7,17 +7,17 @@ from collections.abc import Callable, Iterable, Sequence
 
 import pandas as pd
 
-from common_jax.data.cohorts.component_columns import component_columns
 from common_jax.data.notes.heading_marks import find_marks
 from common_jax.data.notes.headings import Headings, HeadingSpec, heading_key, heading_set
 from common_jax.data.notes.sections import component_of, cut_at, gather
 from common_jax.data.reading.columns import find_column
+from common_jax.data.reading.component_columns import component_columns
 from common_jax.data.reading.table_file import Table
 from common_jax.errors import InputError
 
 _LISTED_UNKNOWN = 15
 
-_log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass
@@ -136,13 +136,13 @@ def note_components(
 
 def log_report(report: SectionReport, origin: object) -> None:
     """Logs the report, and warns if the headings do not fit the notes."""
-    _log.info("%s: %s", origin, report)
+    logger.info("%s: %s", origin, report)
     _warn_if_headless(report, origin)
 
 
 def _warn_if_headless(report: SectionReport, origin: object) -> None:
     if report.headless > report.total / 2:
-        _log.warning(
+        logger.warning(
             "%s: %d of %d notes have no known heading. Check that the sections fit these notes.",
             origin,
             report.headless,

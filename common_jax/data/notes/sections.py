@@ -38,16 +38,6 @@ def split_sections(note: str, headings: Headings = DISCHARGE) -> list[Section]:
     return cut_at(note, find_marks(note, headings), headings)
 
 
-def section_texts(note: str, headings: Headings) -> dict[str, str]:
-    """Returns each section of the set on one line, with "" for a missing one."""
-    return gather(split_sections(note, headings), headings)
-
-
-def admission_sections(note: str) -> dict[str, str]:
-    """Returns the eight sections that were known on admission."""
-    return section_texts(note, ADMISSION)
-
-
 def cut_at(note: str, marks: Iterable[Mark], headings: Headings) -> list[Section]:
     """Returns the sections that `marks` open."""
     known = [(mark.name, mark) for mark in marks if mark.name]

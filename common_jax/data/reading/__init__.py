@@ -1,1 +1,1 @@
-"""The one table reader, `table_file`, and the formats that it stands on."""
+"""The one table reader, `table_file`, the formats under it, and cells as times and text."""

@@ -16,7 +16,7 @@ SAMPLE_ROWS = 50
 Rows: TypeAlias = Iterator[tuple[int, Sequence[Any]]]
 Grid: TypeAlias = Iterator[tuple[int, list[str]]]
 
-_log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 
 def usual_width(rows: Sequence[Sequence[str]]) -> int:
@@ -51,7 +51,7 @@ def under_header(
     titles = 0 if header_row is not None else _count_titles(rows, width, ragged)
     header_place, header = head[titles]
     if titles:
-        _log.warning(
+        logger.warning(
             f"{path}: took {unit} {header_place} as the header, and what is above it as a title. "
             "If that is wrong, set data.header_row."
         )
@@ -67,7 +67,7 @@ def under_header(
             yield from ((empty, [""] * len(names)) for empty in gap)
             gap.clear()
         if row == header and len(header) > 1:
-            _log.warning("%s, %s %d: skipped a repeat of the header", path, unit, place)
+            logger.warning("%s, %s %d: skipped a repeat of the header", path, unit, place)
         elif len(row) == len(names):
             yield place, row
         elif len(row) < len(names) and (ragged or _is_blank(names[len(row) :])):

@@ -1,74 +1,74 @@
 """The rows of a JSON or JSON Lines file."""
 
-import collections
-import json
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from common_jax.data.limits import check_columns
 from common_jax.data.reading.header import Rows
+from common_jax.data.reading.json_stream import JsonStream
 from common_jax.data.reading.read_options import ReadOptions
 from common_jax.data.reading.text_file import text_blocks, text_lines
 from common_jax.errors import InputError
 
 
 def json_rows(path: Path, options: ReadOptions) -> Rows:
-    """Reads one document: a list of objects, alone or under "data", or an object of columns."""
-    text = "".join(text_blocks(path, options.encoding))
-    first_line, _, rest = text.strip().partition("\n")
-    if first_line[:1] + first_line.rstrip()[-1:] + rest.lstrip()[:1] == "{}{":
-        return json_lines_rows(path, options)
-    records = _records(_parse(text, path, 1), path)
-    return _from_objects(lambda: enumerate(records, 1), path, "record")
+    """Streams a list of objects, alone or under "data". An object of columns is read whole."""
+
+    def records() -> Iterator[tuple[int, Any]]:
+        stream = JsonStream(text_blocks(path, options.encoding), path)
+        yield from enumerate(_document_records(stream, path), 1)
+        stream.finish()
+
+    return _from_objects(records, path, "record")
 
 
 def json_lines_rows(path: Path, options: ReadOptions) -> Rows:
-    """Streams an object a line. It reads the file twice, since any line may bring a new key."""
+    """Streams an object a line."""
 
     def records() -> Iterator[tuple[int, Any]]:
         for number, line in enumerate(text_lines(path, options.encoding), 1):
             if line.strip():
-                yield number, _parse(line.strip(), path, number)
+                stream = JsonStream([line.strip()], path, number)
+                yield number, stream.value()
+                stream.finish()
 
     return _from_objects(records, path, "line")
 
 
-def _records(document: Any, path: Path) -> list[Any]:
-    if isinstance(document, list):
-        return document
-    if isinstance(document, dict) and document:
-        if isinstance(document.get("data"), list):
-            return document["data"]
-        columns = list(document.values())
-        # pandas writes each column as an object whose keys are the rows' numbers.
-        if all(isinstance(c, dict) and list(c) == list(columns[0]) for c in columns):
-            columns = [list(c.values()) if all(map(str.isdecimal, c)) else c for c in columns]
-        if all(isinstance(c, list) and len(c) == len(columns[0]) for c in columns):
-            return [dict(zip(document, row, strict=True)) for row in zip(*columns, strict=True)]
-    raise InputError(f'{path} must hold a list of objects, alone or under the key "data".')
+def _document_records(stream: JsonStream, path: Path) -> Iterator[Any]:
+    if stream.peek() != "{":
+        yield from stream.items()
+        return
+    members, streamed = {}, False
+    for key in stream.keys():  # noqa: SIM118
+        if key == "data" and stream.peek() == "[":
+            yield from stream.items()
+            streamed = True
+        else:
+            members[key] = stream.value()
+    if streamed:
+        return
+    if stream.peek() == "{":  # JSON Lines under the suffix .json
+        yield members
+        while stream.peek():
+            yield stream.value()
+    else:
+        yield from _column_records(members, path)
 
 
-def _parse(text: str, path: Path, first_line: int) -> Any:
-    def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        record = dict(pairs)
-        if len(record) < len(pairs):
-            [(key, _)] = collections.Counter(key for key, _ in pairs).most_common(1)
-            raise ValueError(f"an object has the key {key!r} twice")
-        return record
-
-    try:
-        return json.loads(text, object_pairs_hook=without_repeats)
-    except json.JSONDecodeError as error:
-        raise InputError(
-            f"{path}, line {first_line + error.lineno - 1}, column {error.colno}: not valid JSON "
-            f"({error.msg}). A .json file holds one list, and a .jsonl file an object a line."
-        ) from None
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path}, from line {first_line}: {error}. Correct the file.") from None
+def _column_records(document: dict[str, Any], path: Path) -> Iterator[dict[str, Any]]:
+    columns = list(document.values())
+    # pandas writes each column as an object whose keys are the rows' numbers.
+    if all(isinstance(c, dict) and list(c) == list(columns[0]) for c in columns):
+        columns = [list(c.values()) if all(map(str.isdecimal, c)) else c for c in columns]
+    if not all(isinstance(c, list) and len(c) == len(columns[0]) for c in columns):
+        raise InputError(f'{path} must hold a list of objects, alone or under the key "data".')
+    return (dict(zip(document, row, strict=True)) for row in zip(*columns, strict=True))
 
 
 def _from_objects(records: Callable[[], Iterable[tuple[int, Any]]], path: Path, unit: str) -> Rows:
+    """Reads the records twice, since any of them may bring a new key."""
     keys: dict[str, None] = {}
     for place, record in records():
         if not isinstance(record, dict):

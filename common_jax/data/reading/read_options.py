@@ -35,3 +35,7 @@ class ReadOptions:
     missing: str | None = None
     decimal: str | None = None
     date_order: str | None = None
+
+    @property
+    def missing_words(self) -> tuple[str, ...]:
+        return tuple(filter(None, map(str.strip, (self.missing or "").split(","))))

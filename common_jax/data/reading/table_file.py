@@ -5,6 +5,7 @@ import itertools
 import logging
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import pandas as pd
 
@@ -15,26 +16,35 @@ from common_jax.data.reading.delimited import delimited_rows
 from common_jax.data.reading.header import Rows
 from common_jax.data.reading.json_rows import json_lines_rows, json_rows
 from common_jax.data.reading.parquet_rows import parquet_rows
-from common_jax.data.reading.read_options import ReadOptions
+from common_jax.data.reading.read_options import FILE_OPTIONS, ReadOptions
 from common_jax.data.reading.workbook_rows import workbook_rows
 from common_jax.errors import InputError
 
 CHUNK_ROWS = 2048
 
 _CHUNK_CHARACTERS = 2**24
-# suffix: (reader, the unit in which it counts places)
-_FORMATS: dict[str, tuple[Callable[[Path, ReadOptions], Rows], str]] = {
-    ".csv": (delimited_rows, "line"),
-    ".tsv": (delimited_rows, "line"),
-    ".txt": (delimited_rows, "line"),
-    ".json": (json_rows, "record"),
-    ".jsonl": (json_lines_rows, "line"),
-    ".ndjson": (json_lines_rows, "line"),
-    ".parquet": (parquet_rows, "row"),
-    ".xlsx": (workbook_rows, "row"),
+
+
+class _Format(NamedTuple):
+    read: Callable[[Path, ReadOptions], Rows]
+    unit: str  # In which it counts places.
+    options: tuple[str, ...]  # Those of `FILE_OPTIONS` that apply to it.
+
+
+_DELIMITED = _Format(delimited_rows, "line", ("encoding", "separator", "header_row"))
+_JSON_LINES = _Format(json_lines_rows, "line", ("encoding",))
+_FORMATS = {
+    ".csv": _DELIMITED,
+    ".tsv": _DELIMITED,
+    ".txt": _DELIMITED,
+    ".json": _Format(json_rows, "record", ("encoding",)),
+    ".jsonl": _JSON_LINES,
+    ".ndjson": _JSON_LINES,
+    ".parquet": _Format(parquet_rows, "row", ()),
+    ".xlsx": _Format(workbook_rows, "row", ("sheet", "header_row")),
 }
 
-_log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -61,7 +71,7 @@ class Table:
         """Drops the rows of bare separators that spreadsheets leave."""
         blank = self.cells.eq("").all(axis=1)
         if blank.any():
-            _log.info("%s: skipped %d blank rows", self.path, blank.sum())
+            logger.info("%s: skipped %d blank rows", self.path, blank.sum())
         return dataclasses.replace(self, cells=self.cells[~blank])
 
     def filled(self, name: str) -> pd.Series:
@@ -111,8 +121,11 @@ def table_chunks(
             f"{path}: the name does not end in a known format. Save the table as one of "
             f"{', '.join(_FORMATS)}; the text formats may add .gz."
         )
-    reader, unit = _FORMATS[suffix]
-    return _chunks(reader(path, options), path, unit, rows, options)
+    read, unit, applying = _FORMATS[suffix]
+    for name in FILE_OPTIONS:
+        if name not in applying and getattr(options, name) is not None:
+            logger.warning("%s: data.%s has no effect on a %s file.", path, name, suffix)
+    return _chunks(read(path, options), path, unit, rows, options)
 
 
 def frame_table(frame: pd.DataFrame, name: str = "X") -> Table:
@@ -132,7 +145,7 @@ def _chunks(
     if names.has_duplicates:
         twice = names[names.duplicated()][0]
         raise InputError(f"{path}: two columns are named {twice!r}. Rename or remove one.")
-    markers = [word.strip() for word in (options.missing or "").split(",") if word.strip()]
+    markers = list(options.missing_words)
     warned: set[object] = set()
 
     def table(chunk: dict[int, list[str]]) -> Table:

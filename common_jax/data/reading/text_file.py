@@ -24,7 +24,7 @@ _MARKS = {
 # Western words do not have four accented letters in a row; misread Cyrillic or Chinese does.
 _OTHER_SCRIPT = re.compile("[\xc0-\xff]{4}")
 
-_log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 
 def text_blocks(path: Path, encoding: str | None = None) -> Iterator[str]:
@@ -45,7 +45,7 @@ def text_blocks(path: Path, encoding: str | None = None) -> Iterator[str]:
                 undecided, guessed = False, not _opens_as_utf8(block)
                 if guessed:
                     encoding, decoder = "Windows-1252", _decoder("cp1252")
-                    _log.warning(
+                    logger.warning(
                         "%s is not UTF-8, so it is read as Windows-1252. If it is in another "
                         "encoding, name that in data.encoding.",
                         path,

@@ -1,6 +1,7 @@
 """Reads a column of dates, times or visit numbers, and never guesses between day and month."""
 
 import datetime
+import logging
 import re
 
 import numpy as np
@@ -11,14 +12,14 @@ from jaxtyping import Float
 from common_jax.data.reading.table_file import Table
 from common_jax.errors import InputError
 
-DATE_ORDERS = ("dmy", "mdy")
-
 _NUMBER = r"[+-]?[0-9]+(?:\.[0-9]+)?"
 _YEAR_LAST = re.compile(r"([0-9]{1,2})[./-] ?([0-9]{1,2})[./-] ?(?:[0-9]{4}|[0-9]{2})(?![0-9])")
 _YEAR_FIRST_OR_NAMED = re.compile(r"^[0-9]{4}[./-]|[A-Za-z]{3}")
 _DEFAULTS = (datetime.datetime(2000, 1, 1), datetime.datetime(2004, 3, 1))
 _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
 _FORMS = "Write every time as a date, such as 2024-01-31 or 2024-01-31 14:30, or all as numbers."
+
+logger = logging.getLogger(__name__)
 
 
 def read_times(
@@ -29,11 +30,11 @@ def read_times(
     `date_order` says how to read 01/02/2024. Without it, some date in the column must allow only
     one order, as 13/02/2024 does. Unless `strict`, an empty or unreadable cell gives NaN.
     """
-    if date_order and date_order.lower() not in DATE_ORDERS:
+    if date_order and date_order.lower() not in ("dmy", "mdy"):
         raise InputError(f"date_order is {date_order!r}. Write dmy (day first) or mdy.")
     column = table.column(name)
     numbers = column.str.fullmatch(_NUMBER)
-    order = (date_order or _evident_order(table, column)).lower()
+    order = (date_order or evident_order(table, column)).lower()
     found = {text: _moment(text, order) for text in column[~numbers].unique()}
     moments = {text: moment for text, moment in found.items() if moment}
     dates = column.isin(list(moments))
@@ -49,14 +50,28 @@ def read_times(
     return times.to_numpy(dtype=np.float64)
 
 
+def readable_times(table: Table, name: str, date_order: str | None = None) -> pd.Series:
+    """A column as dates, or as numbers if it gives only an order; missing where unreadable."""
+    cells = table.column(name)
+    values = pd.Series(read_times(table, name, date_order, strict=False), cells.index)
+    if values.hasnans:
+        place = values.index[values.isna()][0]
+        logger.warning(
+            f"{table.path}, {table.unit} {place}: cannot read the time {cells[place][:60]!r}"
+        )
+    if (pd.to_numeric(cells, errors="coerce") == values).any():
+        return values
+    return pd.to_datetime((values * 86_400_000).round(), unit="ms")
+
+
 def _days(moment: datetime.datetime) -> float:
     moment = moment.replace(tzinfo=moment.tzinfo or datetime.UTC)
     return (moment - _EPOCH) / datetime.timedelta(days=1)
 
 
-def _evident_order(table: Table, column: pd.Series) -> str:
-    parts = column.str.extract(f"^{_YEAR_LAST.pattern}").astype(float)
-    day_first, month_first = parts[0] > 12, parts[1] > 12
+def evident_order(table: Table, column: pd.Series) -> str:
+    """Returns "dmy" or "mdy" as the dates show, or "" if none of them depends on the order."""
+    day_first, month_first, depends = _order_signs(column)
     if day_first.any():
         example = column[day_first].iloc[0]
         cure = f"{example!r} has the day first. Write every date in one order."
@@ -66,11 +81,21 @@ def _evident_order(table: Table, column: pd.Series) -> str:
         return "mdy"
     table.refuse(
         column,
-        parts[0].notna() & (parts[0] != parts[1]),
+        depends,
         "Either number could be the day. Set date_order (data.date_order in a config) to dmy if "
         "the day comes first, or to mdy.",
     )
     return ""
+
+
+def order_examples(column: pd.Series) -> pd.Series:
+    """Returns a few cells, from which `evident_order` concludes what it would from them all."""
+    return column[~pd.concat(_order_signs(column), axis=1, ignore_index=True).duplicated()]
+
+
+def _order_signs(column: pd.Series) -> tuple[pd.Series, pd.Series, pd.Series]:
+    parts = column.str.extract(f"^{_YEAR_LAST.pattern}").astype(float)
+    return parts[0] > 12, parts[1] > 12, parts[0].notna() & (parts[0] != parts[1])
 
 
 def _moment(text: str, order: str) -> datetime.datetime | None:

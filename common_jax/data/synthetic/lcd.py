@@ -5,10 +5,11 @@ import random
 from pathlib import Path
 
 from common_jax.data.datasets.lcd import FILE_NAMES, LABEL
-from common_jax.data.datasets.mimic import SYNTHETIC_MARKER
 from common_jax.data.splits import hash_split
 from common_jax.data.synthetic.notes import admission_texts, discharge_summary
+from common_jax.data.synthetic.tables import check_patients
 from common_jax.data.synthetic.truth import draw_case
+from common_jax.data.synthetic_marker import SYNTHETIC_MARKER
 from common_jax.errors import InputError
 from common_jax.files import write_json
 
@@ -18,8 +19,7 @@ _STAY = (datetime.datetime(2150, 1, 1), datetime.datetime(2150, 1, 9))
 def write_synthetic_lcd(folder: str | Path, patients: int, seed: int) -> None:
     """Writes a note a patient. All leave hospital alive, so no section tells the outcome."""
     folder, rng = Path(folder), random.Random(seed)
-    if patients < 1:
-        raise InputError(f"Cannot generate {patients} patients. Ask for one or more.")
+    check_patients(patients)
     if folder.is_dir() and any(folder.iterdir()):
         raise InputError(f"{folder} is not empty. Choose an empty folder for the synthetic cohort.")
     records: dict[str, list[dict[str, object]]] = {split: [] for split in FILE_NAMES}

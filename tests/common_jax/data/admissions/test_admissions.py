@@ -7,9 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from common_jax.data.admissions.sources import read_admissions, read_histories
+from common_jax.data.admissions.sources import read_admissions
 from common_jax.data.admissions.tidy import tidy_admissions, training_cohort
 from common_jax.errors import InputError
+from tests.histories import read_histories
 
 ROWS = [
     ("007", "2024-03-01", "I50.9 N17.9", "Short of breath,\nno fever."),
@@ -82,6 +83,17 @@ def test_columns_can_be_named_and_give_the_split_and_the_version(tmp_path):
     with pytest.raises(InputError, match=r"line 3: 'part' is 'test'.*another split"):
         read_admissions("table", path, **options)
     assert len(read_histories("table", path, **options)) == 2
+
+
+def test_the_split_is_spelt_as_in_any_table(tmp_path):
+    frame(part="Val").to_csv(tmp_path / "stays.csv", index=False)
+    found = read_admissions("table", tmp_path / "stays.csv", split="part")
+    assert set(found.table["split"]) == {"validation"}
+
+
+def test_a_model_of_any_source_may_name_a_plain_tables_patient_column(tmp_path):
+    frame().rename(columns={"patient_id": "mrn"}).to_csv(tmp_path / "stays.csv", index=False)
+    assert content(read_histories("mimic", tmp_path / "stays.csv", patient="mrn")) == TIDY
 
 
 def test_history_and_targets_divide_each_patients_admissions():

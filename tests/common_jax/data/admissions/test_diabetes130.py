@@ -5,7 +5,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from common_jax.data.admissions.sources import read_admissions, read_histories
+from common_jax.data.admissions.sources import patient_blocks, read_admissions
+from tests.histories import read_histories
 
 
 @pytest.fixture
@@ -33,6 +34,12 @@ def test_a_note_reads_neither_the_diagnoses_nor_the_future(stays, tmp_path, real
     before = notes_of(stays, tmp_path, real_data)
     changed = stays.assign(readmitted="<30", diag_1="428", diag_2="?", diag_3="V45")
     pd.testing.assert_series_equal(notes_of(changed, tmp_path, real_data), before)
+
+
+def test_stays_come_in_blocks_with_the_same_notes(stays, tmp_path, real_data):
+    whole = notes_of(stays, tmp_path, real_data)
+    blocks = [block.table["note"].tolist() for block in patient_blocks("diabetes130", tmp_path, 25)]
+    assert blocks == [whole[:25].tolist(), whole[25:].tolist()]
 
 
 @pytest.mark.slow

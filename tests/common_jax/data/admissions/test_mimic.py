@@ -1,9 +1,10 @@
 import pandas as pd
 import pytest
 
-from common_jax.data.admissions.sources import read_admissions, read_histories
+from common_jax.data.admissions.sources import patient_blocks, read_admissions
 from common_jax.data.admissions.tidy import NOTE_BREAK
 from common_jax.errors import InputError
+from tests.histories import read_histories
 
 STAYS = """subject_id,hadm_id,admittime
 1,30,2150-01-01 08:00:00
@@ -70,6 +71,18 @@ def test_a_second_run_reads_the_notes_from_the_cache_if_it_may(third, monkeypatc
     assert (third / "cache").exists() == cache
 
 
+def test_each_block_gets_its_own_patients_notes(third):
+    notes = [block.table["note"].tolist() for block in patient_blocks("mimic", third, 1)]
+    first = NOTE_BREAK.join(["First", "Second", "Third, I\\O\neven."])
+    assert notes == [[first, ""], ["Only admission"]]
+
+
+def test_an_error_mark_that_is_neither_yes_nor_no_is_refused(third):
+    write(third, NOTEEVENTS=EVENTS.replace("Nursing,1,", "Nursing,wrong,"))
+    with pytest.raises(InputError, match="line 8: ISERROR is 'wrong'"):
+        read_admissions("mimic", third)
+
+
 def test_note_categories_are_a_setting(third):
     cohort = read_admissions("mimic", third, note_categories="ecg, Discharge summary")
     assert cohort.table["note"][0].split(NOTE_BREAK) == ["Second", "Summary"]
@@ -94,6 +107,9 @@ def test_mimic_iv_reads_bhc_or_else_its_discharge_notes(fourth, tmp_path):
     write(fourth, **{"mimic-iv-bhc": BHC})
     assert notes()[0] == "<CHIEF COMPLAINT> Cough"
     assert notes(notes=fourth / "note" / "discharge.csv")[0] == "Whole note"
+    assert notes(notes=fourth / "note")[0] == "Whole note"
+    with pytest.raises(InputError, match=r"data\.notes is .*empty"):
+        notes(notes=write(tmp_path / "empty"))
 
 
 def test_a_folder_or_an_option_that_does_not_fit_is_named(fourth, tmp_path):

@@ -2,9 +2,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from common_jax.data.admissions.patient_blocks import patient_blocks
-from common_jax.data.admissions.sources import read_histories
+from common_jax.data.admissions.sources import patient_blocks
 from common_jax.errors import InputError
+from tests.histories import read_histories
 
 
 def shuffled_table(rows):
@@ -37,6 +37,17 @@ def test_a_shuffled_file_comes_in_small_blocks_of_whole_patients(tmp_path):
 def test_a_folder_comes_in_blocks_too(real_data):
     folder = real_data / "mimic-iv-demo"
     check_blocks(list(patient_blocks("mimic", folder, 60)), read_histories("mimic", folder), 80)
+
+
+def test_the_whole_file_shows_whether_the_day_comes_first(tmp_path):
+    path = tmp_path / "admissions.csv"
+    rows = "patient_id,time,codes\na,01/02/2024,486\na,02/01/2024,431\nb,13/02/2024,486\n"
+    path.write_text(rows)
+    first, _ = patient_blocks("table", path, 1)
+    assert first.table["codes"].tolist() == [("431",), ("486",)]
+    path.write_text(rows + "c,02/13/2024,486\n")
+    with pytest.raises(InputError, match=r"line 5: 'time' is '02/13/2024'.*in one order"):
+        next(patient_blocks("table", path, 1))
 
 
 def test_an_error_names_the_line_of_the_file(tmp_path):

@@ -2,12 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from common_jax.data.cohorts.sources import (
-    read_cohort,
-    read_records,
-    stored_options,
-    stream_records,
-)
+from common_jax.data.cohorts.sources import read_cohort, read_records, stream_records
+from common_jax.data.source_options import stored_options
 from common_jax.errors import InputError
 
 ROLES = {"label": "died", "id": "id", "group": "patient", "subgroups": "ward"}
@@ -205,3 +201,19 @@ def test_local_numbers_and_dates_get_a_warning_or_an_option(tmp_path, caplog):
         "dose": ["1200.5", "3", "n.a."],
         "seen": ["2024-02-01 08:30:00", "2024-02-03", "never"],
     }
+
+
+def test_the_century_of_a_short_year_is_not_guessed(tmp_path, caplog):
+    (tmp_path / "t.csv").write_text("id,born\n1,13/02/45\n2,13/02/1945\n")
+    texts = read_records("table", tmp_path / "t.csv", ["born"], date_order="dmy").texts
+    assert texts["born"].tolist() == ["13/02/45", "1945-02-13"]
+    assert "write the year with four digits" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("name", "warned"), [("AdmitDate", True), ("dob", True), ("cost", False), ("sedated", False)]
+)
+def test_day_numbers_get_a_warning_under_the_name_of_a_date(tmp_path, caplog, name, warned):
+    (tmp_path / "t.csv").write_text(f"id,{name}\n1,45322\n")
+    assert read_records("table", tmp_path / "t.csv", [name]).texts[name][0] == "45322"
+    assert ("day numbers" in caplog.text) == warned

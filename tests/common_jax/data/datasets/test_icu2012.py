@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from common_jax.data.cohorts.sources import read_cohort, read_records
+from common_jax.data.datasets import icu2012
 from common_jax.data.datasets.icu_questions import QUESTIONS
 from common_jax.errors import InputError
 
@@ -54,6 +55,28 @@ def test_a_table_of_raw_numbers_is_worded_as_in_training(tmp_path):
     records = read_records("icu2012", tmp_path / "t.csv", ["pH", "Gender"])
     assert records.ids.tolist() == ["7", "8"]
     assert records.texts.to_numpy().tolist() == [["7.35", "female"], ["", ""]]
+
+
+def test_a_table_of_raw_numbers_may_have_decimal_commas(tmp_path):
+    (tmp_path / "t.csv").write_text("RecordID;pH\n7;7,333\n")
+    records = read_records("icu2012", tmp_path / "t.csv", ["pH"], decimal="comma")
+    assert records.texts["pH"][0] == "7.35"
+
+
+def test_stays_are_scored_in_pieces_and_other_files_are_counted(folder, monkeypatch, caplog):
+    monkeypatch.setattr(icu2012, "CHUNK_ROWS", 40)
+    (folder / "set-a" / "stay500.csv").write_text(STAY.format(500))
+    with caplog.at_level("INFO"):
+        pieces = list(icu2012.IcuSource().records(folder, ["HR"]))
+    assert list(map(len, pieces)) == [40, 40, 20]
+    assert [n for piece in pieces for n in piece.ids] == sorted(map(str, range(100)))
+    assert "skipped 1 files or folders" in caplog.text
+
+
+def test_two_different_stays_with_one_id_are_refused(folder):
+    (folder / "set-a" / "500.txt").write_text(STAY.format(5) + "13:00,HR,80")
+    with pytest.raises(InputError, match="another file has the RecordID 5"):
+        read_records("icu2012", folder, ["HR"])
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,8 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
+from common_jax.data import mimic_tables
 from common_jax.data.cohorts.sources import read_cohort, read_records
-from common_jax.data.datasets import mimic_notes
 from common_jax.data.synthetic import (
     NOISE_SECTION,
     PLANTED_SECTIONS,
@@ -133,6 +133,17 @@ def test_records_are_prepared_as_in_training(folder, cohort, tmp_path):
         pd.testing.assert_frame_equal(texts, cohort.texts)
 
 
+def test_each_section_comes_from_the_earliest_report_that_has_it(tmp_path):
+    (tmp_path / "NOTEEVENTS.csv").write_text(
+        "HADM_ID,CHARTDATE,CATEGORY,DESCRIPTION,ISERROR,TEXT\n"
+        '7,2150-01-09,Discharge summary,Report,NA,"HPI: late\nAllergies: late"\n'
+        "NA,2150-01-01,Discharge summary,Report,NA,HPI: outpatient\n"
+        "7,2150-01-02,Discharge summary,Report,NA,HPI: early\n"
+    )
+    records = read_records("mimic", tmp_path, ["present illness", "allergies"], missing="NA")
+    assert (records.ids.tolist(), records.texts.iloc[0].tolist()) == (["7"], ["early", "late"])
+
+
 def test_notes_without_headings_are_refused(tmp_path):
     (tmp_path / "notes.csv").write_text("id,text\n1,Came in with a cough.\n")
     with pytest.raises(InputError, match=r"no note .* has an admission section"):
@@ -168,7 +179,7 @@ def large(tmp_path, monkeypatch):
 def test_a_second_run_reads_the_cache_and_not_the_notes(large, monkeypatch):
     first = read_cohort("mimic", large)
     assert (first.counts[0][1], len(first)) == (5000, 150)
-    monkeypatch.delattr(mimic_notes, "stream_columns")
+    monkeypatch.delattr(mimic_tables, "stream_columns")
     second = read_cohort("mimic", large)
     assert second.fingerprint() == first.fingerprint()
     assert (second.counts, second.section_report) == (first.counts, first.section_report)

@@ -8,13 +8,15 @@ from hypothesis import strategies as st
 
 from common_jax.data.datasets.outcome_mentions import gives_outcome_away
 from common_jax.data.notes.headings import heading_set
-from common_jax.data.notes.section_table import split_column, split_notes
-from common_jax.data.notes.sections import section_texts, split_sections
+from common_jax.data.notes.section_table import SectionReport, split_column, split_notes
+from common_jax.data.notes.sections import split_sections
 from common_jax.errors import InputError
 
 
 def filled(note, spec="admission"):
-    return {name: text for name, text in section_texts(note, heading_set(spec)).items() if text}
+    return {
+        name: text for name, text in SectionReport(heading_set(spec)).split(note).items() if text
+    }
 
 
 def test_an_empty_section_does_not_swallow_the_next():
@@ -225,7 +227,7 @@ def test_splitting_loses_and_invents_no_text(pieces, headings):
 @given(st.lists(st.sampled_from([*PIECES, *[None] * 6]), min_size=8), SETS)
 def test_every_word_that_is_no_heading_is_in_exactly_one_component(pieces, headings):
     note = "".join(piece or f" §{n}§ " for n, piece in enumerate(pieces))
-    kept = re.findall(r"§\d+§", " ".join(section_texts(note, headings).values()))
+    kept = re.findall(r"§\d+§", " ".join(SectionReport(headings).split(note).values()))
     written = re.findall(r"§\d+§", note)
     assert len(kept) == len(set(kept))
     assert set(kept) == set(written) if "other" in headings.names else set(kept) <= set(written)

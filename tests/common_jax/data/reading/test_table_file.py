@@ -86,6 +86,12 @@ def test_options_settle_what_the_file_does_not(read):
     assert read(content, header_row=2, separator=" ", missing="NA") == {"a": [""], "b": ["None"]}
 
 
+def test_an_option_that_the_format_lacks_is_named(read, caplog):
+    assert read("a\n1\n", sheet="May", encoding="utf-8") == {"a": ["1"]}
+    [warning] = caplog.messages
+    assert "data.sheet has no effect on a .csv file" in warning
+
+
 def test_another_script_must_name_its_encoding(read):
     content = "id,a\n1,кашель\n".encode("cp1251")
     with pytest.raises(InputError, match=r"line 2.*data\.encoding"):
@@ -148,12 +154,13 @@ def test_input_beyond_a_limit_is_refused(read, name, content, message):
         read(content(), name)
 
 
-@pytest.mark.parametrize("suffix", ["csv", "jsonl", "parquet"])
+@pytest.mark.parametrize("suffix", ["csv", "json", "jsonl", "parquet"])
 def test_ten_times_the_rows_stream_in_the_same_memory(tmp_path, suffix):
     def peak(rows):
         frame, path = pd.DataFrame({"id": range(rows), "a": "x" * 2000}), tmp_path / f"t.{suffix}"
         {
             "csv": lambda: frame.to_csv(path, index=False),
+            "json": lambda: frame.to_json(path, orient="table", index=False),
             "jsonl": lambda: frame.to_json(path, orient="records", lines=True),
             "parquet": lambda: frame.to_parquet(path),
         }[suffix]()
@@ -189,6 +196,11 @@ def test_a_very_long_cell_is_read_whole(tmp_path):
         ("t.jsonl", b'{"a": 1}\n{"a":\n', "line 2"),
         ("t.json", b'[{"a": 1, "a": 2}]', "'a' twice"),
         ("t.json", b"[1]", "record 1"),
+        ("t.json", b'[{"a": 1},\n {"a": 2}', "line 2, column 10"),
+        ("t.json", b'[{"a": 1}]\n[{"a": 2}]', "line 2, column 1.*Extra data"),
+        ("t.json", b'{"data": [{"a": 1}], "data": []}', "'data' twice"),
+        ("t.json", b'{"a": 1}', "must hold a list"),
+        ("t.jsonl", b'{"a": 1} {"a": 2}', "line 1.*Extra data"),
         ("t.parquet", b"a,b", "as Parquet"),
         ("t.doc", b"a,b", "known format"),
     ],

@@ -2,24 +2,27 @@
 
 import collections
 import dataclasses
-import logging
+import itertools
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import pandas as pd
 
 from common_jax.data.cohort_cache import cached_frame
-from common_jax.data.cohorts.cohort import Funnel, check_ids, strings
+from common_jax.data.cohorts.checks import check_ids
+from common_jax.data.cohorts.cohort import strings
 from common_jax.data.cohorts.labels import read_flags
 from common_jax.data.datasets.outcome_mentions import gives_outcome_away
-from common_jax.data.mimic_tables import require_table, stream_columns, whole_number
+from common_jax.data.disk_groups import grouped_on_disk
+from common_jax.data.funnel import Funnel
+from common_jax.data.mimic_tables import DISCHARGE_SUMMARY, note_events, require_table, whole_number
 from common_jax.data.notes.headings import ADMISSION
 from common_jax.data.notes.section_table import SectionReport
 from common_jax.data.notes.sections import ADMISSION_SECTIONS
 from common_jax.data.reading.read_options import ReadOptions
-from common_jax.data.reading.table_file import read_table
-from common_jax.errors import InputError
+from common_jax.data.reading.table_file import CHUNK_ROWS, read_table
 
-_NOTE_COLUMNS = ("HADM_ID", "CHARTDATE", "CATEGORY", "DESCRIPTION", "ISERROR", "TEXT")
+_NOTE_COLUMNS = ("CHARTDATE", "DESCRIPTION", "TEXT")
 _STEPS = (
     "notes",
     "discharge summaries",
@@ -34,7 +37,8 @@ _NO_NOTES = (
 )
 _WHICH_FOLDER = "Give the folder of MIMIC-III's tables, or of van Aken's MP_IN_adm_*.csv files."
 
-_log = logging.getLogger(__name__)
+# A report's date and its admission sections.
+_Report = tuple[str, dict[str, str]]
 
 
 def read_admission_notes(
@@ -56,8 +60,11 @@ def read_admission_notes(
 def _filtered(files: list[Path], funnel: Funnel, options: ReadOptions) -> pd.DataFrame:
     notes_path, admissions_path = files
     admissions = _read_admissions(admissions_path, options)
-    reports = read_discharge_reports(notes_path, funnel, options)
-    notes = reports.join(admissions, how="inner").sort_index()
+    report, found = SectionReport(ADMISSION), collections.defaultdict(list)
+    for admission, dated in _reports(notes_path, funnel, options, report):
+        found[admission].append(dated)
+    funnel.count("admissions", len(found))
+    notes = _section_frame(found).join(admissions, how="inner").sort_index()
     funnel.count("listed in ADMISSIONS", len(notes), "Take both tables from the same release.")
     notes = notes[notes["type"].str.upper() != "NEWBORN"]
     funnel.count("not newborns", len(notes))
@@ -69,7 +76,7 @@ def _filtered(files: list[Path], funnel: Funnel, options: ReadOptions) -> pd.Dat
     )
     notes = notes[~states_outcome(notes)]
     funnel.count("not giving the outcome away", len(notes))
-    notes.attrs = reports.attrs
+    notes.attrs["section_report"] = str(report)
     return notes
 
 
@@ -80,42 +87,44 @@ def states_outcome(notes: pd.DataFrame) -> pd.Series:
     return pd.Series([gives_outcome_away(row) for row in rows], index=notes.index, dtype=bool)
 
 
-def read_discharge_reports(path: Path, funnel: Funnel, options: ReadOptions) -> pd.DataFrame:
-    """Streams NOTEEVENTS, and keeps only the admission sections of its discharge summaries."""
-    _log.info("Reading %s", path)
-    left = [0] * len(_STEPS)
-    reports = collections.defaultdict(list)
-    seen = set()
-    report = SectionReport(ADMISSION)
-    for line, cells in stream_columns(path, _NOTE_COLUMNS, options):
-        admission, date, category, description, error, text = cells
-        if category.lower() != "discharge summary":
-            left[0] += 1
+def stream_admission_sections(path: Path, options: ReadOptions) -> Iterator[pd.DataFrame]:
+    """Yields the sections of the admissions in NOTEEVENTS, in pieces that are indexed by id."""
+    reports = _reports(path, Funnel(path), options, SectionReport(ADMISSION))
+    admissions = grouped_on_disk(reports, path)
+    while found := dict(itertools.islice(admissions, CHUNK_ROWS)):
+        yield _section_frame(found)
+
+
+def _reports(
+    path: Path, funnel: Funnel, options: ReadOptions, report: SectionReport
+) -> Iterator[tuple[str, _Report]]:
+    """Yields each distinct report with its admission, and at the end counts the `_STEPS`."""
+    left, seen = [0] * len(_STEPS), set()
+    for admission, category, is_error, cells in note_events(path, _NOTE_COLUMNS, options):
+        left[0] += 1
+        if category != DISCHARGE_SUMMARY:
             continue
-        admission, error = whole_number(admission), whole_number(error).lower()
-        if error not in ("", "0", "1", "false", "true", "na", "null"):
-            raise InputError(f"{path}, line {line}: ISERROR is {error!r}. Write 1 or nothing.")
-        passed = (error not in ("1", "true"), bool(admission), description.lower() == "report")
-        reached = 2 + (*passed, False).index(False)
-        if all(passed) and (admission, hash(text)) not in seen:
-            seen.add((admission, hash(text)))
-            reports[admission].append((date, line, report.split(text)))
-            reached += 1
-        for step in range(reached):
+        date, description, text = cells
+        key = hash((admission, text))
+        passed = (True, not is_error, admission, description.lower() == "report", key not in seen)
+        for step, _ in enumerate(itertools.takewhile(bool, passed), 1):
             left[step] += 1
+        if all(passed):
+            seen.add(key)
+            yield admission, (date, report.split(text))
     funnel.count(_STEPS[0], left[0], _NO_NOTES)
     for name, count in zip(_STEPS[1:], left[1:], strict=True):
         funnel.count(name, count)
-    funnel.count("admissions", len(reports))
-    merged = [_earliest([sections for *_, sections in sorted(found)]) for found in reports.values()]
-    notes = pd.DataFrame(merged, index=list(reports), dtype=str)
-    notes.attrs["section_report"] = str(report)
-    return notes
 
 
-def _earliest(reports: list[dict[str, str]]) -> dict[str, str]:
+def _section_frame(reports: Mapping[str, list[_Report]]) -> pd.DataFrame:
+    return pd.DataFrame(map(_earliest, reports.values()), index=list(reports), dtype=str)
+
+
+def _earliest(reports: list[_Report]) -> dict[str, str]:
     """Takes each section from the first report that has it, which is the nearest to admission."""
-    return {name: next((r[name] for r in reports if r[name]), "") for name in ADMISSION_SECTIONS}
+    ordered = [sections for _, sections in sorted(reports, key=lambda report: report[0])]
+    return {name: next((s[name] for s in ordered if s[name]), "") for name in ADMISSION_SECTIONS}
 
 
 def _read_admissions(path: Path, options: ReadOptions) -> pd.DataFrame:

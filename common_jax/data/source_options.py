@@ -1,0 +1,43 @@
+"""Between a config's `data` options and the source, of either model, that they describe."""
+
+import dataclasses
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from common_jax.data.notes.headings import heading_set
+from common_jax.data.reading.read_options import FILE_OPTIONS
+from common_jax.errors import InputError
+
+
+def stored_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the options that a model needs to read other files as it read its own."""
+    left_out = ("source", "path", "synthetic_patients", "cache", *FILE_OPTIONS)
+    stored = {name: value for name, value in options.items() if name not in left_out}
+    if stored.get("sections"):
+        stored["sections"] = heading_set(stored["sections"]).spec
+    return stored
+
+
+def configured(sources: Mapping[str, Any], source: str, options: Mapping[str, Any]) -> Any:
+    """Returns one of `sources`, made with the options that are set."""
+    if source not in sources:
+        raise InputError(f"There is no data source {source!r}. Choose from {', '.join(sources)}.")
+    given = {key: value for key, value in options.items() if value not in (None, "", [], ())}
+    known = [field.name for field in dataclasses.fields(sources[source])]
+    if unknown := [key for key in given if key not in known]:
+        raise InputError(
+            f"The source {source!r} has no option data.{unknown[0]}. Unset it; the options are "
+            f"{', '.join(known)}."
+        )
+    return sources[source](**given)
+
+
+def existing(path: str | Path) -> Path:
+    """Returns the path of data that a user named."""
+    if not path:
+        raise InputError("No data were named. Add the path to the config, as in NAME.py:PATH.")
+    path = Path(path).expanduser()
+    if not path.exists():
+        raise InputError(f"{path} does not exist. Check the path.")
+    return path

@@ -1,0 +1,28 @@
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from common_jax import data
+from common_jax.data import cohort_cache
+from common_jax.data.funnel import Funnel
+
+
+@pytest.mark.parametrize(
+    "source", ["notes/heading_patterns.py", "reading/delimited.py", "admissions/mimic_notes.py"]
+)
+def test_an_edit_to_the_code_that_builds_a_cohort_voids_its_entry(tmp_path, monkeypatch, source):
+    package, copy = Path(data.__file__).parent, tmp_path / "data"
+    shutil.copytree(package, copy, ignore=shutil.ignore_patterns("__pycache__"))
+    module = copy / Path(cohort_cache.__file__).relative_to(package)
+    monkeypatch.setattr(cohort_cache, "__file__", str(module))
+    monkeypatch.setenv("CALM_CACHE", str(tmp_path / "cache"))
+
+    def cached(number):
+        built = pd.DataFrame({"n": [number]})
+        return cohort_cache.cached_frame("test", [], {}, Funnel("test"), lambda: built)["n"][0]
+
+    assert [cached(1), cached(2)] == [1, 1]
+    (copy / source).write_text((copy / source).read_text() + "\n")
+    assert cached(3) == 3
