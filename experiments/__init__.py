@@ -1,1 +1,1 @@
-"""The commands: run, predict and benchmark."""
+"""The commands, which `cli` lists, with their configs, sweeps and benchmarks."""

@@ -11,7 +11,8 @@ thcm         the acyclicity penalty and a THCM-CAL step against PyTorch
 plan         memory and collectives of a step, compiled for an accelerator that need not be here
 accelerator  checks the kernels on this device, then the main comparisons, within 8 minutes
 
-A Markdown table and plots are written beside the JSON. The peers need torch and peft.
+A Markdown table and plots are written beside the JSON. The peers need torch and peft. A suite
+refuses the flags that it would not read.
 """
 
 import dataclasses
@@ -20,10 +21,10 @@ from pathlib import Path
 from absl import flags
 
 from common_jax.errors import InputError, UserError
-from experiments.benchmarks.settings import SUITES, Settings
+from experiments.benchmarks.settings import SUITES, Settings, check_flags
 from experiments.command_line.command import run_command
 
-flags.DEFINE_enum("suite", None, SUITES, "What to measure.")
+flags.DEFINE_enum("suite", None, list(SUITES), "What to measure.")
 flags.DEFINE_string("output", None, "The JSON file; by default runs/benchmarks/SUITE.json.")
 
 flags.DEFINE_string(
@@ -33,7 +34,7 @@ flags.DEFINE_string(
     "gemma-3-4b, Phi-3.5-mini, or a folder with a config.json.",
 )
 flags.DEFINE_integer("layers", None, "Keep this many layers; 0 keeps all.", lower_bound=0)
-flags.DEFINE_enum("dtype", None, ["float32", "bfloat16"], "By default float32 on a CPU only.")
+flags.DEFINE_enum("dtype", None, ["float32", "bfloat16"], "By default float32 to time a CPU.")
 flags.DEFINE_integer("lora_rank", None, "Of the adapters, on all projections.", lower_bound=1)
 flags.DEFINE_float("lora_dropout", None, "Of the adapters.", lower_bound=0, upper_bound=0.99)
 flags.DEFINE_integer("token_budget", None, "The tokens in a device's row.", lower_bound=1)
@@ -44,8 +45,8 @@ flags.DEFINE_list(
     "contenders",
     None,
     "Whom to compare with; `ours` alone compares with nobody. Whole steps: grouped, packed, "
-    "padded, unshared, dense, distinct, and on a GPU varlen, compiled. Attention: sdpa, dense, "
-    "and on a GPU varlen, cudnn, flex, xla.",
+    "padded, unshared, dense, in scoring distinct, and on a GPU varlen, compiled. Attention: "
+    "sdpa, dense, and on a GPU varlen, cudnn, flex, xla. thcm: plain, tuned, looped.",
 )
 flags.DEFINE_integer("records", None, "In a training step.", lower_bound=1)
 flags.DEFINE_integer("scored_records", None, "In the cohort that is scored.", lower_bound=2)
@@ -58,7 +59,7 @@ flags.DEFINE_integer(
 )
 flags.DEFINE_integer("repeats", None, "Timed rounds for each contender.", lower_bound=1)
 flags.DEFINE_integer("steps", None, "Training steps in a round.", lower_bound=1)
-flags.DEFINE_integer("calls", None, "Calls of attention in a round.", lower_bound=1)
+flags.DEFINE_integer("calls", None, "Calls of attention or acyclicity in a round.", lower_bound=1)
 flags.DEFINE_multi_integer(
     "group_tokens",
     None,
@@ -84,11 +85,13 @@ def main() -> None:
     given = {
         field.name: tuple(value) if isinstance(value, list) else value
         for field in dataclasses.fields(Settings)
-        if (value := values.get(field.name)) is not None
+        if (value := values.get(field.name)) not in (None, [])
     }
+    check_flags(suite, given)
     from experiments.benchmarks.suites import run_suite
 
-    report = run_suite(suite, given, Path(values["output"] or f"runs/benchmarks/{suite}.json"))
+    output = Path(values["output"] or f"runs/benchmarks/{suite}.json").expanduser()
+    report = run_suite(suite, given, output)
     print(f"{report.text()}\nSaved {report.path}, with its table and plots beside it.")
     if faults := report.faults():
         raise UserError("\n".join(["Some results cannot be trusted.", *faults]))

@@ -6,20 +6,16 @@ python -m experiments.predict --model=DIR/model --input=FILE --output=FILE.csv
 import logging
 import signal
 import sys
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from absl import flags
 
-from common_jax.data.reading.read_options import OPTION_HELP, OPTION_TYPES
 from common_jax.errors import InputError
-from experiments.command_line.command import (
-    enable_compilation_cache,
-    restart_with_huge_pages,
-    run_command,
-)
+from experiments.command_line.command import enable_compilation_cache, run_command
+from experiments.command_line.huge_pages import restart_with_huge_pages
 from experiments.command_line.language_model_flags import define_language_model_flags
+from experiments.command_line.reading_flags import define_reading_flags
 
 logger = logging.getLogger(__name__)
 
@@ -28,11 +24,10 @@ _INPUT = flags.DEFINE_string("input", None, "The records, in the form trained on
 _OUTPUT = flags.DEFINE_string("output", None, "The CSV file to write.", required=True)
 _BACKBONE = flags.DEFINE_string("backbone", None, "Where the base checkpoint is, if it has moved.")
 _FSDP = flags.DEFINE_integer("fsdp", None, "Devices that split the frozen weights.")
-_TENSOR = flags.DEFINE_integer("tensor", None, "Devices that split the heads and the MLP.")
-_DEFINE: dict[type, Any] = {str: flags.DEFINE_string, int: flags.DEFINE_integer}
-_READING = [_DEFINE[kind](name, None, OPTION_HELP[name]) for name, kind in OPTION_TYPES.items()]
+_TENSOR = flags.DEFINE_integer("tensor", None, "CALM: devices that split the heads and the MLP.")
 _ID = flags.DEFINE_string("id", None, "A table's id column, if not the one in training.")
 _CHUNK = flags.DEFINE_integer("chunk_rows", None, "The input rows held at once.", lower_bound=1)
+_reading_options = define_reading_flags()
 
 _BUDGET = flags.DEFINE_integer("token_budget", None, "CALM: the most tokens on a device at once.")
 _EPSILON = flags.DEFINE_float("epsilon", None, "THCM-CAL: the share of codes that sets may miss.")
@@ -42,50 +37,64 @@ _CONFORMAL = flags.DEFINE_string(
 )
 _language_model = define_language_model_flags(prefix="llm_")
 
-_NOT_FOR = {
-    "calm": ("epsilon", "conformal", "graphs", "llm_endpoint"),
-    "thcm": ("token_budget",),
-}
+_LLM_FLAGS = [name for name in flags.FLAGS if name.startswith("llm_")]
 
 
 def main() -> None:
     folder, records, output = (Path(f.value).expanduser() for f in (_MODEL, _INPUT, _OUTPUT))
-    graphs = Path(_GRAPHS.value).expanduser() if _GRAPHS.value else None
     _check_output(output, records, folder)
     # As an exception, SIGTERM lets the unfinished output be cleared away.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     enable_compilation_cache()
     from common_jax.stored_model import read_model
 
-    kind = read_model(folder).kind
-    if misplaced := [name for name in _NOT_FOR[kind] if flags.FLAGS[name].present]:
-        raise InputError(f"--{misplaced[0]} is for the other kind of model. Leave it out.")
-    reading = _given((flag.name, flag) for flag in _READING)
-    reading |= _given([("id" if kind == "calm" else "patient", _ID)])
-    machine = _given([("backbone", _BACKBONE), ("fsdp_axis", _FSDP), ("tensor_axis", _TENSOR)])
-    machine |= _given([("chunk_rows", _CHUNK)])
-    if kind == "calm":
-        from experiments.calm.predict import predict_calm
-
-        machine |= _given([("token_budget", _BUDGET)])
-        count = predict_calm(folder, records, output, reading, **machine)
-    else:
-        from experiments.thcm.predict import predict_thcm
-
-        extras = _given([("epsilon", _EPSILON), ("conformal", _CONFORMAL)])
-        extras |= {"graphs": graphs, **machine, **_extractor()}
-        count = predict_thcm(folder, records, output, reader_overrides=reading, **extras)
-    logger.info(f"Wrote {count:,} predictions to {output}.")
+    stored = read_model(folder)
+    if stored.base is None:
+        _refuse([_BACKBONE.name], f"{folder} holds a model with no base checkpoint")
+    machine = _given(backbone=_BACKBONE, fsdp_axis=_FSDP, tensor_axis=_TENSOR, chunk_rows=_CHUNK)
+    predict = _predict_calm if stored.kind == "calm" else _predict_thcm
+    logger.info(f"Wrote {predict(folder, records, output, machine):,} predictions to {output}.")
 
 
-def _given(named: Iterable[tuple[str, flags.FlagHolder]]) -> dict[str, Any]:
-    return {name: flag.value for name, flag in named if flag.value is not None}
+def _predict_calm(folder: Path, records: Path, output: Path, machine: dict[str, Any]) -> int:
+    for_thcm = [_EPSILON.name, _CONFORMAL.name, _GRAPHS.name, *_LLM_FLAGS]
+    _refuse(for_thcm, f"{folder} holds a CALM model")
+    from experiments.calm.predict import predict_calm
+
+    reading = _reading_options() | _given(id=_ID)
+    return predict_calm(folder, records, output, reading, **machine, **_given(token_budget=_BUDGET))
+
+
+def _predict_thcm(folder: Path, records: Path, output: Path, machine: dict[str, Any]) -> int:
+    _refuse([_BUDGET.name, _TENSOR.name], f"{folder} holds a THCM-CAL model")
+    from experiments.thcm.predict import predict_thcm
+
+    return predict_thcm(
+        folder,
+        records,
+        output,
+        reader_overrides=_reading_options() | _given(patient=_ID),
+        graphs=Path(_GRAPHS.value).expanduser() if _GRAPHS.value else None,
+        **_given(epsilon=_EPSILON, conformal=_CONFORMAL),
+        **machine,
+        **_extractor(),
+    )
+
+
+def _given(**holders: flags.FlagHolder) -> dict[str, Any]:
+    return {name: flag.value for name, flag in holders.items() if flag.value is not None}
+
+
+def _refuse(names: list[str], reason: str) -> None:
+    if given := [name for name in names if flags.FLAGS[name].present]:
+        raise InputError(f"--{given[0]} has no effect: {reason}. Leave it out.")
 
 
 def _extractor() -> dict[str, Any]:
     """A stored model never names a server, so notes go only where the user says."""
     options = _language_model()
     if not options["endpoint"]:
+        _refuse(_LLM_FLAGS, "no server is named with --llm_endpoint")
         return {}
     from thcm_jax.propositions.language_model import LanguageModelExtractor
 

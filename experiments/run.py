@@ -9,14 +9,13 @@ import time
 from pathlib import Path
 
 from absl import flags
+from ml_collections import ConfigDict
 
 from common_jax.errors import InputError
-from experiments.command_line.command import (
-    enable_compilation_cache,
-    restart_with_huge_pages,
-    run_command,
-)
+from experiments.command_line.command import enable_compilation_cache, run_command
 from experiments.command_line.config_flag import ConfigFlag
+from experiments.command_line.huge_pages import restart_with_huge_pages
+from experiments.command_line.idle_keys import warn_of_idle_keys
 from experiments.running.hosts import join_hosts
 
 logger = logging.getLogger(__name__)
@@ -28,7 +27,7 @@ _WORKDIR = flags.DEFINE_string(
     "The run folder, which the same command resumes; by default a new one in runs/.",
 )
 _DRY_RUN = flags.DEFINE_bool(
-    "dry_run", False, "Print the cohort, sections and token counts; load no weights, train nothing."
+    "dry_run", False, "Describe the data as a run would read them; load no weights, train nothing."
 )
 _DISTRIBUTED = flags.DEFINE_bool(
     "distributed", False, "Find the other hosts on Slurm or a TPU pod."
@@ -43,10 +42,9 @@ _PROCESS = flags.DEFINE_integer("process_id", None, "With --coordinator: this on
 def main() -> None:
     started = time.perf_counter()
     config = _CONFIG.value
+    warn_of_idle_keys(_CONFIG.given_keys, [config])
     if _DRY_RUN.value:
-        from experiments.calm.dry_run import dry_run
-
-        dry_run(config)
+        print(_describe(config))
         return
     if (_DISTRIBUTED.value or _COORDINATOR.value) and not _WORKDIR.value:
         raise InputError("Several hosts need --workdir, a folder that all of them can reach.")
@@ -65,6 +63,16 @@ def main() -> None:
         f"compiling and {time.thread_time() - clock.thread_seconds:.0f} s of other work on the "
         f"host's main thread. The report is {workdir / 'report.html'}"
     )
+
+
+def _describe(config: ConfigDict) -> str:
+    if config.method == "thcm":
+        from experiments.thcm.dry_run import describe_thcm
+
+        return describe_thcm(config)
+    from experiments.calm.dry_run import describe_calm
+
+    return describe_calm(config)
 
 
 def _new_folder() -> Path:

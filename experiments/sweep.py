@@ -7,19 +7,17 @@ The same command goes on where it stopped: finished runs are skipped.
 
 import logging
 from pathlib import Path
+from typing import Any
 
 from absl import flags
 from ml_collections import ConfigDict
 
 from common_jax.errors import InputError
-from experiments.command_line.command import (
-    enable_compilation_cache,
-    restart_with_huge_pages,
-    run_command,
-)
+from experiments.command_line.command import enable_compilation_cache, run_command
 from experiments.command_line.config_flag import ConfigFlag
+from experiments.command_line.huge_pages import restart_with_huge_pages
+from experiments.command_line.list_flags import numbers
 from experiments.sweeps.calm_grid import CalmGrid, read_tuning
-from experiments.sweeps.trials import chosen_names, numbers, run_seeds
 
 logger = logging.getLogger(__name__)
 
@@ -45,32 +43,46 @@ _TUNE = flags.DEFINE_multi_string(
 _RANKS = flags.DEFINE_list("pair_ranks", None, "calm2: R; by default 8,16.")
 _WEIGHTS = flags.DEFINE_list("pair_weights", None, "calm2, text_pairs: beta; by default 0.1,0.5.")
 _ALPHAS = flags.DEFINE_list("distill_alphas", None, "distill: alpha; by default 0.2,0.4,0.6.")
+# Each of these is a field of `CalmGrid`, with its type and the variants that read it.
+_ARM_FLAGS = (
+    (_RANKS, int, ("calm2",)),
+    (_WEIGHTS, float, ("calm2", "text_pairs")),
+    (_ALPHAS, float, ("distill",)),
+)
 _CALM_FLAGS = (_BACKBONES, _SETTINGS, _TUNE, _RANKS, _WEIGHTS, _ALPHAS)
 
 
 def main() -> None:
     config = _CONFIG.value
+    for flag, key in ((_SEEDS, "seed"), (_BACKBONES, "backbone.name")):
+        if flag.value and key in _CONFIG.given_keys:
+            raise InputError(f"--{flag.name} takes the place of --config.{key}. Give one of them.")
     folder = Path(_WORKDIR.value or f"runs/{_CONFIG.name}-sweep").expanduser()
     seeds = numbers("seeds", _SEEDS.value or [config.seed], int)
     enable_compilation_cache()
-    (_sweep_thcm if config.get("method") == "thcm" else _sweep_calm)(config, seeds, folder)
+    (_sweep_thcm if config.method == "thcm" else _sweep_calm)(config, seeds, folder)
     logger.info(f"The tables are in {folder / 'tables.md'}")
 
 
 def _sweep_calm(config: ConfigDict, seeds: list[int], folder: Path) -> None:
+    variants, columns = _VARIANTS.value or ["black_box", "calm"], dict[str, Any]()
+    for flag, kind, readers in _ARM_FLAGS:
+        if not flag.value:
+            continue
+        if not set(readers) & set(variants):
+            raise InputError(
+                f"--{flag.name} has no effect unless --variants has {' or '.join(readers)}. Add "
+                "that, or leave the flag out."
+            )
+        columns[flag.name] = numbers(flag.name, flag.value, kind)
+    settings = read_tuning(_SETTINGS.value, _TUNE.value or [])
     grid = CalmGrid(
-        variants=_VARIANTS.value or ["black_box", "calm"],
-        backbones=_BACKBONES.value or [config.backbone.name],
-        settings=read_tuning(_SETTINGS.value, _TUNE.value or []),
-        seeds=seeds,
-        pair_ranks=numbers("pair_ranks", _RANKS.value or [8, 16], int),
-        pair_weights=numbers("pair_weights", _WEIGHTS.value or [0.1, 0.5], float),
-        distill_alphas=numbers("distill_alphas", _ALPHAS.value or [0.2, 0.4, 0.6], float),
+        variants, _BACKBONES.value or [config.backbone.name], settings, seeds, **columns
     )
     from experiments.sweeps.calm import sweep_calm
     from experiments.sweeps.calm_tables import write_tables
 
-    write_tables(sweep_calm(config, grid, folder), _CONFIG.name, folder)
+    write_tables(sweep_calm(config, grid, folder, _CONFIG.given_keys), _CONFIG.name, folder)
 
 
 def _sweep_thcm(config: ConfigDict, seeds: list[int], folder: Path) -> None:
@@ -78,11 +90,11 @@ def _sweep_thcm(config: ConfigDict, seeds: list[int], folder: Path) -> None:
         raise InputError(
             f"--{given[0]} is for CALM. A THCM-CAL sweep takes --variants and --seeds."
         )
-    from experiments.sweeps.thcm import VARIANTS, write_tables
+    from experiments.sweeps.thcm import VARIANTS, sweep_thcm
+    from experiments.sweeps.thcm_tables import write_tables
 
-    names = chosen_names("variants", _VARIANTS.value or list(VARIANTS), VARIANTS)
-    runs = {name: run_seeds(config, VARIANTS[name], seeds, folder / name) for name in names}
-    write_tables(runs, folder)
+    variants = _VARIANTS.value or list(VARIANTS)
+    write_tables(sweep_thcm(config, variants, seeds, folder, _CONFIG.given_keys), folder)
 
 
 if __name__ == "__main__":

@@ -4,14 +4,16 @@ import contextlib
 import logging
 from collections.abc import Sequence
 
-from experiments.benchmarks import attention, tables, throughput
-from experiments.benchmarks.ceiling import measure_ceiling
-from experiments.benchmarks.contender import Unavailable
-from experiments.benchmarks.kernel_check import CASES, TOLERANCES, KernelCase
-from experiments.benchmarks.random_model import random_model
-from experiments.benchmarks.report import Report, Section
-from experiments.benchmarks.tables import Column, Row
-from experiments.benchmarks.worker import Worker, WorkerError
+from experiments.benchmarks.attention import suite as attention
+from experiments.benchmarks.attention.kernel_check import CASES, TOLERANCES, KernelCase
+from experiments.benchmarks.calm import throughput
+from experiments.benchmarks.calm.random_model import random_model
+from experiments.benchmarks.reporting import columns
+from experiments.benchmarks.reporting.report import Report, Section
+from experiments.benchmarks.timing.ceiling import measure_ceiling
+from experiments.benchmarks.timing.contender import Unavailable
+from experiments.benchmarks.timing.worker import Worker, WorkerError
+from experiments.markdown import Column, Row
 
 logger = logging.getLogger(__name__)
 
@@ -24,7 +26,7 @@ _COLUMNS = (
     Column("Case", "label"),
     Column("Errors", "errors", lambda errors: ", ".join(f"{n} {e:.0e}" for n, e in errors.items())),
     Column("Allowed", "tolerance", "{:.0e}".format),
-    *tables.OUTCOME,
+    *columns.OUTCOME,
 )
 _NOTES = ("Errors are against dense attention in float32, as shares of the largest entry.",)
 
@@ -69,7 +71,11 @@ def _check(report: Report, worker: Worker, case: KernelCase, deadline: float) ->
     row = {"contender": "ours", "label": label, "tokens": tokens, "tolerance": tolerance}
     try:
         found = worker.call(
-            "kernel_check:kernel_errors", case, tokens, report.settings.seed, deadline=deadline
+            "attention.kernel_check:kernel_errors",
+            case,
+            tokens,
+            report.settings.seed,
+            deadline=deadline,
         )
     except (Unavailable, WorkerError) as error:
         status = "skipped" if isinstance(error, Unavailable) else "failed"

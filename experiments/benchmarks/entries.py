@@ -2,17 +2,20 @@
 
 from collections.abc import Sequence
 
-from experiments.benchmarks.race import Entry
-from experiments.benchmarks.settings import Settings, check_names
+from experiments.benchmarks.settings import Settings
+from experiments.benchmarks.timing.race import Entry
+from experiments.command_line.list_flags import check_names
 
 _GPU, _TORCH = ("gpu",), ("cpu", "gpu")
 
 
 def _whole_model(task: str) -> list[Entry]:
     def peer(name: str, label: str, platforms: tuple[str, ...], **options: object) -> Entry:
-        return Entry(name, label, "torch", f"peft_peer:{task}", {"form": name} | options, platforms)
+        return Entry(
+            name, label, "torch", f"calm.peft_peer:{task}", {"form": name} | options, platforms
+        )
 
-    ours = f"our_{task.lower()}:{task}"
+    ours = f"calm.our_{task.lower()}:{task}"
     return [
         Entry("ours", "calm-jax", "jax", ours),
         peer("varlen", "PEFT, varlen_attn", _GPU),
@@ -26,27 +29,55 @@ def _whole_model(task: str) -> list[Entry]:
 
 
 def _distinct(form: str, platform: str) -> Entry:
-    maker = "peft_peer:DistinctScoring"
+    maker = "calm.peft_peer:DistinctScoring"
     return Entry(
         "distinct", "PEFT, distinct texts only", "torch", maker, {"form": form}, (platform,)
     )
 
 
+def _thcm_peer(name: str, label: str, work: str, **options: bool) -> Entry:
+    return Entry(name, label, "torch", f"thcm.in_torch:{work}", options, _TORCH)
+
+
 TRAINING = _whole_model("Training")
 SCORING = [*_whole_model("Scoring"), _distinct("grouped", "cpu"), _distinct("varlen", "gpu")]
 ATTENTION = [
-    Entry("ours", "calm-jax", "jax", "attention_jax:Packed"),
-    Entry("varlen", "torch varlen_attn", "torch", "attention_torch:Varlen", {}, _GPU),
-    Entry("cudnn", "cuDNN, packed layout", "jax", "attention_jax:Cudnn", {}, _GPU),
-    Entry("flex", "FlexAttention", "torch", "attention_torch:Flex", {}, _GPU),
-    Entry("sdpa", "torch SDPA, dense mask", "torch", "attention_torch:Masked", {}, _TORCH),
-    Entry("dense", "JAX, dense mask", "jax", "attention_jax:Packed", {"kernel": "reference"}),
-    Entry("xla", "calm-jax, XLA", "jax", "attention_jax:Packed", {"kernel": "xla"}, ("gpu", "tpu")),
+    Entry("ours", "calm-jax", "jax", "attention.in_jax:Packed"),
+    Entry("varlen", "torch varlen_attn", "torch", "attention.in_torch:Varlen", {}, _GPU),
+    Entry("cudnn", "cuDNN, packed layout", "jax", "attention.in_jax:Cudnn", {}, _GPU),
+    Entry("flex", "FlexAttention", "torch", "attention.in_torch:Flex", {}, _GPU),
+    Entry("sdpa", "torch SDPA, dense mask", "torch", "attention.in_torch:Masked", {}, _TORCH),
+    Entry("dense", "JAX, dense mask", "jax", "attention.in_jax:Packed", {"kernel": "reference"}),
+    Entry(
+        "xla", "calm-jax, XLA", "jax", "attention.in_jax:Packed", {"kernel": "xla"}, ("gpu", "tpu")
+    ),
 ]
+ACYCLICITY = [
+    Entry("ours", "calm-jax", "jax", "thcm.in_jax:Acyclicity"),
+    _thcm_peer("plain", "torch, autograd on the whole matrix", "Acyclicity", tuned=False),
+    _thcm_peer("tuned", "torch, blocks and closed form", "Acyclicity", tuned=True),
+]
+THCM_TRAINING = [
+    Entry("ours", "calm-jax", "jax", "thcm.in_jax:Training"),
+    _thcm_peer(
+        "looped", "plain PyTorch, a patient at a time", "Training", tuned=False, batched=False
+    ),
+    _thcm_peer("plain", "plain PyTorch, batched", "Training", tuned=False),
+    _thcm_peer("tuned", "PyTorch, batched, with our algorithms", "Training", tuned=True),
+]
+# By suite, those whom --contenders can name.
+ENTRIES = {
+    "attention": ATTENTION,
+    "training": TRAINING,
+    "scoring": SCORING,
+    "scaling": TRAINING,
+    "thcm": [*ACYCLICITY, *THCM_TRAINING],
+    "accelerator": [*SCORING, *ATTENTION],
+}
 
 
 def chosen_entries(
-    entries: Sequence[Entry], settings: Settings, names: Sequence[str] = ()
+    entries: Sequence[Entry], settings: Settings, names: Sequence[str]
 ) -> list[Entry]:
     """Ours, and those of `names` (by default, all) that are meant for this platform."""
     return [
@@ -56,6 +87,9 @@ def chosen_entries(
     ]
 
 
-def check_contenders(names: Sequence[str]) -> None:
-    known = dict.fromkeys(entry.name for entry in (*SCORING, *ATTENTION))
-    check_names("contenders", names, list(known))
+def check_contenders(suite: str, settings: Settings) -> None:
+    """Refuses one who is not in this suite, or cannot run on this platform."""
+    known = dict.fromkeys(
+        entry.name for entry in chosen_entries(ENTRIES.get(suite, ()), settings, ())
+    )
+    check_names("contenders", settings.contenders, known)

@@ -20,25 +20,25 @@ from common_jax.errors import InputError
 from common_jax.training.mesh import SHARDS, make_mesh, shard_count
 from common_jax.training.step import TrainStep, adamw
 from common_jax.training.topologies import ACCELERATORS, abstract_devices
-from experiments.benchmarks import plots, tables
+from experiments.benchmarks.calm.job import LEARNING_RATES, LORA_ALPHA, SCHEDULE_STEPS, WEIGHT_DECAY
 from experiments.benchmarks.collectives import count_collectives
-from experiments.benchmarks.job import LEARNING_RATES, LORA_ALPHA, SCHEDULE_STEPS, WEIGHT_DECAY
+from experiments.benchmarks.model_configs import model_config
 from experiments.benchmarks.records import QUESTIONS
-from experiments.benchmarks.report import Report, Section
+from experiments.benchmarks.reporting import columns, plots
+from experiments.benchmarks.reporting.report import Report, Section
 from experiments.benchmarks.settings import Settings
-from experiments.benchmarks.shapes import model_config
-from experiments.benchmarks.tables import Column, Row
+from experiments.markdown import Column, Row
 
 _COLUMNS = (
     Column("Program", "label"),
-    Column("Weights GiB", "weight_bytes", tables.gibibytes),
-    Column("State and batch GiB", "state_bytes", tables.gibibytes),
-    Column("Temporaries GiB", "temporary_bytes", tables.gibibytes),
-    Column("Total GiB", "total_bytes", tables.gibibytes),
-    Column("Device GiB", "device_bytes", tables.gibibytes),
+    Column("Weights GiB", "weight_bytes", columns.gibibytes),
+    Column("State and batch GiB", "state_bytes", columns.gibibytes),
+    Column("Temporaries GiB", "temporary_bytes", columns.gibibytes),
+    Column("Total GiB", "total_bytes", columns.gibibytes),
+    Column("Device GiB", "device_bytes", columns.gibibytes),
     Column("Fits", "fits", lambda fits: "yes" if fits else "no"),
-    Column("Collectives", "collectives", tables.traffic),
-    tables.COMPILE,
+    Column("Collectives", "collectives", columns.traffic),
+    columns.COMPILE,
     Column("Reason", "reason"),
 )
 _NOTES = (

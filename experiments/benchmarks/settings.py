@@ -1,15 +1,20 @@
 """What a run measures: defaults for the device at hand, under the user's flags."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
 
 from common_jax.errors import InputError
+
+STUDIES = ("components", "length", "imbalance", "weak", "strong", "model")
 
 
 @dataclasses.dataclass(frozen=True)
 class Settings:
-    """The defaults are a CPU's. `experiments.benchmark` describes each field as a flag."""
+    """The defaults are a CPU's. `experiments.benchmark` describes each field as a flag.
+
+    With 0, `layers`, `token_budget` and `deadline` are all, the backbone's own and none.
+    """
 
     platform: str = "cpu"
     model: str = "SmolLM2-135M"
@@ -29,7 +34,7 @@ class Settings:
     remat: bool = False
     group_tokens: tuple[int, ...] = (1024,)
     row_tokens: int = 8192
-    studies: tuple[str, ...] = ()
+    studies: tuple[str, ...] = STUDIES
     models: tuple[str, ...] = ("SmolLM2-135M", "Qwen3-0.6B", "Qwen3-1.7B")
     devices: int = 1
     fsdp: int = 1
@@ -38,6 +43,22 @@ class Settings:
     deadline: int = 0
     seed: int = 0
 
+
+class Suite(NamedTuple):
+    """The module whose `run` measures it, the settings that it reads, and its own defaults."""
+
+    module: str
+    flags: tuple[str, ...]
+    on_cpu: Mapping[str, Any]
+    on_accelerator: Mapping[str, Any]
+
+
+_TIMING = ("repeats", "deadline", "seed")
+_MODEL = ("model", "layers", "dtype", "lora_rank", "token_budget")
+_STEP = (*_MODEL, "lora_dropout", "remat", "records")
+_PEERS = ("contenders", "group_tokens")
+_THROUGHPUT = (*_PEERS, "shapes", "sample_records")
+_ROW = ("calls", "row_tokens")
 
 _ON_ACCELERATORS: dict[str, Any] = {
     "model": "Qwen3-0.6B",
@@ -59,37 +80,64 @@ _THCM = {
     "steps": 12,
     "calls": 5,
 }
-# For each suite: on a CPU, and on an accelerator.
-_BY_SUITE: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
-    "attention": ({}, {}),
-    "training": ({}, {}),
-    "scoring": (
+_ACCELERATOR_SUITE = {"deadline": 460}
+
+SUITES = {
+    "attention": Suite(
+        "attention.suite", ("model", "dtype", "contenders", *_ROW, *_TIMING), {}, {}
+    ),
+    "training": Suite("calm.throughput", (*_STEP, "steps", *_THROUGHPUT, *_TIMING), {}, {}),
+    "scoring": Suite(
+        "calm.throughput",
+        (*_MODEL, "scored_records", *_THROUGHPUT, *_TIMING),
         {"shapes": ("questions",), "sample_records": 8, "contenders": _QUICK_SCORERS},
         {"shapes": ("questions",), "sample_records": 64},
     ),
-    "scaling": ({"layers": 2, "records": 2, "devices": 8}, {"devices": 8}),
-    "pairs": ({"layers": 2, "steps": 2, "repeats": 7}, {}),
-    "thcm": (_THCM, _THCM),
-    "plan": ({"model": "Qwen3-0.6B", "layers": 0, "dtype": "bfloat16"}, {}),
-    "accelerator": (
-        {"layers": 2, "records": 4, "sample_records": 2, "scored_records": 64, "row_tokens": 1024},
+    "scaling": Suite(
+        "calm.scaling",
+        (*_STEP, "steps", "studies", "models", "devices", *_PEERS, *_TIMING),
+        {"layers": 2, "records": 2, "devices": 8},
+        {"devices": 8},
+    ),
+    "pairs": Suite(
+        "calm.pairs", (*_STEP, "steps", *_TIMING), {"layers": 2, "steps": 2, "repeats": 7}, {}
+    ),
+    "thcm": Suite("thcm.suite", ("contenders", "steps", "calls", *_TIMING), _THCM, _THCM),
+    "plan": Suite(
+        "plan",
+        (*_STEP, "accelerator", "devices", "fsdp", "tensor"),
+        {"model": "Qwen3-0.6B", "layers": 0, "dtype": "bfloat16"},
+        {},
+    ),
+    "accelerator": Suite(
+        "accelerator",
+        (*_STEP, "steps", "scored_records", *_ROW, *_THROUGHPUT, *_TIMING),
+        _ACCELERATOR_SUITE
+        | {
+            "layers": 2,
+            "records": 4,
+            "sample_records": 2,
+            "scored_records": 64,
+            "row_tokens": 1024,
+        },
         # Each further batch may need another row size, and so another program.
-        {"sample_records": 16, "steps": 1},
+        _ACCELERATOR_SUITE | {"sample_records": 16, "steps": 1},
     ),
 }
-SUITES = tuple(_BY_SUITE)
-_ACCELERATOR_SUITE_SECONDS = 460
+
+
+def check_flags(suite: str, given: Iterable[str]) -> None:
+    """Refuses a setting that the suite would not read."""
+    read = SUITES[suite].flags
+    if idle := [name for name in given if name not in read]:
+        raise InputError(
+            f"--{idle[0]} has no effect on the {suite} suite. Leave it out; the suite takes "
+            f"{', '.join(f'--{name}' for name in read)}."
+        )
 
 
 def choose_settings(suite: str, platform: str, given: Mapping[str, Any]) -> Settings:
     """The suite's defaults on this platform, under the settings that were given."""
-    on_cpu, on_accelerator = _BY_SUITE[suite]
-    defaults = on_cpu if platform == "cpu" else _ON_ACCELERATORS | on_accelerator
-    deadline = _ACCELERATOR_SUITE_SECONDS if suite == "accelerator" else 0
-    return Settings(**{"platform": platform, "deadline": deadline, **defaults, **given})
-
-
-def check_names(flag: str, given: Sequence[str], known: Sequence[str]) -> None:
-    """Raises `InputError` if a flag names something unknown."""
-    if unknown := [name for name in given if name not in known]:
-        raise InputError(f"--{flag} has {unknown[0]!r}. Choose from {', '.join(known)}.")
+    own = SUITES[suite]
+    defaults = own.on_cpu if platform == "cpu" else {**_ON_ACCELERATORS, **own.on_accelerator}
+    return Settings(**{"platform": platform, **defaults, **given})

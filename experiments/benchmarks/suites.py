@@ -10,16 +10,16 @@ from pathlib import Path
 from typing import Any
 
 from common_jax.errors import InputError, UserError
-from experiments.benchmarks.contender import Unavailable
 from experiments.benchmarks.entries import check_contenders
-from experiments.benchmarks.machine import describe_hardware
+from experiments.benchmarks.model_configs import model_config
 from experiments.benchmarks.records import SHAPES
-from experiments.benchmarks.report import Report
-from experiments.benchmarks.settings import check_names, choose_settings
-from experiments.benchmarks.shapes import model_config
-from experiments.benchmarks.worker import OutOfTime, Worker, WorkerError
+from experiments.benchmarks.reporting.report import Report
+from experiments.benchmarks.settings import STUDIES, SUITES, choose_settings
+from experiments.benchmarks.timing.contender import Unavailable
+from experiments.benchmarks.timing.machine import describe_hardware
+from experiments.benchmarks.timing.worker import OutOfTime, Worker, WorkerError
+from experiments.command_line.list_flags import check_names
 
-_MODULES = {"training": "throughput", "scoring": "throughput"}
 _PROBE_SECONDS = 120
 
 
@@ -28,16 +28,17 @@ def run_suite(suite: str, given: Mapping[str, Any], output: Path) -> Report:
     started = time.monotonic()
     if output.suffix != ".json":
         raise InputError(f"--output is {output}. Give a name that ends in .json.")
-    check_contenders(given.get("contenders", ()))
-    check_names("shapes", given.get("shapes", ()), list(SHAPES))
+    check_names("studies", given.get("studies", ()), STUDIES)
+    check_names("shapes", given.get("shapes", ()), SHAPES)
     for model in (*given.get("models", ()), *filter(None, [given.get("model")])):
         model_config(model)
 
     hardware = _hardware(suite)
     settings = choose_settings(suite, hardware["platform"], given)
+    check_contenders(suite, settings)
     report = Report(suite, settings, hardware, output)
     report.save()
-    module = importlib.import_module(f"{__package__}.{_MODULES.get(suite, suite)}")
+    module = importlib.import_module(f"{__package__}.{SUITES[suite].module}")
     deadline = started + (settings.deadline or math.inf)
     with contextlib.suppress(OutOfTime):
         module.run(report, deadline)
@@ -54,6 +55,6 @@ def _hardware(suite: str) -> dict[str, Any]:
     with contextlib.closing(Worker("jax")) as worker:
         try:
             deadline = time.monotonic() + _PROBE_SECONDS
-            return worker.call("machine:describe_hardware", deadline=deadline)
+            return worker.call("timing.machine:describe_hardware", deadline=deadline)
         except (Unavailable, WorkerError) as error:
             raise UserError(f"JAX cannot open its devices: {error}.") from error

@@ -1,1 +1,1 @@
-"""The flags and the error handling that the commands share."""
+"""The flags, the start-up and the error handling that the commands share."""

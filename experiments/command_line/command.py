@@ -1,8 +1,6 @@
 """What every command does around its work: flags, logging, and errors without a traceback."""
 
 import logging
-import os
-import platform
 import sys
 from collections.abc import Callable
 
@@ -12,7 +10,6 @@ from common_jax.cache_folder import cache_folder
 from common_jax.errors import InputError, UserError
 
 _OUR_LOGGERS = ("calm_jax", "thcm_jax", "calm_kernels", "common_jax", "experiments", "__main__")
-_HUGE_PAGES = "glibc.malloc.hugetlb"
 
 
 def run_command(
@@ -46,26 +43,6 @@ def enable_compilation_cache() -> None:
 
     if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "programs"))
-
-
-def huge_page_environment() -> dict[str, str]:
-    """This process's environment, with glibc's malloc told to ask for huge pages.
-
-    XLA's CPU backend allocates a step's whole workspace anew each step, and faulting it in 4 kB at
-    a time takes about a seventh of the step. A user's own choice is kept.
-    """
-    tunables = os.environ.get("GLIBC_TUNABLES", "")
-    if platform.libc_ver()[0] != "glibc" or _HUGE_PAGES in tunables:
-        return dict(os.environ)
-    return os.environ | {"GLIBC_TUNABLES": f"{tunables}:{_HUGE_PAGES}=1".lstrip(":")}
-
-
-def restart_with_huge_pages(module: str) -> None:
-    """Starts `python -m module` again in that environment: glibc reads it only at the start."""
-    environment = huge_page_environment()
-    # Under a debugger or in a notebook, the process is not ours to replace.
-    if sys.orig_argv[1:3] == ["-m", module] and environment != dict(os.environ):
-        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], environment)
 
 
 def _set_up_logging() -> None:

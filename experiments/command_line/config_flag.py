@@ -20,7 +20,7 @@ class ConfigFlag:
     def __init__(self) -> None:
         # ml_collections reads overrides from this list, not from what absl is parsing.
         self._arguments: list[str] = []
-        self._unset: list[str] = []
+        self._last_values: dict[str, str | None] = {}
         self._flag = config_flags.DEFINE_config_file(
             "config",
             help_string=f"NAME.py[:DATA], where NAME.py is a path or one of {_built_in()}. "
@@ -35,8 +35,12 @@ class ConfigFlag:
         for argument in waiting:
             if match := re.fullmatch(r"--?config(?:=(.*))?", argument, re.DOTALL):
                 self._arguments.append(f"--config={_locate(match[1] or next(waiting, ''))}")
-            elif match := re.fullmatch(r"--?config\.([\w.]+)=None", argument):
-                self._unset.append(match[1])
+            elif match := re.fullmatch(
+                r"--?(?:no)?config\.([\w.]+)(?:=(.*))?", argument, re.DOTALL
+            ):
+                self._last_values[match[1]] = match[2]
+                if match[2] != "None":
+                    self._arguments.append(argument)
             else:
                 self._arguments.append(argument)
         try:
@@ -49,12 +53,22 @@ class ConfigFlag:
         config = self._flag.value
         if config is None:
             raise InputError(f"Choose a config, as in --config=calm_mimic.py: {_built_in()}.")
-        for key in self._unset:
+        if config.get("method") not in ("calm", "thcm") or "method" in self.given_keys:
+            raise InputError(
+                'The method must be "calm" or "thcm", and comes with the config\'s other keys. '
+                "Choose a config of that model, or build yours with calm_config or thcm_config."
+            )
+        for key in (key for key, text in self._last_values.items() if text == "None"):
             try:
                 config.update_from_flattened_dict({key: None})
             except (KeyError, TypeError) as error:
                 raise InputError(f"The config has no key {key}.") from error
         return config
+
+    @property
+    def given_keys(self) -> list[str]:
+        """The dotted keys that the command line sets."""
+        return list(self._last_values)
 
     @property
     def name(self) -> str:

@@ -7,7 +7,7 @@ DIR holds diabetic_data.csv and IDs_mapping.csv. docs/results.md has the time an
 
 from ml_collections import ConfigDict
 
-from experiments.configs.thcm_defaults import thcm_config
+from experiments.configs.defaults import thcm_config
 
 
 def get_config(path: str = "") -> ConfigDict:

@@ -14,7 +14,7 @@ by their columns. The paper reports R@10 of 0.240 on III and 0.370 on IV.
 from ml_collections import ConfigDict
 from ml_collections.config_dict import placeholder
 
-from experiments.configs.thcm_defaults import thcm_config
+from experiments.configs.defaults import thcm_config
 
 
 def get_config(path: str | None = None) -> ConfigDict:

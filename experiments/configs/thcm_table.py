@@ -9,7 +9,7 @@ the table and the `data` options.
 from ml_collections import ConfigDict
 from ml_collections.config_dict import placeholder
 
-from experiments.configs.thcm_defaults import thcm_config
+from experiments.configs.defaults import thcm_config
 
 
 def get_config(path: str = "") -> ConfigDict:

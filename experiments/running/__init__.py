@@ -1,1 +1,1 @@
-"""What a run of either model needs: its folder, its lock, its hosts and its clock."""
+"""What a run of either model needs: its folder, lock, hosts, clock and versions."""

@@ -1,7 +1,6 @@
 """A run folder's records of what was run: `config.json`, and how its model reads new data."""
 
-import platform
-from importlib import metadata
+import hashlib
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +12,10 @@ from common_jax.stored_model import read_model, write_model
 from common_jax.training.identity import differences, run_identity
 from common_jax.training.mesh import make_mesh
 from experiments.running.hosts import is_writer, wait_for_hosts
+from experiments.running.versions import package_versions
 
 FORMAT_VERSION = 1
 
-_PACKAGES = ["calm-jax", "jax", "jaxlib", "flax", "optax", "transformers", "tokenizers"]
-_PACKAGES += ["safetensors", "numpy", "pandas", "scikit-learn"]
 _CONFIG, _METRICS = "config.json", "metrics.json"
 _WORK = (_METRICS, "predictions.csv", "report.html", "model/*", "checkpoints/**/*.safetensors")
 
@@ -51,8 +49,13 @@ def claim_folder(folder: Path, config: ConfigDict, data_fingerprint: str) -> Non
     wait_for_hosts("folder checked")
     if is_writer():
         remove_drafts(folder)
-        facts = {"format_version": FORMAT_VERSION, "devices": devices, "versions": _versions()}
-        record = settings | facts | {"data_fingerprint": data_fingerprint, "run": identity}
+        record = settings | {
+            "format_version": FORMAT_VERSION,
+            "devices": devices,
+            "versions": package_versions(),
+            "data_fingerprint": data_fingerprint,
+            "run": identity,
+        }
         if record != earlier:
             write_json(folder / _CONFIG, record)
 
@@ -70,14 +73,18 @@ def read_reader(model_folder: Path) -> tuple[str, dict[str, Any]]:
 
 
 def _deciding(settings: dict[str, Any]) -> dict[str, Any]:
-    """Without what only the report reads. Another model counts by content, so it may move."""
+    """Without what only the report reads. Another model, or a file, counts by its content."""
     model = {key: x for key, x in settings.get("model", {}).items() if key != "compare_with"}
     for key in ("teacher", "init_from"):
         if model.get(key):
             folder = Path(model[key]).expanduser()
             inner = folder / "model"
             model[key] = read_model(inner if inner.is_dir() else folder).checksum[:16]
-    return {key: x for key, x in settings.items() if key != "report"} | {"model": model}
+    deciding = {key: x for key, x in settings.items() if key != "report"} | {"model": model}
+    if keywords := settings.get("keywords"):
+        content = Path(keywords).expanduser().read_bytes()
+        deciding["keywords"] = hashlib.sha256(content).hexdigest()[:16]
+    return deciding
 
 
 def _earlier_config(folder: Path) -> dict[str, Any] | None:
@@ -109,13 +116,3 @@ def _check_report(folder: Path, earlier: dict[str, Any], settings: dict[str, Any
             f"predictions and report again, with no training, delete {folder / _METRICS} and "
             "repeat the command."
         )
-
-
-def _versions() -> dict[str, str]:
-    versions = {"python": platform.python_version()}
-    for package in _PACKAGES:
-        try:
-            versions[package] = metadata.version(package)
-        except metadata.PackageNotFoundError:
-            versions[package] = "not installed"
-    return versions

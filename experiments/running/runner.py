@@ -7,7 +7,6 @@ from pathlib import Path
 
 from ml_collections import ConfigDict
 
-from common_jax.errors import InputError
 from common_jax.training.memory import memory_advice
 from experiments.running.folder_lock import folder_lock
 from experiments.running.hosts import on_writer
@@ -18,7 +17,7 @@ logger = logging.getLogger(__name__)
 
 def run_config(config: ConfigDict, workdir: Path) -> bool:
     """Trains and scores what `config` describes. Returns False if that had been done already."""
-    run = _run_function(config.get("method"))
+    run = _run_function(config.method)
     with contextlib.ExitStack() as held:
         # Nothing is written in a finished folder, not even a lock, so it may be read-only.
         on_writer(lambda: is_finished(workdir) or held.enter_context(folder_lock(workdir)))
@@ -35,13 +34,11 @@ def run_config(config: ConfigDict, workdir: Path) -> bool:
     return True
 
 
-def _run_function(method: str | None) -> Callable[[ConfigDict, Path], None]:
-    if method == "calm":
-        from experiments.calm.run import run_calm
-
-        return run_calm
+def _run_function(method: str) -> Callable[[ConfigDict, Path], None]:
     if method == "thcm":
         from experiments.thcm.run import run_thcm
 
         return run_thcm
-    raise InputError(f'The config\'s method must be "calm" or "thcm", not {method!r}.')
+    from experiments.calm.run import run_calm
+
+    return run_calm

@@ -1,9 +1,11 @@
 """Runs a CALM grid, and chooses each arm's setting on validation."""
 
 import dataclasses
+import functools
 import logging
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 
 import pandas as pd
@@ -12,7 +14,7 @@ from ml_collections import ConfigDict
 from calm_jax.token_cache import reusing_tokens
 from common_jax.files import read_json
 from experiments.sweeps.calm_grid import Arm, CalmGrid
-from experiments.sweeps.trials import overridden, run_seeds
+from experiments.sweeps.trials import check_trials, overridden, run_trial
 
 logger = logging.getLogger(__name__)
 
@@ -26,9 +28,14 @@ class Trial:
     setting: str
     runs: Sequence[Path]
 
+    @functools.cached_property
+    def metrics(self) -> list[dict[str, Any]]:
+        """Each run's metrics.json."""
+        return [read_json(run / "metrics.json") for run in self.runs]
+
     def scores(self, split: str) -> pd.Series:
         """The mean over seeds of each metric on "validation" or "test"."""
-        return pd.DataFrame([read_json(run / "metrics.json")[split] for run in self.runs]).mean()
+        return pd.DataFrame([each[split] for each in self.metrics]).mean()
 
 
 def selected(trials: Iterable[Trial]) -> Trial:
@@ -36,22 +43,21 @@ def selected(trials: Iterable[Trial]) -> Trial:
     return max(trials, key=lambda trial: trial.scores("validation")["auc_pr"])
 
 
-def sweep_calm(config: ConfigDict, grid: CalmGrid, folder: Path) -> list[Trial]:
+def sweep_calm(
+    config: ConfigDict, grid: CalmGrid, folder: Path, given_keys: Sequence[str] = ()
+) -> list[Trial]:
     """Finishes every run of the grid. Students learn from the selected black box of their seed."""
-    arms = grid.arms()
-    # A mistyped key must stop the sweep now, not hours in.
-    for setting in grid.settings.values():
-        overridden(config, setting)
-    count = len(grid.backbones) * len(arms) * len(grid.settings) * len(grid.seeds)
-    logger.info(f"The sweep has {count:,} runs.")
+    arms, backbones = grid.arms(), list(dict.fromkeys(grid.backbones))
+    planned = [{**setting, **arm.overrides} for arm in arms for setting in grid.settings.values()]
+    check_trials(config, planned, given_keys)
+    logger.info(f"The sweep has {len(backbones) * len(planned) * len(grid.seeds):,} runs.")
 
     trials: list[Trial] = []
-    for backbone in dict.fromkeys(grid.backbones):
+    for backbone in backbones:
         on_backbone = overridden(config, {"backbone.name": backbone})
-        black_box = None
+        place, black_box = folder / _file_name(backbone), None
         with reusing_tokens():
             for arm in arms:
-                place = folder / _file_name(backbone)
                 tried = [
                     Trial(backbone, arm, name, _run(on_backbone, grid, arm, name, black_box, place))
                     for name in grid.settings
@@ -74,10 +80,10 @@ def _run(
     if black_box and arm.variant == "distill":
         # A wider sweep may select another teacher, whose students are other runs.
         folder /= f"teacher-{_file_name(black_box.setting)}"
-    for place, seed in enumerate(grid.seeds):
-        reference = {role: str(black_box.runs[place])} if black_box else {}
+    for index, seed in enumerate(grid.seeds):
+        reference = {role: str(black_box.runs[index])} if black_box else {}
         overrides = {**grid.settings[setting], **arm.overrides, **reference}
-        runs += run_seeds(config, overrides, [seed], folder)
+        runs.append(run_trial(config, overrides, seed, folder))
     return runs
 
 

@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from common_jax.errors import InputError
-from experiments.sweeps.trials import Overrides, chosen_names
+from experiments.command_line.list_flags import check_names
+from experiments.sweeps.trials import Overrides
 
 # Appendix F of the paper: the learning rate, and LoRA's rank and alpha.
 _PAPER = {
@@ -19,7 +20,7 @@ _PAPER = {
     "C7": (5e-4, 8, 32.0),
     "C8": (5e-4, 16, 16.0),
 }
-PAPER_SETTINGS: Mapping[str, Overrides] = {
+_PAPER_SETTINGS: Mapping[str, Overrides] = {
     name: {"train.learning_rate": rate, "lora.rank": rank, "lora.alpha": alpha}
     for name, (rate, rank, alpha) in _PAPER.items()
 }
@@ -57,21 +58,23 @@ class Arm(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class CalmGrid:
-    """Each arm runs on each backbone with each of the named settings, once a seed."""
+    """Each arm runs on each backbone with each of the named settings, once a seed.
+
+    The defaults are the columns of the paper's Tables 2 and 3.
+    """
 
     variants: Sequence[str]
     backbones: Sequence[str]
     settings: Mapping[str, Overrides]
     seeds: Sequence[int]
-    pair_ranks: Sequence[int] = (8,)
-    pair_weights: Sequence[float] = (0.5,)
-    distill_alphas: Sequence[float] = (0.4,)
+    pair_ranks: Sequence[int] = (8, 16)
+    pair_weights: Sequence[float] = (0.1, 0.5)
+    distill_alphas: Sequence[float] = (0.2, 0.4, 0.6)
 
     def arms(self) -> list[Arm]:
         """In the order of running. Distilling brings the black box with it."""
-        wanted = chosen_names("variants", self.variants, VARIANT_TITLES)
-        if "distill" in wanted:
-            wanted.append("black_box")
+        check_names("variants", self.variants, VARIANT_TITLES)
+        wanted = {*self.variants, "black_box"} if "distill" in self.variants else self.variants
         weights = [("pair_weight", weight) for weight in self.pair_weights]
         options: dict[str, list[tuple]] = {
             "calm2": [(("pair_rank", r), weight) for r in self.pair_ranks for weight in weights],
@@ -84,8 +87,9 @@ class CalmGrid:
 
 def read_tuning(names: Sequence[str] | None, tuned: Sequence[str]) -> dict[str, Overrides]:
     """The named settings, by default the paper's, crossed with each `KEY=A,B,...` of `tuned`."""
-    known: dict[str, Overrides] = {**PAPER_SETTINGS, "config": {}}
-    settings = {name: known[name] for name in chosen_names("settings", names or _PAPER, known)}
+    known: dict[str, Overrides] = {**_PAPER_SETTINGS, "config": {}}
+    check_names("settings", names or (), known)
+    settings = {name: known[name] for name in names or _PAPER}
     for axis in tuned:
         key, _, values = axis.partition("=")
         if not values:

@@ -6,17 +6,15 @@ from typing import Any
 
 import pandas as pd
 
-from common_jax.files import read_json, write_text
+from common_jax.files import write_text
 from common_jax.reporting.spreadsheet import write_csv
-from experiments.benchmarks.tables import Column, markdown_table
 from experiments.calm.results import compare_runs
+from experiments.markdown import Column, Row, markdown_table
 from experiments.sweeps.calm import Trial, selected
 from experiments.sweeps.calm_grid import VARIANT_TITLES
 
 _METRICS = {"auc_pr": "AUC-PR", "f1": "F1", "auc_roc": "AUC-ROC"}
 _MAIN = ("black_box", "calm")
-
-Row = dict[str, Any]
 
 
 def write_tables(trials: Sequence[Trial], data_name: str, folder: Path) -> None:
@@ -36,7 +34,7 @@ def write_tables(trials: Sequence[Trial], data_name: str, folder: Path) -> None:
             title = f"{VARIANT_TITLES[own_variants[0]]}, AUC-PR (the form of its Table {number})"
             tables[f"table{number}"] = title, [_arms_row(x, own_variants) for x in chosen.values()]
 
-    synthetic = "SYNTHETIC " * read_json(trials[0].runs[0] / "metrics.json")["synthetic"]
+    synthetic = "SYNTHETIC " * trials[0].metrics[0]["synthetic"]
     page = [
         f"# {data_name}",
         f"Scores on the {synthetic}test records, as means over {len(trials[0].runs)} seed(s). Each "
@@ -66,8 +64,9 @@ def _summary(chosen: dict[str, list[Trial]]) -> list[Row]:
             if "black_box" in best and variant != "black_box":
                 row["AUC-PR less the black box's"] = _differences(trial, best["black_box"])
             rows.append(row)
-    # The baseline depends on the split alone, which every run shares.
-    baseline = read_json(trial.runs[0] / "metrics.json")["baselines"]["tfidf"]
+    # Every trial has the same baselines, but a synthetic cohort differs by seed.
+    first = next(iter(chosen.values()))[0]
+    baseline = pd.DataFrame([each["baselines"]["tfidf"] for each in first.metrics]).mean()
     return [*rows, {"Model": "TF-IDF logistic regression"} | _named(baseline)]
 
 
@@ -100,7 +99,7 @@ def _trial_row(trial: Trial, folder: Path) -> Row:
     return row | _named(trial.scores("validation"), "Validation ") | place
 
 
-def _named(scores: Any, prefix: str = "") -> Row:
+def _named(scores: pd.Series, prefix: str = "") -> Row:
     return {f"{prefix}{title}": scores[key] for key, title in _METRICS.items()}
 
 

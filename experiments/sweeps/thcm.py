@@ -1,22 +1,16 @@
-"""THCM-CAL's ablations, and their runs in the form of the paper's Tables 2 and 3 and Figure 4."""
+"""Runs THCM-CAL's ablations."""
 
-import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
-import pandas as pd
+from ml_collections import ConfigDict
 
 from common_jax.errors import InputError
-from common_jax.files import read_json, write_text
-from common_jax.reporting.figures import SERIES, save_figure, styled_axes
-from common_jax.reporting.spreadsheet import write_csv
-from thcm_jax.baselines import BASELINE_NAMES
-from thcm_jax.metrics import METRIC_NAMES, paired_differences
-from thcm_jax.predictions import listed_scores
+from experiments.command_line.list_flags import check_names
+from experiments.sweeps.trials import Overrides, check_trials, run_trial
 
-_PROPOSITIONS = (10, 20, 30, 40)
-_ROWS: dict[str, tuple[str, dict[str, Any]]] = {
+PROPOSITION_CAPS = (10, 20, 30, 40)
+_ABLATIONS: dict[str, tuple[str, Overrides]] = {
     "full": ("THCM-CAL", {}),
     "no_graph": ("w/o graph", {"model.use_graph": False}),
     "no_bert": ("w/o BERT", {"model.use_bert": False}),
@@ -28,142 +22,30 @@ _ROWS: dict[str, tuple[str, dict[str, Any]]] = {
     "paper_edges": ("Plain softmax edges", {"model.edges": "paper"}),
     **{
         f"propositions_{count}": (f"{count} propositions", {"model.max_propositions": count})
-        for count in _PROPOSITIONS
+        for count in PROPOSITION_CAPS
     },
 }
-VARIANTS: Mapping[str, Mapping[str, Any]] = {name: row[1] for name, row in _ROWS.items()}
-
-_REFERENCE = "no_graph"
-_RANKING = ["precision_at_10", "recall_at_10", "precision_at_20", "recall_at_20"]
-_SETS = ["coverage", "pooled_coverage", "mean_set_size", "miw", "ie"]
-_COUNTED = ["no_propositions", *(f"propositions_{count}" for count in _PROPOSITIONS), "full"]
+VARIANTS: dict[str, Overrides] = {name: overrides for name, (_, overrides) in _ABLATIONS.items()}
+TITLES = {name: title for name, (title, _) in _ABLATIONS.items()}
 
 
-@dataclasses.dataclass(frozen=True)
-class _Variant:
-    """Means over a variant's seeds, and the first seed's records."""
-
-    test: pd.Series
-    baselines: pd.DataFrame
-    patients: pd.DataFrame
-    seeds: int
-    config: dict[str, Any]
-    metrics: dict[str, Any]
-
-
-def write_tables(runs: Mapping[str, Sequence[Path]], folder: Path) -> None:
-    """Writes tables.md, each table as CSV, and figure4.svg, from each variant's run folders."""
-    _check_same_patients([run for folders in runs.values() for run in folders])
-    variants = {name: _read(runs[name]) for name in _ROWS if runs.get(name)}
-    first = next(iter(variants.values()))
-    scores = pd.DataFrame({_ROWS[name][0]: each.test for name, each in variants.items()}).T
-    every = pd.concat([first.baselines.rename(index=BASELINE_NAMES), scores])
-    tables = {"table2": every.reindex(columns=["auroc", *_RANKING])}
-    tables["table3"] = every.reindex(columns=_SETS)
-    seeds = " or ".join(map(str, sorted({each.seeds for each in variants.values()})))
-    page = [
-        "# THCM-CAL ablations",
-        f"On {len(first.patients):,} {'SYNTHETIC ' * first.metrics['synthetic']}test patients. "
-        f"Seeds averaged in each row: {seeds}.",
-        "## Ranking, in percent (the form of the paper's Table 2)",
-        _markdown(tables["table2"].map(lambda value: f"{100 * value:.2f}", "ignore")),
-        f"## Sets at ε = {first.metrics['epsilon']:g} (the form of its Table 3)",
-        _markdown(tables["table3"].map(lambda value: f"{value:#.4g}".rstrip("."), "ignore")),
-    ]
-    if _REFERENCE in variants and len(variants) > 1:
-        tables["differences"] = gaps = _differences(variants)
-        cells = gaps.assign(cell=[_interval(row) for row in gaps.to_dict("records")])
-        grid = cells.set_index("metric", append=True)["cell"].unstack()
-        page += [
-            "## Each model less the one without a graph, in percentage points",
-            "Paired, with 95% intervals over test patients. They leave out chance in training.",
-            _markdown(grid.loc[gaps.index.unique(), _RANKING]),
-        ]
-    curve = _by_propositions(variants)
-    if len(curve) > 1:
-        tables["figure4"] = curve
-        _draw(curve, folder / "figure4.svg")
-        page += ["## The number of propositions (its Figure 4)", "![Figure 4](figure4.svg)"]
-    for name, table in tables.items():
-        write_csv(folder / f"{name}.csv", table.reset_index(names=table.index.name or "model"))
-    write_text(folder / "tables.md", "\n\n".join(page) + "\n")
-
-
-def _predictions(run: Path) -> pd.DataFrame:
-    try:
-        return pd.read_csv(run / "predictions.csv", dtype=str, keep_default_na=False)
-    except (OSError, ValueError) as error:
+def sweep_thcm(
+    config: ConfigDict,
+    variants: Sequence[str],
+    seeds: Sequence[int],
+    folder: Path,
+    given_keys: Sequence[str] = (),
+) -> dict[str, list[Path]]:
+    """Finishes each variant's runs, one a seed, and returns their folders."""
+    check_names("variants", variants, VARIANTS)
+    if len(seeds) > 1 and not config.data.path:
         raise InputError(
-            f"Cannot read {run / 'predictions.csv'}: {error}. Run it again."
-        ) from error
-
-
-def _check_same_patients(runs: Sequence[Path]) -> None:
-    if not runs:
-        raise InputError("There is no finished run to make tables of.")
-    first, *others = (_predictions(run)[["patient_id", "true_codes"]] for run in runs)
-    for run, other in zip(runs[1:], others, strict=True):
-        if not other.equals(first):
-            raise InputError(
-                f"{run} and {runs[0]} were tested on different patients, so they cannot share a "
-                "table. Sweep into a new --workdir."
-            )
-
-
-def _read(runs: Sequence[Path]) -> _Variant:
-    def mean(tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
-        return pd.concat(tables).groupby(level=0, sort=False).mean()
-
-    metrics = [read_json(run / "metrics.json") for run in runs]
-    return _Variant(
-        test=pd.DataFrame([each["test"] for each in metrics]).mean(),
-        baselines=mean([pd.DataFrame(each["baselines"]).T for each in metrics]),
-        patients=mean([listed_scores(_predictions(run))[_RANKING] for run in runs]),
-        seeds=len(runs),
-        config=read_json(runs[0] / "config.json"),
-        metrics=metrics[0],
-    )
-
-
-def _differences(variants: Mapping[str, _Variant]) -> pd.DataFrame:
-    reference = variants[_REFERENCE].patients
-    rows = [
-        {"model": _ROWS[name][0], "metric": metric, **gap}
-        for name, each in variants.items()
-        if name != _REFERENCE
-        for metric, gap in paired_differences(each.patients, reference).items()
-    ]
-    return pd.DataFrame(rows).set_index("model")
-
-
-def _by_propositions(variants: Mapping[str, _Variant]) -> pd.DataFrame:
-    points = {}
-    for each in (variants[name] for name in _COUNTED if name in variants):
-        model = each.config["model"]
-        points[model["max_propositions"] * model["use_propositions"]] = each.test[_RANKING]
-    return pd.DataFrame(points).T.sort_index().rename_axis("max_propositions")
-
-
-def _draw(curve: pd.DataFrame, path: Path) -> None:
-    with styled_axes(5.6, 3.2) as axes:
-        for key, colour, marker in zip(_RANKING, SERIES, "os^D", strict=False):
-            axes.plot(curve[key], marker=marker, color=colour, label=METRIC_NAMES[key][0])
-        axes.set(xlabel="The most propositions an admission", xticks=curve.index, ylim=(0, None))
-        figure = axes.get_figure(root=True)
-        assert figure is not None
-        figure.legend(loc="outside upper center", ncols=len(_RANKING))
-        save_figure(figure, path)
-
-
-def _interval(gap: Mapping[Any, float]) -> str:
-    ends = f" ({100 * gap['low']:+z.2f} to {100 * gap['high']:+z.2f})" if "low" in gap else ""
-    return f"{100 * gap['difference']:+z.2f}{ends}"
-
-
-def _markdown(table: pd.DataFrame) -> str:
-    rows = [
-        ["Model", *(METRIC_NAMES[key][0] for key in table.columns)],
-        ["---"] + ["---:"] * len(table.columns),
-        *table.astype(object).fillna("").reset_index().to_numpy().tolist(),
-    ]
-    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+            "Seeds share a table only if they share their patients, and each seed draws another "
+            "synthetic cohort. Give one seed, or name your data as in --config=NAME.py:DATA."
+        )
+    chosen = {name: VARIANTS[name] for name in variants}
+    check_trials(config, list(chosen.values()), given_keys)
+    return {
+        name: [run_trial(config, overrides, seed, folder / name) for seed in seeds]
+        for name, overrides in chosen.items()
+    }

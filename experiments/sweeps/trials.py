@@ -2,19 +2,18 @@
 
 import copy
 import logging
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from ml_collections import ConfigDict
 
 from common_jax.errors import InputError
-from experiments.benchmarks.settings import check_names
+from experiments.command_line.idle_keys import unmet_need, warn_of_idle_keys
 
 logger = logging.getLogger(__name__)
 
 Overrides = Mapping[str, Any]  # dotted keys of a config, and their values
-Number = TypeVar("Number", int, float)
 
 
 def overridden(config: ConfigDict, overrides: Overrides) -> ConfigDict:
@@ -28,30 +27,26 @@ def overridden(config: ConfigDict, overrides: Overrides) -> ConfigDict:
     return changed
 
 
-def run_seeds(
-    config: ConfigDict, overrides: Overrides, seeds: Sequence[int], folder: Path
-) -> list[Path]:
-    """Finishes a run for each seed under `folder`, and returns the runs' folders."""
+def check_trials(
+    config: ConfigDict, trials: Sequence[Overrides], given_keys: Sequence[str]
+) -> None:
+    """Refuses a mistyped key now, not hours in, and a given key that the trials would overwrite."""
+    configs = [overridden(config, trial) for trial in trials]
+    for key in given_keys:
+        keeping = [own for own, trial in zip(configs, trials, strict=True) if key not in trial]
+        if len(keeping) < len(trials) and all(unmet_need(key, own) for own in keeping):
+            raise InputError(
+                f"--config.{key} has no effect, since the sweep sets that key itself. Leave it "
+                "out, or change what is swept: see --help."
+            )
+    warn_of_idle_keys([*given_keys, *(key for trial in trials for key in trial)], configs)
+
+
+def run_trial(config: ConfigDict, overrides: Overrides, seed: int, folder: Path) -> Path:
+    """Finishes this seed's run under `folder`, and returns the run's own folder."""
     from experiments.running.runner import run_config
 
-    runs = [folder / f"seed-{seed}" for seed in seeds]
-    for seed, run in zip(seeds, runs, strict=True):
-        logger.info(f"Trial {run}")
-        run_config(overridden(config, {**overrides, "seed": seed}), run)
-    return runs
-
-
-def chosen_names(flag: str, given: Iterable[str], known: Collection[str]) -> list[str]:
-    """A flag's distinct names, all of which must be known."""
-    names = list(dict.fromkeys(given))
-    check_names(flag, names, list(known))
-    return names
-
-
-def numbers(flag: str, given: Sequence[Any], kind: Callable[[Any], Number]) -> list[Number]:
-    """A flag's distinct numbers."""
-    try:
-        return list(dict.fromkeys(map(kind, given)))
-    except ValueError as error:
-        wanted = "whole numbers" if kind is int else "numbers"
-        raise InputError(f"--{flag} takes {wanted}, not {','.join(given)}.") from error
+    run = folder / f"seed-{seed}"
+    logger.info(f"Trial {run}")
+    run_config(overridden(config, {**overrides, "seed": seed}), run)
+    return run

@@ -16,6 +16,7 @@ MAIN_FLAGS = {
     "benchmark": ["suite", "output"],
     "structure": ["input", "questions", "endpoint", "allow_remote"],
 }
+PAGES = {"run": "reference.md", "predict": "reference.md", "sweep": "sweeps.md"}
 
 
 def calm_jax(*arguments, cwd=None):
@@ -37,10 +38,14 @@ def test_help_lists_the_flags_with_no_heavy_import_beside_a_folder_of_the_same_n
     (tmp_path / "experiments/__init__.py").touch()
     done = calm_jax(name, "--help", cwd=tmp_path)
     assert done.returncode == 0
-    assert set(re.findall(r"^ +--(?:\[no\])?(\w+):", done.stdout, re.M)) >= set(MAIN_FLAGS[name])
+    listed = set(re.findall(r"^ +--(?:\[no\])?(\w+):", done.stdout, re.M))
+    assert listed >= set(MAIN_FLAGS[name])
+    if name in PAGES:
+        documented = set(re.findall(r"--(\w+)", (ROOT / "docs" / PAGES[name]).read_text()))
+        assert listed - documented == set()
     imported = set(re.findall(r"\| +(\w+)$", done.stderr, re.M))
     assert "absl" in imported
-    assert not imported & {"jax", "numpy", "pandas", "torch", "transformers"}
+    assert not imported & {"jax", "numpy", "pandas", "torch", "transformers", "matplotlib"}
 
 
 @pytest.mark.parametrize(

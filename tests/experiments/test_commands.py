@@ -4,6 +4,7 @@ import functools
 import json
 import shutil
 import signal
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -17,6 +18,8 @@ from tests.forked import start
 from tests.processes import finish, free_port
 from tests.tiny_runs import PREDICT, RUN, snapshot, start_run
 
+SWEEP = "experiments.sweep"
+STORED = Path(__file__).parents[1] / "fixtures/format_1"
 # Runs on other devices are compared below. A balanced batch can have a gradient of exactly zero,
 # and Adam would then follow rounding errors.
 REPEATABLE = [
@@ -133,9 +136,31 @@ def test_a_folder_with_someone_elses_files_is_refused(home, tmp_path, name):
 
 def test_a_dry_run_needs_no_weights_and_writes_nothing(home):
     shutil.copytree(home / "decoder", home / "weightless", ignore=lambda *_: ["model.safetensors"])
-    flags = "--dry_run", "--config.backbone.name=./weightless"
-    assert "colour" in finish(start_run("calm", home, "dry", *flags))[0]
+    flags = "--dry_run", "--config.backbone.name=./weightless", "--config.model.pair_rank=4"
+    (log,) = finish(start_run("calm", home, "dry", *flags))
+    assert "colour" in log
+    assert "model.pair_rank has no effect unless model.variant is calm2" in log
     assert not (home / "dry").exists()
+
+
+def test_a_later_value_replaces_an_earlier_none(home):
+    flags = "--dry_run", "--config.data.label=None", "--config.data.label=dead"
+    assert "'dead'" in finish(start_run("calm", home, "dry", *flags), status=1)[0]
+
+
+@pytest.mark.parametrize(
+    ("kind", "flag", "reason"),
+    [
+        ("calm", "--llm_model=m", "holds a CALM model"),
+        ("thcm", "--token_budget=64", "holds a THCM-CAL model"),
+        ("thcm", "--llm_model=m", "no server is named"),
+    ],
+)
+def test_predict_refuses_a_flag_that_it_would_not_read(kind, flag, reason, tmp_path):
+    files = f"--model={STORED / kind}/model", f"--input={STORED / kind}/input.csv", "--output=o.csv"
+    (log,) = finish(start(PREDICT, *files, flag, cwd=tmp_path), status=1)
+    assert f"{flag.partition('=')[0]} has no effect" in log
+    assert reason in log
 
 
 def test_two_hosts_stop_together_on_ones_signal_and_reach_one_hosts_predictions(run, home):
@@ -202,7 +227,11 @@ def test_a_fresh_interpreter_runs_the_command(home):
             [PREDICT, "--model=.", "--input=stays.csv", "--output=./stays.csv"],
             "overwrite the input",
         ),
-        ([RUN, "--config=calm_mimic.py", "--config.method=other"], "method must be"),
+        ([RUN, "--config=calm_mimic.py", "--config.method=thcm"], "method must be"),
+        ([SWEEP, "--config=calm_mimic.py", "--pair_ranks=4"], "unless --variants has calm2"),
+        ([SWEEP, "--config=calm_mimic.py", "--seeds=1", "--config.seed=2"], "Give one of them"),
+        ([SWEEP, "--config=calm_mimic.py", "--config.lora.rank=4"], "sweep sets that key"),
+        ([SWEEP, "--config=thcm_mimic.py", "--settings=C1"], "--settings is for CALM"),
         ([RUN, "--config=calm_mimic.py", "--workdir=stays.csv/run"], "Cannot write in"),
     ],
 )

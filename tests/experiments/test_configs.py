@@ -1,4 +1,5 @@
 import importlib
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -7,8 +8,14 @@ import pytest
 
 from calm_jax.settings import check_settings
 from experiments.calm.run import make_estimator
+from experiments.command_line.idle_keys import warn_of_idle_keys
+from experiments.configs.defaults import calm_config, thcm_config
+from experiments.sweeps.trials import overridden
+from experiments.thcm.inputs import make_predictor
 
-NAMES = sorted(path.stem for path in Path("experiments/configs").glob("calm_*.py"))
+ROOT = Path(__file__).parents[2]
+NAMES = sorted(path.stem for path in ROOT.glob("experiments/configs/calm_*.py"))
+DEFAULTS = {"calm": calm_config("table", "x.csv"), "thcm": thcm_config("table", "x.csv")}
 
 
 def estimator(name, *path):
@@ -31,11 +38,28 @@ def test_mimic_with_data_is_one_of_the_papers_settings():
     assert lora == (2e-4, 8, 16, 0.05)
 
 
-def test_the_commands_load_no_heavy_package_before_they_run():
-    for command in ("run", "predict", "benchmark"):
-        program = f"import sys, experiments.{command}; print(*sys.modules)"
-        loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
-        assert not {"jax", "torch", "transformers", "pandas"} & set(loaded)
+@pytest.mark.parametrize("method", DEFAULTS)
+def test_a_configs_defaults_are_its_estimators(method):
+    config = DEFAULTS[method]
+    model = make_estimator(config, None, Path()) if method == "calm" else make_predictor(config)
+    usual = type(model)().get_params()
+    changed = {name for name, value in model.get_params().items() if value != usual[name]}
+    assert changed <= {"checkpoint_dir", "check_leaks"}
+
+
+@pytest.mark.parametrize("method", DEFAULTS)
+def test_the_reference_names_every_config_key(method):
+    text = (ROOT / "docs/reference.md").read_text()
+    for group, value in DEFAULTS[method].to_dict().items():
+        names = list(value) if isinstance(value, dict) and group != "llm" else [group]
+        assert [name for name in names if not re.search(rf"[`.-]{name}[`=.]", text)] == []
+
+
+def test_a_key_is_idle_only_if_no_run_reads_it(caplog):
+    plain, paired = (overridden(DEFAULTS["calm"], {"model.variant": v}) for v in ("calm", "calm2"))
+    warn_of_idle_keys(["model.pairs", "model.distill_alpha", "train.epochs"], [plain, paired])
+    warn_of_idle_keys(["llm.timeout", "backbone.name"], [DEFAULTS["thcm"]])
+    assert [text.split()[0] for text in caplog.messages] == ["model.distill_alpha", "llm.timeout"]
 
 
 def test_training_and_scoring_need_no_torch(tiny_checkpoint):

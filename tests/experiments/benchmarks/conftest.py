@@ -2,10 +2,12 @@ import json
 
 import pytest
 
-from experiments.benchmarks import accelerator, ceiling, race, suites
-from experiments.benchmarks.random_model import random_model
+from experiments.benchmarks import accelerator, suites
+from experiments.benchmarks.calm.random_model import random_model
 from experiments.benchmarks.settings import Settings
-from experiments.benchmarks.worker import Host, Worker
+from experiments.benchmarks.thcm import suite as thcm
+from experiments.benchmarks.timing import ceiling, race
+from experiments.benchmarks.timing.worker import Host, Worker
 
 TINY = {
     "model_type": "qwen3",
@@ -47,7 +49,7 @@ def one_torch_thread():
 
 @pytest.fixture
 def local_workers(monkeypatch):
-    for module in (accelerator, ceiling, race, suites):
+    for module in (accelerator, ceiling, race, suites, thcm):
         monkeypatch.setattr(module, "Worker", LocalWorker)
     monkeypatch.setitem(ceiling._SIZES, "cpu", (64, 1))
 

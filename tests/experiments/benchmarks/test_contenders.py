@@ -12,20 +12,15 @@ import pytest
 import torch
 from jax._src.cudnn import fused_attention_stablehlo as cudnn
 
-from experiments.benchmarks import (
-    attention_jax,
-    attention_torch,
-    our_scoring,
-    our_training,
-    peft_peer,
-)
-from experiments.benchmarks.contender import Unavailable
-from experiments.benchmarks.masks import AttentionJob, row_mask
-from experiments.benchmarks.peft_forms import length_groups
-from experiments.benchmarks.race import relative_error
-from experiments.benchmarks.random_model import random_model
+from experiments.benchmarks.attention import in_jax, in_torch
+from experiments.benchmarks.attention.job import AttentionJob, row_mask
+from experiments.benchmarks.calm import our_scoring, our_training, peft_peer
+from experiments.benchmarks.calm.peft_forms import length_groups
+from experiments.benchmarks.calm.random_model import random_model
 from experiments.benchmarks.records import question_records
 from experiments.benchmarks.settings import Settings
+from experiments.benchmarks.timing.contender import Unavailable
+from experiments.benchmarks.timing.race import relative_error
 from tests.tiny_models import FAMILIES
 
 SETTINGS = Settings(records=3, sample_records=3, lora_dropout=0, group_tokens=(64, 128))
@@ -142,10 +137,10 @@ def cudnn_by_definition(q, k, v, *, q_seqlen, kv_seqlen, q_offsets, kv_offsets, 
     return jax.nn.dot_product_attention(q, k, v, mask=mask, scale=scale, is_causal=True)
 
 
-@pytest.mark.parametrize("peer", [attention_torch.Varlen, attention_jax.Cudnn])
+@pytest.mark.parametrize("peer", [in_torch.Varlen, in_jax.Cudnn])
 def test_packed_gpu_kernels_are_asked_for_the_masked_result(peer, varlen_on_cpu, monkeypatch):
     monkeypatch.setattr(cudnn, "dot_product_attention", cudnn_by_definition)
-    expected = attention_torch.Masked(attention_job()).outputs()
+    expected = in_torch.Masked(attention_job()).outputs()
     assert relative_error(peer(attention_job()).outputs(), expected) < 1e-5
     with pytest.raises(Unavailable, match="prefix tree"):
         peer(attention_job("tree"))
@@ -154,13 +149,13 @@ def test_packed_gpu_kernels_are_asked_for_the_masked_result(peer, varlen_on_cpu,
 @pytest.mark.filterwarnings("ignore:flex_attention called without")
 def test_flex_attention_is_given_the_trees_mask(monkeypatch):
     job = attention_job("tree", backward=False)
-    expected = attention_torch.Masked(job).outputs()
+    expected = in_torch.Masked(job).outputs()
     monkeypatch.setattr(torch, "compile", lambda function, **_: function)
-    assert relative_error(attention_torch.Flex(job).outputs(), expected) < 1e-5
+    assert relative_error(in_torch.Flex(job).outputs(), expected) < 1e-5
 
 
 @pytest.mark.parametrize(
-    "dense", [attention_torch.Masked, functools.partial(attention_jax.Packed, kernel="reference")]
+    "dense", [in_torch.Masked, functools.partial(in_jax.Packed, kernel="reference")]
 )
 def test_dense_attention_is_skipped_where_it_cannot_fit(dense):
     with pytest.raises(Unavailable, match="needs about"):

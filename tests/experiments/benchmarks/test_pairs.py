@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 
-from experiments.benchmarks import pairs
+from experiments.benchmarks.calm import pairs
 from experiments.benchmarks.suites import run_suite
 
 

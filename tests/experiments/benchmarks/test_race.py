@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
-from experiments.benchmarks import worker
-from experiments.benchmarks.contender import Contender, Unavailable
-from experiments.benchmarks.race import Entry, Track
 from experiments.benchmarks.settings import Settings
-from experiments.benchmarks.worker import OutOfTime
+from experiments.benchmarks.timing import worker
+from experiments.benchmarks.timing.contender import Contender, Unavailable
+from experiments.benchmarks.timing.race import Entry, Track
+from experiments.benchmarks.timing.worker import OutOfTime
 
 
 class Scripted(Contender):
@@ -24,7 +24,11 @@ class Scripted(Contender):
 
 @pytest.fixture
 def race(local_workers, monkeypatch):
-    found = {"scripted": Scripted, "machine:forget_peak": int, "machine:peak_bytes": lambda *_: 1}
+    found = {
+        "scripted": Scripted,
+        "timing.machine:forget_peak": int,
+        "timing.machine:peak_bytes": lambda *_: 1,
+    }
     monkeypatch.setattr(worker, "_find", found.__getitem__)
 
     def run(platform="cpu", deadline=np.inf, **scripts):

@@ -5,9 +5,9 @@ import pytest
 
 from common_jax.backbones.spec import read_spec
 from common_jax.errors import InputError
-from experiments.benchmarks.random_model import tensor_shapes
+from experiments.benchmarks.calm.random_model import tensor_shapes
+from experiments.benchmarks.model_configs import model_config
 from experiments.benchmarks.records import note_records, question_records, texts_of, token_ids
-from experiments.benchmarks.shapes import model_config
 
 
 @pytest.mark.parametrize(

@@ -1,15 +1,19 @@
+import dataclasses
 import json
-import subprocess
-import sys
 
 import pytest
 
 from common_jax.backbones.spec import read_spec
 from common_jax.errors import InputError
-from experiments.benchmarks import accelerator, attention, kernel_check, scaling
-from experiments.benchmarks.settings import Settings, choose_settings
-from experiments.benchmarks.shapes import model_config
+from experiments.benchmarks import accelerator
+from experiments.benchmarks.attention import kernel_check
+from experiments.benchmarks.attention import suite as attention
+from experiments.benchmarks.calm import scaling
+from experiments.benchmarks.model_configs import model_config
+from experiments.benchmarks.settings import STUDIES, SUITES, Settings, check_flags, choose_settings
 from experiments.benchmarks.suites import run_suite
+from tests.forked import start
+from tests.processes import finish
 
 SMALL = {"layers": 1, "records": 2, "sample_records": 2, "scored_records": 6, "repeats": 2}
 
@@ -104,7 +108,7 @@ def test_scaling_reports_each_virtual_devices_tokens_and_traffic(run, monkeypatc
 
 def test_scaling_changes_one_thing_at_a_time():
     points = scaling.points(Settings(records=2), 4)
-    study = {name: [point for point in points if point.study == name] for name in scaling.STUDIES}
+    study = {name: [point for point in points if point.study == name] for name in STUDIES}
     assert [(p.devices, p.records) for p in study["weak"]] == [(1, 2), (2, 4), (4, 8)]
     assert [(p.devices, p.records) for p in study["strong"]] == [(1, 8), (2, 8), (4, 8)]
     assert [(sum(p.lengths), max(p.lengths)) for p in study["imbalance"]] == [
@@ -138,6 +142,9 @@ def test_defaults_follow_the_device_and_yield_to_flags():
     ("suite", "given", "message"),
     [
         ("training", {"contenders": ("peft",)}, "--contenders has 'peft'"),
+        ("training", {"contenders": ("sdpa",)}, "--contenders has 'sdpa'"),
+        ("training", {"contenders": ("varlen",)}, "--contenders has 'varlen'"),
+        ("thcm", {"contenders": ("tuned", "grouped")}, "--contenders has 'grouped'"),
         ("scoring", {"shapes": ("images",)}, "--shapes has 'images'"),
         ("scaling", {"studies": ("width",)}, "--studies has 'width'"),
         ("plan", {"accelerator": "cpu", "fsdp": 2}, "does not divide --devices=1"),
@@ -148,21 +155,20 @@ def test_bad_settings_name_their_flag(run, local_workers, suite, given, message)
         run(suite, **given)
 
 
-def command(*flags):
-    arguments = [sys.executable, "-X", "importtime", "-m", "experiments.benchmark", *flags]
-    return subprocess.run(arguments, capture_output=True, text=True, check=False)
+def test_every_setting_is_some_suites_flag_and_the_others_refuse_it():
+    fields = {field.name for field in dataclasses.fields(Settings)} - {"platform"}
+    assert {name for suite in SUITES.values() for name in suite.flags} == fields
+    check_flags("plan", ["fsdp"])
+    with pytest.raises(InputError, match="--fsdp has no effect on the training suite"):
+        check_flags("training", ["records", "fsdp"])
 
 
-def test_help_imports_no_framework():
-    result = command("--help")
-    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
-    assert "--suite" in result.stdout
-    assert "absl.flags" in imported
-    assert not imported & {"jax", "torch", "transformers", "matplotlib"}
-
-
-def test_the_command_reports_bad_input_without_a_traceback():
-    result = command("--suite=training", "--model=Qwen9")
-    assert result.returncode == 1
-    assert "Error: Unknown model 'Qwen9'" in result.stderr
-    assert "Traceback" not in result.stderr
+@pytest.mark.parametrize(
+    ("suite", "message"),
+    [("training", "Error: Unknown model 'Qwen9'"), ("thcm", "Error: --model has no effect")],
+)
+def test_the_command_reports_bad_input_without_a_traceback(suite, message, tmp_path):
+    command = start("experiments.benchmark", f"--suite={suite}", "--model=Qwen9", cwd=tmp_path)
+    (output,) = finish(command, status=1)
+    assert message in output
+    assert "Traceback" not in output

@@ -2,11 +2,13 @@ import numpy as np
 import pytest
 from scipy.linalg import expm
 
-from experiments.benchmarks import thcm, thcm_job, thcm_ours, thcm_torch_model
-from experiments.benchmarks.race import TOLERANCES, relative_error
 from experiments.benchmarks.settings import Settings
 from experiments.benchmarks.suites import run_suite
-from experiments.benchmarks.thcm_torch import Training
+from experiments.benchmarks.thcm import in_jax, torch_model
+from experiments.benchmarks.thcm import job as thcm_job
+from experiments.benchmarks.thcm import suite as thcm
+from experiments.benchmarks.thcm.in_torch import Training
+from experiments.benchmarks.timing.race import TOLERANCES, relative_error
 from tests.thcm_jax import numpy_network
 from thcm_jax.objective import Objective
 
@@ -33,7 +35,7 @@ def test_every_contender_agrees_with_ours_and_is_timed(local_workers, tmp_path):
 
 @pytest.fixture(scope="module")
 def job():
-    return thcm_ours.plan(thcm_job.step_job(Settings(steps=1), TINY))
+    return in_jax.plan(thcm_job.step_job(Settings(steps=1), TINY))
 
 
 @pytest.mark.parametrize(("tuned", "batched"), [(False, False), (False, True), (True, True)])
@@ -53,7 +55,7 @@ def test_each_peer_computes_the_models_loss(job, tuned, batched):
 
 def test_a_peer_that_leaves_out_the_penalty_would_not_agree(job, monkeypatch):
     expected = Training(job, tuned=False).outputs()
-    monkeypatch.setattr(thcm_torch_model, "whole_penalty", lambda pp, cc, a: 0 * a)
+    monkeypatch.setattr(torch_model, "whole_penalty", lambda pp, cc, a: 0 * a)
     assert relative_error(Training(job, tuned=False).outputs(), expected) > TOLERANCES["float32"]
 
 
@@ -61,4 +63,4 @@ def test_the_timed_penalty_is_that_of_the_whole_graph():
     job = thcm_job.graph_job(Settings())
     whole = [np.block([[pp, pc], [0 * pc.T, cc]]) for pp, pc, cc in zip(*job.blocks, strict=True)]
     expected = [np.trace(expm(np.float64(a) ** 2)) - 80 for a in whole]
-    np.testing.assert_allclose(thcm_ours.Acyclicity(job).outputs()[0], expected, rtol=1e-4)
+    np.testing.assert_allclose(in_jax.Acyclicity(job).outputs()[0], expected, rtol=1e-4)

@@ -6,9 +6,9 @@ import time
 import numpy as np
 import pytest
 
-from experiments.benchmarks.contender import Unavailable
-from experiments.benchmarks.machine import forget_peak, peak_bytes
-from experiments.benchmarks.worker import OutOfTime, Worker, WorkerError
+from experiments.benchmarks.timing.contender import Unavailable
+from experiments.benchmarks.timing.machine import forget_peak, peak_bytes
+from experiments.benchmarks.timing.worker import OutOfTime, Worker, WorkerError
 
 MIB = 2**20
 
@@ -22,12 +22,12 @@ def worker():
 def test_an_error_is_reported_and_the_worker_goes_on(worker):
     with pytest.raises(WorkerError, match="ZeroDivisionError"):
         worker.call("operator.truediv", 1, 0)
-    assert worker.call("os.path:basename", "a/b") == "b"
+    assert worker.call("os.path.basename", "a/b") == "b"
 
 
 def test_a_worker_for_jax_cannot_import_torch(worker):
     with pytest.raises(Unavailable, match="torch is not installed"):
-        worker.call("torch_device:torch_device", "cpu")
+        worker.call("timing.torch_device:torch_device", "cpu")
 
 
 def test_a_dead_process_is_reported_with_its_status(worker):
@@ -44,10 +44,10 @@ def test_the_deadline_ends_work_that_would_go_on(worker):
 
 def test_peak_memory_is_the_workers_own(worker):
     in_parent = np.ones(200 * MIB, np.uint8)
-    before = worker.call("machine:peak_bytes", "cpu", "jax")
+    before = worker.call("timing.machine:peak_bytes", "cpu", "jax")
     worker.hold("numpy.ones", 100 * MIB, {"dtype": "uint8"})
     worker.hold("numpy.ones", 1, {})
-    peak = worker.call("machine:peak_bytes", "cpu", "jax")
+    peak = worker.call("timing.machine:peak_bytes", "cpu", "jax")
     assert before < in_parent.nbytes
     assert peak - before == pytest.approx(100 * MIB, rel=0.1)
 

@@ -1,5 +1,6 @@
 """The sweep's choices, on runs that are made up; then one small sweep that trains."""
 
+import contextlib
 import json
 
 import pandas as pd
@@ -11,9 +12,12 @@ from experiments.configs.defaults import calm_config
 from experiments.running import runner
 from experiments.sweeps.calm import selected, sweep_calm
 from experiments.sweeps.calm_grid import CalmGrid, read_tuning
+from experiments.sweeps.calm_tables import write_tables
 from tests import tiny_runs
 from tests.forked import start
 from tests.processes import finish
+
+METRICS = ("auc_pr", "auc_roc", "f1")
 
 
 @pytest.fixture
@@ -26,8 +30,9 @@ def made_up_runs(monkeypatch):
         configs[folder], rate = config, config.train.learning_rate
         scores = {"validation": validation[rate][config.seed], "test": 1000 * rate}
         folder.mkdir(parents=True)
-        metrics = {split: {"auc_pr": score} for split, score in scores.items()}
-        (folder / "metrics.json").write_text(json.dumps(metrics))
+        metrics = {split: dict.fromkeys(METRICS, score) for split, score in scores.items()}
+        metrics["baselines"] = {"tfidf": dict.fromkeys(METRICS, (0.2, 0.4)[config.seed])}
+        (folder / "metrics.json").write_text(json.dumps(metrics | {"synthetic": True}))
 
     monkeypatch.setattr(runner, "run_config", run)
     return configs
@@ -42,7 +47,8 @@ def test_the_default_settings_are_those_of_the_papers_appendix():
 
 
 def test_a_student_learns_from_its_seeds_black_box_chosen_on_validation(made_up_runs, tmp_path):
-    grid = CalmGrid(["distill"], ["a/b", "../c"], read_tuning(["C2", "C5", "C7"], []), [0, 1])
+    settings = read_tuning(["C2", "C5", "C7"], [])
+    grid = CalmGrid(["distill"], ["a/b", "../c"], settings, [0, 1], distill_alphas=[0.4])
     trials = sweep_calm(calm_config("table", "x.csv"), grid, tmp_path)
     assert len(made_up_runs) == 2 * 2 * 3 * 2
     assert all(tmp_path in folder.resolve().parents for folder in made_up_runs)
@@ -83,6 +89,33 @@ def test_a_bad_grid_runs_nothing(made_up_runs, tmp_path, variant, names, tuned, 
         grid = CalmGrid([variant], ["a"], read_tuning(names, tuned), [0])
         sweep_calm(calm_config("table", "x.csv"), grid, tmp_path)
     assert not made_up_runs
+
+
+@pytest.mark.parametrize(
+    ("key", "variants", "settings", "refused"),
+    [
+        ("train.learning_rate", ["calm"], ["C1", "C2"], True),
+        ("train.learning_rate", ["calm"], ["C1", "config"], False),
+        ("model.variant", ["calm"], ["C1"], True),
+        ("model.pair_rank", ["calm", "calm2"], ["C1"], True),
+        ("model.pairs", ["calm", "calm2"], ["C1"], False),
+    ],
+)
+def test_a_given_key_that_the_grid_would_overwrite_is_refused(
+    made_up_runs, tmp_path, key, variants, settings, refused
+):
+    grid = CalmGrid(variants, ["a"], read_tuning(settings, []), [0])
+    refusal = pytest.raises(InputError, match=f"--config.{key} has no effect")
+    with refusal if refused else contextlib.nullcontext():
+        sweep_calm(calm_config("table", "x.csv"), grid, tmp_path, [key])
+    assert bool(made_up_runs) != refused
+
+
+def test_the_baseline_is_a_mean_over_seeds_as_the_models_are(made_up_runs, tmp_path):
+    grid = CalmGrid(["calm"], ["a|b"], read_tuning(["C5"], []), [0, 1])
+    write_tables(sweep_calm(calm_config("table", "x.csv"), grid, tmp_path), "data", tmp_path)
+    assert pd.read_csv(tmp_path / "summary.csv")["AUC-PR"].tolist() == pytest.approx([0.2, 0.3])
+    assert r"| a\|b " in (tmp_path / "tables.md").read_text()
 
 
 def test_a_sweeps_tables_agree_with_its_predictions_and_a_second_sweep_trains_nothing(tmp_path):

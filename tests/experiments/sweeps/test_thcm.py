@@ -1,18 +1,23 @@
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
 
 from common_jax.errors import InputError
 from common_jax.files import write_json
-from experiments.sweeps.thcm import write_tables
+from experiments.configs.defaults import thcm_config
+from experiments.sweeps.thcm import sweep_thcm
+from experiments.sweeps.thcm_tables import write_tables
 from thcm_jax.metrics import Truth, code_metrics
 from thcm_jax.predictions import prediction_table
 
 VOCABULARY = [f"{number:03d}" for number in range(30)]
 
 
-def finished_run(folder, found, patients=50, **model):
+def finished_run(folder, found, **model):
     """A run that ranks the one true code first for `found` patients, and last for the others."""
+    patients = 50
     scores = np.tile(np.linspace(1, 0, 30), (patients, 1))
     true, scores[found:, 0] = [["000"]] * patients, -1
     test = code_metrics(scores, Truth.of(true, VOCABULARY), scores > 0.5)
@@ -33,7 +38,7 @@ def test_the_tables_average_seeds_and_pair_each_model_with_the_one_without_a_gra
         "propositions_10": [finished_run(tmp_path / "e", 25, max_propositions=10)],
     }
     write_tables(runs, tmp_path)
-    page = (tmp_path / "tables.md").read_text()
+    page = re.sub(" +", " ", (tmp_path / "tables.md").read_text())
     assert "50 SYNTHETIC test patients" in page
     assert "| THCM-CAL | 60.00 | 6.00 | 60.00 | 3.00 | 60.00 |" in page
     assert "| w/o Proposition | +0.00 (+0.00 to +0.00) |" in page
@@ -52,7 +57,7 @@ def test_one_variant_gives_the_two_tables_alone(tmp_path):
     assert names == {"tables.md", "table2.csv", "table3.csv"}
 
 
-def test_runs_on_different_patients_are_not_put_in_one_table(tmp_path):
-    runs = [finished_run(tmp_path / "a", 20), finished_run(tmp_path / "b", 20, patients=40)]
-    with pytest.raises(InputError, match="different patients"):
-        write_tables({"full": runs}, tmp_path)
+def test_seeds_that_would_draw_different_cohorts_are_refused_before_training(tmp_path):
+    with pytest.raises(InputError, match="another synthetic cohort"):
+        sweep_thcm(thcm_config("mimic", "", synthetic_patients=100), ["full"], [0, 1], tmp_path)
+    assert not list(tmp_path.iterdir())

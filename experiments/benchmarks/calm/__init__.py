@@ -1,0 +1,1 @@
+"""The suites on CALM's whole model: training, scoring, scaling and pairs."""

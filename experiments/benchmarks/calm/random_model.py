@@ -1,0 +1,97 @@
+"""A checkpoint of random weights, which we and the peers both load."""
+
+import contextlib
+import dataclasses
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import jax.numpy as jnp
+import numpy as np
+from safetensors.numpy import save_file
+
+from common_jax.backbones.lora import initial_adapters, lora_spec
+from common_jax.backbones.spec import ATTENTION, DecoderSpec, read_spec
+from common_jax.files import write_json
+from experiments.benchmarks.calm.job import LORA_ALPHA, Job
+from experiments.benchmarks.model_configs import model_config
+from experiments.benchmarks.records import Record
+from experiments.benchmarks.settings import Settings
+from experiments.benchmarks.timing.worker import OutOfTime
+
+_Shapes = dict[str, tuple[int, ...]]
+
+
+@dataclasses.dataclass(frozen=True)
+class RandomModel:
+    """A checkpoint's folder, and what it holds."""
+
+    folder: Path
+    spec: DecoderSpec
+
+    def job(self, settings: Settings, records: list[Record]) -> Job:
+        """B and the heads are not zero, as they are before training, so outputs depend on all."""
+        random = np.random.default_rng([settings.seed, 2])
+        lora = lora_spec(self.spec, "all", settings.lora_rank, LORA_ALPHA, settings.lora_dropout)
+        adapters = initial_adapters(self.spec, lora, settings.seed)
+        for layer in adapters.values():
+            for adapter in layer.values():
+                adapter["b"] = 0.02 * random.standard_normal(adapter["b"].shape, np.float32)
+        shape = len(records[0]), self.spec.hidden, 2
+        heads = {
+            "weights": self.spec.hidden**-0.5 * random.standard_normal(shape, np.float32),
+            "bias": np.zeros(2, np.float32),
+        }
+        return Job(settings, self.folder, {"lora": adapters, "heads": heads}, records)
+
+
+@contextlib.contextmanager
+def random_model(settings: Settings, deadline: float = np.inf) -> Iterator[RandomModel]:
+    """Writes the checkpoint to a temporary folder, a layer at a time."""
+    config = model_config(settings.model, settings.layers)
+    spec, random = read_spec(config), np.random.default_rng([settings.seed, 3])
+
+    def draw(name: str, shape: tuple[int, ...]) -> np.ndarray:
+        values = random.random(shape, np.float32)
+        values -= 0.5
+        values *= 0.07
+        values += name.endswith("norm.weight") and not spec.gemma_norms
+        return values.astype(jnp.dtype(settings.dtype), copy=False)
+
+    with tempfile.TemporaryDirectory(prefix="calm-benchmark-") as name:
+        folder, files = Path(name), dict[str, str]()
+        for index, shapes in enumerate(tensor_shapes(spec)):
+            if time.monotonic() > deadline:
+                raise OutOfTime
+            filename = f"model-{index}.safetensors"
+            tensors = {name: draw(name, shape) for name, shape in shapes.items()}
+            save_file(tensors, folder / filename, {"format": "pt"})
+            files |= dict.fromkeys(shapes, filename)
+        del tensors
+        write_json(folder / "model.safetensors.index.json", {"metadata": {}, "weight_map": files})
+        write_json(folder / "config.json", config)
+        yield RandomModel(folder, spec)
+
+
+def tensor_shapes(spec: DecoderSpec) -> list[_Shapes]:
+    """The tensors outside the layers, then those of each layer, by transformers' names."""
+    norms = ["input_layernorm", "post_attention_layernorm"]
+    if spec.gemma_norms:
+        norms += ["pre_feedforward_layernorm", "post_feedforward_layernorm"]
+    layer: _Shapes = {f"{norm}.weight": (spec.hidden,) for norm in norms}
+    if spec.qk_norm:
+        layer |= {f"self_attn.{x}_norm.weight": (spec.head_dim,) for x in "qk"}
+    for matrix in spec.matrices():
+        name = f"{'self_attn' if matrix in spec.matrices(ATTENTION) else 'mlp'}.{matrix}"
+        layer[f"{name}.weight"] = spec.shape(matrix)
+        if matrix in spec.biased:
+            layer[f"{name}.bias"] = spec.shape(matrix)[:1]
+    outside: _Shapes = {
+        "embed_tokens.weight": (spec.vocab_size, spec.hidden),
+        "norm.weight": (spec.hidden,),
+    }
+    return [outside] + [
+        {f"layers.{index}.{name}": shape for name, shape in layer.items()}
+        for index in range(len(spec.layers))
+    ]

@@ -1,0 +1,1 @@
+"""A suite's results as JSON, Markdown tables and plots."""

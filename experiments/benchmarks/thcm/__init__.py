@@ -1,0 +1,1 @@
+"""The suite on THCM-CAL's acyclicity penalty and training step."""

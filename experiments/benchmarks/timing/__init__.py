@@ -1,0 +1,1 @@
+"""What times contenders against each other, each in a process of its own."""

@@ -1,0 +1,66 @@
+"""The matrix ceiling: the best rate that JAX or torch reaches on a large product."""
+
+import contextlib
+import logging
+import time
+from collections.abc import Callable
+from typing import Any
+
+from experiments.benchmarks.settings import Settings
+from experiments.benchmarks.timing.contender import Unavailable
+from experiments.benchmarks.timing.worker import Worker, WorkerError
+
+logger = logging.getLogger(__name__)
+
+# The side of the matrices, and the products between two readings of the clock.
+_SIZES = {"cpu": (2048, 1), "gpu": (8192, 10), "tpu": (8192, 10)}
+_TRIES = 6
+
+
+def measure_ceiling(settings: Settings, deadline: float) -> dict[str, float]:
+    """FLOP/s, for each framework that can run here."""
+    rates = {}
+    for framework in ("jax", "torch"):
+        with contextlib.closing(Worker(framework)) as worker:
+            try:
+                rates[framework] = worker.call(
+                    f"timing.ceiling:{framework}_rate",
+                    *(settings.platform, settings.dtype, *_SIZES[settings.platform]),
+                    deadline=deadline,
+                )
+            except (Unavailable, WorkerError) as error:
+                logger.warning(f"No matrix ceiling from {framework}: {error}.")
+    return rates
+
+
+def jax_rate(platform: str, dtype: str, side: int, products: int) -> float:
+    import jax
+    import jax.numpy as jnp
+
+    a, b = jax.random.normal(jax.random.key(0), (2, side, side), dtype)
+    precision = "highest" if dtype == "float32" else None
+    plain = jax.jit(lambda a, b: jnp.einsum("ik,kj->ij", a, b, precision=precision))
+    transposed = jax.jit(lambda a, b: jnp.einsum("ik,jk->ij", a, b, precision=precision))
+    forms = [lambda: plain(a, b), lambda: transposed(a, b)]
+    return _best_rate(forms, jax.block_until_ready, side, products)
+
+
+def torch_rate(platform: str, dtype: str, side: int, products: int) -> float:
+    import torch
+
+    from experiments.benchmarks.timing.torch_device import torch_device, wait_for
+
+    device = torch_device(platform)
+    a, b = torch.randn(2, side, side, dtype=getattr(torch, dtype), device=device)
+    return _best_rate([lambda: a @ b, lambda: a @ b.T], lambda _: wait_for(device), side, products)
+
+
+def _best_rate(
+    forms: list[Callable[[], Any]], wait: Callable[[Any], Any], side: int, products: int
+) -> float:
+    seconds = []
+    for multiply in forms * _TRIES:
+        started = time.perf_counter()
+        wait([multiply() for _ in range(products)])
+        seconds.append(time.perf_counter() - started)
+    return 2 * side**3 * products / min(seconds)
