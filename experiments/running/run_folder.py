@@ -1,4 +1,4 @@
-"""A run folder's records of what was run: `config.json`, and how its model reads new data."""
+"""A run folder's `config.json`, which says whose work the folder holds."""
 
 import hashlib
 from pathlib import Path
@@ -8,10 +8,11 @@ from ml_collections import ConfigDict
 
 from common_jax.errors import InputError
 from common_jax.files import read_json, remove_drafts, write_json
-from common_jax.stored_model import read_model, write_model
+from common_jax.stored_model import read_model
 from common_jax.training.identity import differences, run_identity
 from common_jax.training.mesh import make_mesh
 from experiments.running.hosts import is_writer, wait_for_hosts
+from experiments.running.model_reader import read_reader, write_reader  # noqa: F401
 from experiments.running.versions import package_versions
 
 FORMAT_VERSION = 1
@@ -58,18 +59,6 @@ def claim_folder(folder: Path, config: ConfigDict, data_fingerprint: str) -> Non
         }
         if record != earlier:
             write_json(folder / _CONFIG, record)
-
-
-def write_reader(model_folder: Path, source: str, options: dict[str, Any]) -> None:
-    """Stores how the training data were read, so that `predict` prepares records alike."""
-    stored, reader = read_model(model_folder), {"source": source, "options": options}
-    write_model(model_folder, stored.kind, stored.base, stored.description, stored.arrays, reader)
-
-
-def read_reader(model_folder: Path) -> tuple[str, dict[str, Any]]:
-    """A model's data source and its options. A model trained from Python reads plain tables."""
-    reader = read_model(model_folder).reader
-    return (reader["source"], reader["options"]) if reader else ("table", {})
 
 
 def _deciding(settings: dict[str, Any]) -> dict[str, Any]:

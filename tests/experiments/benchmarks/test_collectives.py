@@ -1,4 +1,4 @@
-from experiments.benchmarks.collectives import Collective, count_collectives, find_collectives
+from experiments.benchmarks.collectives import count_collectives
 
 HLO = """
 ENTRY %main {
@@ -19,16 +19,11 @@ CHAINED = """
 
 
 def test_each_collective_is_found_once_with_the_size_of_its_result():
-    assert find_collectives(HLO) == [
-        Collective("all-gather", ((8, 128),), 2048),
-        Collective("all-gather", ((8,),), 32),
-        Collective("all-reduce", ((), (4, 4)), 68),
-        Collective("collective-permute", ((16,),), 16),
-    ]
-
-
-def test_totals_are_by_kind():
-    assert count_collectives(HLO)["all-gather"] == {"count": 2, "bytes": 2080}
+    assert count_collectives(HLO) == {
+        "all-gather": {"count": 2, "bytes": 2 * 8 * 128 + 4 * 8},
+        "all-reduce": {"count": 1, "bytes": 4 + 4 * 4 * 4},
+        "collective-permute": {"count": 1, "bytes": 16},
+    }
     assert count_collectives("%sum = f32[] add(%a, %b)") == {}
 
 

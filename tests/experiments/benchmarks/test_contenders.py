@@ -2,7 +2,9 @@
 
 import dataclasses
 import functools
+import inspect
 import itertools
+import pkgutil
 from unittest import mock
 
 import jax
@@ -17,9 +19,10 @@ from experiments.benchmarks.attention.job import AttentionJob, row_mask
 from experiments.benchmarks.calm import our_scoring, our_training, peft_peer
 from experiments.benchmarks.calm.peft_forms import length_groups
 from experiments.benchmarks.calm.random_model import random_model
+from experiments.benchmarks.entries import ENTRIES
 from experiments.benchmarks.records import question_records
 from experiments.benchmarks.settings import Settings
-from experiments.benchmarks.timing.contender import Unavailable
+from experiments.benchmarks.timing.contender import Contender, Unavailable
 from experiments.benchmarks.timing.race import relative_error
 from tests.tiny_models import FAMILIES
 
@@ -109,6 +112,13 @@ def test_windows_and_fused_matrices_reach_the_peers(family, tmp_path, varlen_on_
         expected = our_scoring.Scoring(job).outputs()
         for form in ("packed", "varlen"):
             assert relative_error(peft_peer.Scoring(job, form).outputs(), expected) < 1e-5
+
+
+def test_every_entry_names_a_contender_that_takes_its_options():
+    for entry in itertools.chain(*ENTRIES.values()):
+        maker = pkgutil.resolve_name(f"experiments.benchmarks.{entry.maker}")
+        inspect.signature(maker).bind("job", **entry.options)
+        assert issubclass(maker, Contender)
 
 
 def test_groups_hold_texts_of_like_length():
