@@ -37,8 +37,8 @@ def json_lines_rows(path: Path, options: ReadOptions) -> Rows:
 
 
 def _document_records(stream: JsonStream, path: Path) -> Iterator[Any]:
-    if stream.peek() != "{":
-        yield from stream.items()
+    if (opening := stream.peek()) != "{":
+        yield from stream.items() if opening else ()
         return
     members, streamed = {}, False
     for key in stream.keys():  # noqa: SIM118

@@ -195,6 +195,7 @@ def test_a_very_long_cell_is_read_whole(tmp_path):
         ("t.csv.gz", gzip.compress(b"a,b\n1,2\n")[:-9], "Cannot read"),
         ("t.jsonl", b'{"a": 1}\n{"a":\n', "line 2"),
         ("t.json", b'[{"a": 1, "a": 2}]', "'a' twice"),
+        ("t.json", b"\n", "is empty"),
         ("t.json", b"[1]", "record 1"),
         ("t.json", b'[{"a": 1},\n {"a": 2}', "line 2, column 10"),
         ("t.json", b'[{"a": 1}]\n[{"a": 2}]', "line 2, column 1.*Extra data"),
