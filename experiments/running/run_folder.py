@@ -12,7 +12,6 @@ from common_jax.stored_model import read_model
 from common_jax.training.identity import differences, run_identity
 from common_jax.training.mesh import make_mesh
 from experiments.running.hosts import is_writer, wait_for_hosts
-from experiments.running.model_reader import read_reader, write_reader  # noqa: F401
 from experiments.running.versions import package_versions
 
 FORMAT_VERSION = 1
