@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Int, Shaped
 
-from common_jax.data.splits import SPLITS, check_split_name  # noqa: F401
+from common_jax.data.splits import check_split_name
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

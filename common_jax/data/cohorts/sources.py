@@ -15,7 +15,7 @@ from common_jax.data.datasets.mimic import MimicSource
 from common_jax.data.datasets.mtsamples import MtsamplesSource
 from common_jax.data.datasets.vaers import VaersSource
 from common_jax.data.reading.table_file import CHUNK_ROWS
-from common_jax.data.source_options import configured, existing, stored_options  # noqa: F401
+from common_jax.data.source_options import configured, existing
 
 logger = logging.getLogger(__name__)
 
