@@ -40,8 +40,7 @@ def transformers_tokenizer(checkpoint: Checkpoint) -> Any:
 class SegmentTokenizer:
     """A checkpoint's tokenizer, under which a user's text never turns into special tokens."""
 
-    def __init__(self, checkpoint: Checkpoint | str) -> None:
-        checkpoint = Checkpoint(checkpoint) if isinstance(checkpoint, str) else checkpoint
+    def __init__(self, checkpoint: Checkpoint) -> None:
         tokenizer = self._tokenizer = transformers_tokenizer(checkpoint)
         added = tokenizer.added_tokens_decoder.items()
         special = {index for index, token in added if token.special}.union(
@@ -79,11 +78,6 @@ class SegmentTokenizer:
                 lost.append(max(len(ids) - room, 0))
                 segments.append(np.array(self._start + ids[:room] + end, np.int32))
         return segments, np.array(lost, np.int64)
-
-    truncated = tokenize
-
-    def segments(self, texts: Sequence[str], max_tokens: int) -> list[Int[np.ndarray, "_"]]:
-        return self.tokenize(texts, max_tokens)[0]
 
     def join(
         self, segments: Sequence[Sequence[int] | Int[np.ndarray, "_"]]

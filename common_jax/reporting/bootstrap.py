@@ -36,21 +36,12 @@ def resample_batches(
         yield counts if size == len(codes) else counts.take(codes, axis=1)
 
 
-def resample_counts(
-    groups: ArrayLike, *, seed: int, resamples: int
-) -> Iterator[Int[np.ndarray, "records"]]:
-    """The resamples of `resample_batches`, one at a time."""
-    for batch in resample_batches(groups, seed=seed, resamples=resamples):
-        yield from batch
-
-
 def bootstrap_intervals(
     statistics: Callable[[Int[np.ndarray, "batch records"]], Mapping[str, Any]],
     groups: ArrayLike,
     *,
     seed: int,
     resamples: int = RESAMPLES,
-    vectorized: bool = True,
     warn: bool = True,
 ) -> dict[str, list[float]]:
     """The 95% interval, as `[low, high]`, of each of the named values that `statistics` computes.
