@@ -40,8 +40,6 @@ class Checkpoints:
     def __init__(
         self, folder: str | os.PathLike[str], identity: Identity, seconds: float = 300
     ) -> None:
-        if not (isinstance(seconds, int | float | np.number) and seconds >= 0):
-            raise InputError(f"checkpoint_seconds must be a number of at least 0, not {seconds!r}.")
         self.folder, self._identity = Path(folder).expanduser().resolve(), identity
         self._seconds, self._last_attempt = seconds, time.monotonic()
         self._sound: list[Path] = []

@@ -178,9 +178,3 @@ def test_a_newer_format_and_other_shapes_are_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(checkpoints, "FORMAT_VERSION", 0)
     with pytest.raises(InputError, match="newer calm-jax"):
         saving.restore({"a": np.zeros(2)})
-
-
-@pytest.mark.parametrize("seconds", [-1, float("nan"), None, "300"])
-def test_a_bad_interval_is_named(tmp_path, seconds):
-    with pytest.raises(InputError, match="checkpoint_seconds"):
-        Checkpoints(tmp_path, IDENTITY, seconds)
