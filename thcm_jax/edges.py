@@ -124,9 +124,9 @@ class EdgeScorer(nn.Module):
     ) -> Float[Array, "*nodes"]:
         """The log-odds that a node belongs with these candidates, and was not drawn at random.
 
-        It is the mean of exp(score) over the choices of parent. Fitted as a classifier, it makes
-        a score the log of how much likelier the parent makes the child, and so makes the softmax
-        the posterior over parents.
+        It is the log of the mean of exp(score) over the choices of parent. Fitted as a classifier,
+        it makes a score the log of how much likelier the parent makes the child, and so makes the
+        softmax the posterior over parents.
         """
         total = jax.nn.logsumexp(jnp.where(allowed, logits, -1e4), axis=-1)
         return total - np.log(2) * self.optional_parent

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from ml_collections import ConfigDict
 
-from common_jax.data.cohorts.cohort import SPLITS
+from common_jax.data.splits import SPLITS
 from experiments.thcm.inputs import make_predictor, read_data
 from thcm_jax.propositions.extraction import note_propositions, rule_propositions
 

@@ -8,7 +8,7 @@ from ml_collections import ConfigDict
 
 from common_jax.data.admissions.sources import read_admissions
 from common_jax.data.admissions.tidy import Admissions
-from common_jax.data.cohorts.sources import stored_options
+from common_jax.data.source_options import stored_options
 from common_jax.data.synthetic import write_synthetic_admissions
 from common_jax.errors import InputError
 from thcm_jax.inputs import check_lengths

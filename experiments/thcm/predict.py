@@ -8,7 +8,7 @@ from common_jax.data.admissions.sources import BLOCK_ROWS, patient_blocks
 from common_jax.errors import InputError
 from common_jax.files import atomic_file
 from common_jax.reporting.spreadsheet import csv_text
-from experiments.running.run_folder import read_reader
+from experiments.running.model_reader import read_reader
 from thcm_jax.predictions import prediction_table
 from thcm_jax.predictor import ThcmPredictor
 

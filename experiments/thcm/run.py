@@ -10,7 +10,8 @@ from common_jax.errors import InputError
 from common_jax.files import write_json
 from common_jax.reporting.spreadsheet import write_csv
 from experiments.running.hosts import is_writer, wait_for_hosts
-from experiments.running.run_folder import FORMAT_VERSION, claim_folder, write_reader
+from experiments.running.model_reader import write_reader
+from experiments.running.run_folder import FORMAT_VERSION, claim_folder
 from experiments.thcm.inputs import make_predictor, read_data, stored_reader
 from thcm_jax.evaluation import Evaluation, evaluate
 from thcm_jax.graph import Graph
