@@ -11,15 +11,15 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.utils.validation import check_is_fitted
 
-from calm_jax import fitting, storage, transfer
+from calm_jax import building, edits, storage
 from calm_jax.additive import AdditiveModel
-from calm_jax.explanations.methods import ExplanationMethods
-from calm_jax.fitting import Labelled
-from calm_jax.inputs import Reader, RecordTable, read_labels
+from calm_jax.inputs import Reader, RecordTable, find_classes
+from calm_jax.methods.explaining import ExplanationMethods
 from calm_jax.peft_export import write_adapters
-from calm_jax.predictions import class_probabilities
 from calm_jax.scoring import Scorer
 from calm_jax.settings import Folder, Settings, check_settings
+from calm_jax.training import fitting, transfer
+from calm_jax.training.fitting import Labelled
 from common_jax.backbones import Backbone
 from common_jax.data.splits import hold_out
 from common_jax.errors import InputError
@@ -69,7 +69,8 @@ class CalmClassifier(Settings, ExplanationMethods, ClassifierMixin, BaseEstimato
         max_segment_tokens: longer segments lose their end, with a warning that counts them.
         max_record_tokens: the same for a black box's record, or a pair of texts; by default, all
             that the backbone can read.
-        check_leaks: warn of texts that validation repeats, and of columns that tell the label.
+        check_leaks: warn of texts that validation repeats, of columns that tell the label, and
+            that a `teacher` or `init_from` may have been trained on held-out records.
         share_prefixes: False trains on the paper's packing, which computes every token.
         token_budget: the most tokens that a device takes at once. Lower it to save memory.
         dtype: "auto" is bfloat16 on accelerators and float32 on CPU.
@@ -93,6 +94,7 @@ class CalmClassifier(Settings, ExplanationMethods, ClassifierMixin, BaseEstimato
         selected_epoch_: the epoch with the best validation AUC-PR, whose weights are kept.
         validation_logits_: the validation records' logits, without edits. Only `fit` sets it.
         teacher_: the black box that `fit` distilled, or None.
+        edits_: the log of corrections, which `edit_log` gives as a table.
     """
 
     _file_reader: dict[str, Any] | None  # how `experiments.predict` reads files, if a run stored it
@@ -112,16 +114,17 @@ class CalmClassifier(Settings, ExplanationMethods, ClassifierMixin, BaseEstimato
         reader, texts = Reader.fit(X, self.text_column, self.sections)
         if unknown := sorted(set(self.prompts or ()) - set(reader.components)):
             raise InputError(f"prompts names {unknown}, but X has {reader.components}.")
-        classes, labels = read_labels(y, len(texts), "training")
+        classes = find_classes(y, len(texts))
+        given = fitting.labelled(texts, y, classes, "training")
         if validation is None:
-            held = hold_out(labels, groups, self.validation_fraction, self.seed)
+            labels = given.labels
+            held = hold_out(classes[labels], groups, self.validation_fraction, self.seed)
             parts = Labelled(texts[~held], labels[~held]), Labelled(texts[held], labels[held])
         else:
-            held_texts = reader(validation[0])
-            _, held_labels = read_labels(validation[1], len(held_texts), "validation", classes)
-            parts = Labelled(texts, labels), Labelled(held_texts, held_labels)
+            held_texts, held_y = reader(validation[0]), validation[1]
+            parts = given, fitting.labelled(held_texts, held_y, classes, "validation")
         if self.check_leaks:
-            fitting.warn_of_leaks(*parts)
+            fitting.warn_of_leaks(self, *parts)
         return self._fit(reader, classes, parts)
 
     def texts(self, X: RecordTable) -> pd.DataFrame:
@@ -129,42 +132,10 @@ class CalmClassifier(Settings, ExplanationMethods, ClassifierMixin, BaseEstimato
         check_is_fitted(self)
         return self._reader(X)
 
-    def contributions(self, X: RecordTable) -> pd.DataFrame:
-        """What each term adds to the logit: a row's sum plus `intercept_` is its logit.
-
-        The terms are the components, then any pairs, named "a & b". Before edits, each averages
-        zero over the training records. With more than two classes the columns are (term, class).
-        """
-        texts = self.texts(X)
-        return self._apply_edits(self._tabulate(self.model_.terms(texts), texts), texts)
-
-    def unedited_contributions(self, X: RecordTable) -> pd.DataFrame:
-        """The contributions as they were trained."""
-        texts = self.texts(X)
-        return self._tabulate(self.model_.terms(texts), texts)
-
     def raw_scores(self, X: RecordTable) -> pd.DataFrame:
         """The paper's risk scores: each head's log-odds, neither centred nor weighted."""
         texts = self.texts(X)
         return self._tabulate(self.model_.raw_scores(texts), texts)
-
-    def decision_function(self, X: RecordTable) -> Float[np.ndarray, "records *classes"]:
-        """The log-odds of the second class; with more classes, logits that sum to zero."""
-        return self.logits_from(self.contributions(X))
-
-    def logits_from(self, contributions: pd.DataFrame) -> Float[np.ndarray, "records *classes"]:
-        """Adds contributions up, for a caller that wants both without a second pass."""
-        shape = (len(contributions), *self.model_.centres.score_means.shape)
-        return contributions.to_numpy().reshape(shape).sum(axis=1) + self.intercept_
-
-    def predict_proba(self, X: RecordTable) -> Float[np.ndarray, "records classes"]:
-        """Each class's probability, at the training records' natural prevalence."""
-        return class_probabilities(self.decision_function(X))
-
-    def predict(self, X: RecordTable) -> np.ndarray:
-        """The most probable class."""
-        most_probable = self.predict_proba(X).argmax(axis=1)
-        return self.classes_[most_probable]
 
     def export_adapters(self, folder: Folder) -> None:
         """Writes the LoRA adapters, without the heads, for `peft.PeftModel.from_pretrained`."""
@@ -181,7 +152,7 @@ class CalmClassifier(Settings, ExplanationMethods, ClassifierMixin, BaseEstimato
             "classes": self.classes_.tolist(),
             "history": self.history_,
             "selected_epoch": self.selected_epoch_,
-            "edits": self._stored_edits(),
+            "edits": edits.stored_form(self.edits_),
         }
         base, arrays = Base.of(self.model_.scorer.backbone), storage.model_arrays(self.model_)
         write_model(folder, "calm", base, description, arrays, self._file_reader)
@@ -203,6 +174,9 @@ class CalmClassifier(Settings, ExplanationMethods, ClassifierMixin, BaseEstimato
         tags.input_tags.string = tags.input_tags.dict = tags.input_tags.allow_nan = True
         return tags
 
+    def _trained_terms(self, texts: pd.DataFrame) -> Float[np.ndarray, "records terms *classes"]:
+        return self.model_.terms(texts)
+
     @classmethod
     def _open(
         cls, stored: StoredModel, machine: dict[str, Any], loaded: Backbone | None = None
@@ -219,7 +193,7 @@ class CalmClassifier(Settings, ExplanationMethods, ClassifierMixin, BaseEstimato
         )
         self.history_, self.selected_epoch_ = described["history"], described["selected_epoch"]
         self._file_reader = stored.reader
-        self._restore_edits(described["edits"])
+        self.edits_ = edits.restored(described["edits"])
         return self
 
     def _fit(
@@ -229,11 +203,11 @@ class CalmClassifier(Settings, ExplanationMethods, ClassifierMixin, BaseEstimato
         parts: tuple[Labelled, Labelled],
         scorer: Scorer | None = None,
     ) -> Self:
-        segmenter = fitting.make_segmenter(self, reader.components)
+        segmenter = building.make_segmenter(self, reader.components)
         start, stored = transfer.read_start(self, classes), None
         if self.teacher is not None:
             stored = transfer.read_teacher(self.teacher, reader.components, classes)
-        scorer = scorer or fitting.make_scorer(self, fitting.open_backbone(self))
+        scorer = scorer or building.make_scorer(self, building.open_backbone(self))
         if start is not None:
             transfer.check_adapters(start, scorer)
 
@@ -253,7 +227,6 @@ class CalmClassifier(Settings, ExplanationMethods, ClassifierMixin, BaseEstimato
         self.history_, self.selected_epoch_ = trained.history, trained.selected_epoch
         self.teacher_, self.resumed_from_step_ = black_box, trained.resumed_from_step
         self.resumed_from_step_ += getattr(black_box, "resumed_from_step_", 0)
-        self._restore_edits(None)
         return self
 
     def _open_teacher(self, stored: StoredModel, backbone: Backbone) -> Self:
@@ -275,14 +248,6 @@ class CalmClassifier(Settings, ExplanationMethods, ClassifierMixin, BaseEstimato
         self.n_features_in_ = len(reader.components)
         intercept = model.centres.intercept
         self.intercept_ = float(intercept) if len(classes) == 2 else intercept
-        self.teacher_, self._file_reader = None, None
+        self.teacher_, self._file_reader, self.edits_ = None, None, ()
         # A later set_params must not change what is saved of the trained model.
         self._fitted_settings = storage.stored_settings(self, reader)
-
-    def _tabulate(self, values: np.ndarray, texts: pd.DataFrame) -> pd.DataFrame:
-        columns = pd.Index(list(self.terms_), dtype=object)
-        if len(self.classes_) > 2:
-            columns = pd.MultiIndex.from_product(
-                [columns, self.classes_], names=["component", "class"]
-            )
-        return pd.DataFrame(values.reshape(len(texts), len(columns)), texts.index, columns)

@@ -104,10 +104,8 @@ def stored_form(log: Sequence[Edit]) -> dict[str, Any]:
     return {"format_version": FORMAT_VERSION, "log": [dataclasses.asdict(edit) for edit in log]}
 
 
-def restored(stored: Mapping[str, Any] | None) -> tuple[Edit, ...]:
-    """The log that `stored_form` gave; None is an empty one."""
-    if stored is None:
-        return ()
+def restored(stored: Mapping[str, Any]) -> tuple[Edit, ...]:
+    """The log that `stored_form` gave."""
     try:
         if stored["format_version"] <= FORMAT_VERSION:
             return tuple(Edit(**entry) for entry in stored["log"])

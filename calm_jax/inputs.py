@@ -1,12 +1,13 @@
-"""Checks what the estimator is given: records and labels."""
+"""Checks what the estimator is given: records, labels and groups."""
 
 import dataclasses
+import logging
 from collections.abc import Mapping, Sequence
 from typing import Any, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Int
+from jaxtyping import Int, Shaped
 from numpy.typing import ArrayLike
 
 from common_jax.data.limits import check_components
@@ -21,6 +22,8 @@ RecordTable: TypeAlias = (
 )
 
 _NOTES = "text"
+
+logger = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,9 +54,11 @@ class Reader:
         texts = _read_texts(table, list(table.columns))
         columns = list(texts.columns)
         if text_column is None:
+            if sections != "general":
+                logger.warning("sections has no effect without text_column, the notes to split.")
             return cls(columns, columns), texts
         text_column, spec = find_column(columns, text_column, "X"), heading_set(sections).spec
-        texts = split_column(texts, text_column, spec).astype(object)
+        texts = _split(texts, text_column, spec, log=True)
         check_components(texts.shape[1], "X, with its sections,")
         return cls(columns, list(texts.columns), text_column, spec), texts
 
@@ -63,7 +68,13 @@ class Reader:
         if self.text_column is None or set(self.components) <= set(table.columns):
             return _read_texts(table, self.components, are_dicts)
         texts = _read_texts(table, self.columns, are_dicts)
-        return split_column(texts, self.text_column, self.sections, log=False).astype(object)
+        return _split(texts, self.text_column, self.sections, log=False)
+
+
+def _split(texts: pd.DataFrame, column: str, sections: HeadingSpec, log: bool) -> pd.DataFrame:
+    """A section reads as a cell with its text would, so notes score the same whole or split."""
+    table = split_column(texts, column, sections, log=log)
+    return _read_texts(table, list(table.columns))
 
 
 def _is_dicts(records: Any) -> bool:
@@ -116,31 +127,49 @@ def _read_texts(table: pd.DataFrame, names: Sequence[str], are_dicts: bool = Fal
     return pd.DataFrame(cells, index=table.index, dtype=object)
 
 
-def read_labels(
-    labels: ArrayLike, records: int, where: str, classes: np.ndarray | None = None
-) -> tuple[np.ndarray, Int[np.ndarray, "records"]]:
-    """The sorted classes, or the given ones, and each record's index among them."""
-    values = np.asarray(labels)
-    if values.shape != (records,):
+def find_classes(labels: ArrayLike, records: int) -> Shaped[np.ndarray, "classes"]:
+    """The training labels' distinct values, sorted."""
+    given = _label_list(labels, records, "training")
+    if len({isinstance(label, str) for label in given}) > 1:
+        raise InputError("The training labels mix text and numbers. Use one kind.")
+    classes = np.unique(np.asarray(labels))
+    if classes.dtype.kind == "f" and (classes != np.round(classes)).any():
+        raise InputError("The training labels are fractions. CALM needs classes, such as 0 and 1.")
+    return classes
+
+
+def class_indices(
+    labels: ArrayLike, records: int, classes: Shaped[np.ndarray, "classes"], where: str
+) -> Int[np.ndarray, "records"]:
+    """Each label's place among `classes`. `where` names the labels in an error."""
+    given = _label_list(labels, records, where)
+    places = {name: place for place, name in enumerate(classes.tolist())}
+    if unknown := [label for label in given if label not in places]:
         raise InputError(
-            f"The {where} labels have shape {values.shape}, but there are {records} records."
+            f"The {where} label {unknown[0]!r} is not among the training classes {list(places)}."
         )
-    if (absent := np.flatnonzero(pd.isna(values))).size:
+    return np.array([places[label] for label in given], np.int64)
+
+
+def read_groups(groups: ArrayLike | None, records: int) -> Shaped[np.ndarray, "records"]:
+    """Each record's patient. Without `groups`, every record is a patient of its own."""
+    if groups is None:
+        return np.arange(records)
+    given = np.asarray(groups, dtype=object)
+    if given.shape != (records,):
+        raise InputError(f"Give a group for each of the {records} records, not {given.size}.")
+    if (absent := np.flatnonzero(pd.isna(given))).size:
+        raise InputError(f"The group of record {absent[0]} is missing. Fill it in.")
+    return np.asarray(groups)
+
+
+def _label_list(labels: ArrayLike, records: int, where: str) -> list[Any]:
+    # As objects, since NumPy would turn a NaN among texts into the class "nan".
+    given = np.asarray(labels, dtype=object)
+    if given.shape != (records,):
+        raise InputError(
+            f"The {where} labels have shape {given.shape}, but there are {records} records."
+        )
+    if (absent := np.flatnonzero(pd.isna(given))).size:
         raise InputError(f"The {where} label of record {absent[0]} is missing. Fill or remove it.")
-    if values.dtype.kind == "f" and (values != np.round(values)).any():
-        raise InputError(f"The {where} labels are fractions. CALM needs classes, such as 0 and 1.")
-    try:
-        found = np.unique(values)
-    except TypeError as error:
-        raise InputError(f"The {where} labels mix text and numbers. Use one kind.") from error
-    if len(found) < 2:
-        held = f"a single class, {found.tolist()[0]!r}" if len(found) else "no records"
-        raise InputError(f"The {where} labels hold {held}. At least two classes are needed.")
-    classes = found if classes is None else classes
-    indices = pd.Index(classes.astype(object)).get_indexer(values.astype(object))
-    if (indices < 0).any():
-        raise InputError(
-            f"The {where} label {values[indices < 0].tolist()[0]!r} is not among the training "
-            f"classes {classes.tolist()}."
-        )
-    return classes, indices
+    return given.tolist()

@@ -73,7 +73,9 @@ class Standardiser:
     means: Float[Array, "segments hidden"]
     scales: Float[Array, "segments"]
 
-    def __call__(self, states: Float[Array, "records segments hidden"]) -> Array:
+    def __call__(
+        self, states: Float[Array, "records segments hidden"]
+    ) -> Float[Array, "records segments hidden"]:
         return (states - self.means) / self.scales[:, None]
 
 
@@ -87,7 +89,11 @@ def fit_standardiser(states: Float[np.ndarray, "records segments hidden"]) -> St
 
 
 def initial_params(
-    decoder: Decoder, segments: int, prior: np.ndarray, seed: int, form: Form | None = None
+    decoder: Decoder,
+    segments: int,
+    prior: Float[np.ndarray, "classes"],
+    seed: int,
+    form: Form | None = None,
 ) -> Params:
     """Parameters that predict the classes' `prior` shares for every record."""
     hidden, classes = decoder.spec.hidden, len(prior)

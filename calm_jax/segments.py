@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import logging
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -39,6 +40,10 @@ class Segmented:
         columns[self.index] = np.arange(self.index.shape[1])
         return columns
 
+    @property
+    def lengths(self) -> Int[np.ndarray, "segments"]:
+        return np.array([len(segment) for segment in self.segments], np.int64)
+
     def take(self, records: Int[np.ndarray, "taken"]) -> "Segmented":
         """Some of the records, with only the segments that they use."""
         used, index = np.unique(self.index[records], return_inverse=True)
@@ -48,6 +53,14 @@ class Segmented:
         """The same records, with a segment of its own for every cell."""
         segments = [self.segments[i] for i in self.index.ravel()]
         return Segmented(segments, np.arange(self.index.size).reshape(self.index.shape))
+
+
+class Tokenised(NamedTuple):
+    """Records, with what truncation did to them."""
+
+    records: Segmented
+    uncut_tokens: Int[np.ndarray, "records components"]
+    warnings: list[str]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,24 +73,32 @@ class Segmenter:
     max_record_tokens: int | None = None
 
     def __call__(self, texts: pd.DataFrame, backbone: Backbone) -> Segmented:
-        """The records, with a column for each of the form's segments."""
-        tokenizer, positions = backbone.tokenizer, backbone.spec.max_positions
+        """The records, with a column for each of the form's segments. Logs any truncation."""
+        found = self.tokenise(texts, backbone.tokenizer, backbone.spec.max_positions)
+        for warning in found.warnings:
+            logger.warning(warning)
+        return found.records
+
+    def tokenise(
+        self, texts: pd.DataFrame, tokenizer: SegmentTokenizer, positions: int
+    ) -> Tokenised:
+        """Needs no weights. `positions` is the most tokens that the backbone can read."""
         prompts = [self.prompts.get(name, name) for name in texts.columns]
         limit = min(self.max_segment_tokens, positions)
         tokenise = functools.partial(_tokenise, texts, prompts, tokenizer, limit)
         records, lost = remembered(tokenise, tokenizer.fingerprint(), prompts, limit, texts)
+        tokens = (records.lengths + lost)[records.index]
         cure = "max_segment_tokens" if limit < positions else None
-        _warn_of_truncation(records, lost, list(texts.columns), limit, cure)
-        if not self.form.whole and len(self.form.joined) == len(prompts):
-            return records
-        limit = min(self.max_record_tokens or positions, positions)
-        records, lost = _join(records, self.form.joined, tokenizer, limit)
-        cure = "max_record_tokens" if limit < positions else None
-        _warn_of_truncation(records, lost, list(self.form.terms), limit, cure)
-        return records
+        warnings = _truncation_warnings(records, lost, list(texts.columns), limit, cure)
+        if self.form.whole or len(self.form.joined) > len(prompts):
+            limit = min(self.max_record_tokens or positions, positions)
+            records, lost = _join(records, self.form.joined, tokenizer, limit)
+            cure = "max_record_tokens" if limit < positions else None
+            warnings += _truncation_warnings(records, lost, list(self.form.terms), limit, cure)
+        return Tokenised(records, tokens, warnings)
 
 
-def segment_text(prompt: str, text: str) -> str:
+def _segment_text(prompt: str, text: str) -> str:
     """What the language model reads for one component: "Age: 61", or "How old? 61"."""
     lead = prompt if prompt.endswith(("?", ":")) else f"{prompt}:"
     return f"{lead} {text}" if text else lead
@@ -92,8 +113,8 @@ def _tokenise(
     for column, name in enumerate(texts.columns):
         codes, values = pd.factorize(texts[name])
         index[:, column] = len(distinct) + codes
-        distinct += [segment_text(prompts[column], value) for value in values]
-    segments, lost = tokenizer.truncated(distinct, limit)
+        distinct += [_segment_text(prompts[column], value) for value in values]
+    segments, lost = tokenizer.tokenize(distinct, limit)
     return Segmented(segments, index), lost
 
 
@@ -116,25 +137,25 @@ def _join(
     return Segmented(segments, index), np.array(lost, np.int64)
 
 
-def _warn_of_truncation(
+def _truncation_warnings(
     records: Segmented,
     lost: Int[np.ndarray, "segments"],
     names: Sequence[str],
     limit: int,
     setting: str | None,
-) -> None:
+) -> list[str]:
     if not lost.any():
-        return
+        return []
     by_cell = lost[records.index]
-    kept = np.array([len(segment) for segment in records.segments])[records.index].sum()
+    kept = records.lengths[records.index].sum()
     cut, share = by_cell.any(axis=1), by_cell.sum() / (by_cell.sum() + kept)
     counts = (by_cell > 0).sum(axis=0)
     worst = [column for column in np.argsort(-counts, kind="stable") if counts[column]]
     where = ", ".join(f"{counts[i]:,} in {names[i]!r}" for i in worst[:_NAMED_COLUMNS])
     where += ", and more elsewhere" * (len(worst) > _NAMED_COLUMNS)
-    logger.warning(
+    return [
         f"{'Heavy truncation' if max(cut.mean(), share) >= _HEAVY else 'Truncation'}: "
         f"{cut.sum():,} of {len(cut):,} records have a text cut to {limit:,} tokens ({where}), "
         f"which leaves out {by_cell.sum():,} tokens, {share:.1%} of all. "
         + (f"Raise {setting} to keep them." if setting else "The backbone can read no more.")
-    )
+    ]

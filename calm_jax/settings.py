@@ -1,15 +1,25 @@
 """The estimator's arguments and their checks. `CalmClassifier` says what each one does."""
 
 import dataclasses
-import math
 import os
 from collections.abc import Mapping, Sequence
-from numbers import Integral, Real
 from typing import Any, TypeAlias
 
 from calm_jax.variants import VARIANTS, PairNames
 from common_jax.data.notes.headings import HeadingSpec
 from common_jax.errors import InputError
+from common_jax.setting_rules import (
+    DROPOUT,
+    NOT_NEGATIVE,
+    POSITIVE,
+    SWITCH,
+    Rule,
+    check_rules,
+    number,
+    one_of,
+    or_none,
+    whole,
+)
 
 Folder: TypeAlias = str | os.PathLike[str]
 
@@ -65,65 +75,36 @@ class Settings:
     verbose: bool = True
 
 
-# name: (kind, least value, whether None is allowed)
-_NUMBERS: dict[str, tuple[Any, int, bool]] = {
-    "num_layers": (Integral, 1, True),
-    "epochs": (Integral, 1, False),
-    "batch_size": (Integral, 1, False),
-    "patience": (Integral, 1, True),
-    "seed": (Integral, 0, False),
-    "lora_rank": (Integral, 1, False),
-    "lora_alpha": (Real, 0, False),
-    "lora_dropout": (Real, 0, False),
-    "learning_rate": (Real, 0, False),
-    "head_learning_rate": (Real, 0, False),
-    "pair_rank": (Integral, 1, False),
-    "pair_weight": (Real, 0, False),
-    "pair_learning_rate": (Real, 0, False),
-    "distill_temperature": (Real, 0, False),
-    "distill_alpha": (Real, 0, False),
-    "weight_decay": (Real, 0, False),
-    "validation_fraction": (Real, 0, False),
-    "max_segment_tokens": (Integral, 3, False),
-    "max_record_tokens": (Integral, 3, True),
-    "token_budget": (Integral, 64, True),
-    "data_axis": (Integral, 1, True),
-    "fsdp_axis": (Integral, 1, False),
-    "tensor_axis": (Integral, 1, False),
-    "checkpoint_seconds": (Real, 0, False),
+def _is_prompts(value: Any) -> bool:
+    return isinstance(value, Mapping) and all(isinstance(text, str) for text in value.values())
+
+
+_SAVED_MODEL = Rule("a folder that `save` wrote", lambda x: isinstance(x, str | os.PathLike))
+_RULES = {
+    "lora_rank pair_rank tensor_axis": whole(1),
+    "max_segment_tokens": whole(3),
+    "max_record_tokens": or_none(whole(3)),
+    "token_budget": or_none(whole(64)),
+    "learning_rate head_learning_rate pair_learning_rate": NOT_NEGATIVE,
+    "lora_alpha distill_temperature": POSITIVE,
+    "lora_dropout": DROPOUT,
+    "pair_weight distill_alpha": number("from 0 to 1", lambda x: 0 <= x <= 1),
+    "balance redraw init_head check_leaks share_prefixes remat": SWITCH,
+    "variant": one_of(VARIANTS),
+    "teacher init_from": or_none(_SAVED_MODEL),
+    "prompts": or_none(Rule("a dict from a component to the text before it", _is_prompts)),
 }
 
 
 def check_settings(settings: Mapping[str, Any]) -> None:
     """Refuses a value of the wrong kind or range, or two at odds, before any work is done."""
-    for name, (kind, least, optional) in _NUMBERS.items():
-        value = settings[name]
-        if not ((value is None and optional) or (isinstance(value, kind) and least <= value)):
-            what = "a whole number" if kind is Integral else "a number"
-            also = ", or None" if optional else ""
-            raise InputError(f"{name} must be {what} of at least {least}{also}, not {value!r}.")
-    if not 0 < settings["validation_fraction"] < 1:
-        raise InputError("validation_fraction must lie between 0 and 1.")
-    if not 0 < settings["distill_temperature"] < math.inf:
-        raise InputError("distill_temperature must be finite and above 0.")
-    for name in ("pair_weight", "distill_alpha"):
-        if settings[name] > 1:
-            raise InputError(f"{name} is a share, from 0 to 1, and cannot be {settings[name]!r}.")
-    _check_variant(settings)
-
-
-def _check_variant(settings: Mapping[str, Any]) -> None:
-    if settings["variant"] not in VARIANTS:
-        raise InputError(
-            f"There is no variant {settings['variant']!r}. Choose from {', '.join(VARIANTS)}."
-        )
-    for name in ("teacher", "init_from"):
-        if not isinstance(settings[name], str | os.PathLike | None):
-            raise InputError(
-                f"{name} must be a folder, not a {type(settings[name]).__name__}. Save the model "
-                "with `save`, and give that folder."
-            )
+    check_rules(settings, _RULES)
     if settings["teacher"] is not None and settings["variant"] == "black_box":
         raise InputError("A black box has no teacher. Unset teacher, or use the variant 'distill'.")
     if settings["init_head"] and settings["init_from"] is None:
         raise InputError("init_head needs init_from, the folder of the model to start from.")
+
+
+def setting_values(settings: Settings) -> dict[str, Any]:
+    """Each setting, by name."""
+    return {field.name: getattr(settings, field.name) for field in dataclasses.fields(Settings)}

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from calm_jax.additive import AdditiveModel, Centres
-from calm_jax.fitting import make_scorer, make_segmenter, open_backbone, setting_values
+from calm_jax.building import make_scorer, make_segmenter, open_backbone
 from calm_jax.inputs import Reader
 from calm_jax.network import Standardiser
-from calm_jax.settings import Settings
+from calm_jax.settings import Settings, setting_values
 from common_jax.backbones import Backbone
 from common_jax.stored_model import Base, StoredModel
 from common_jax.training.identity import MACHINE_SETTINGS
@@ -26,11 +26,9 @@ def stored_settings(settings: Settings, reader: Reader) -> dict[str, Any]:
             return os.fspath(value)
         if isinstance(value, Mapping):
             return dict(value)
-        return (
-            [plain(x) for x in value]
-            if isinstance(value, list | tuple | set | np.ndarray)
-            else value
-        )
+        if isinstance(value, list | tuple | set | np.ndarray):
+            return [plain(x) for x in value]
+        return value
 
     skipped = ("backbone", *MACHINE_SETTINGS)
     splitting = {"text_column": reader.text_column, "sections": reader.sections or "general"}

@@ -7,8 +7,7 @@ import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator
 
-from calm_jax.explanations.methods import ExplanationMethods
-from calm_jax.predictions import class_probabilities
+from calm_jax.methods.explaining import ExplanationMethods
 from common_jax.data.reading.cells import component_text
 
 
@@ -32,8 +31,7 @@ class LookupModel(ExplanationMethods, BaseEstimator):
         if variant == "black_box":
             self.terms_ = {"whole record": tuple(components)}
         self.intercept_ = -1.0 if len(classes) == 2 else np.linspace(-0.5, 0.5, len(classes))
-        self.history_, self.selected_epoch_ = [], 2
-        self._restore_edits(None)
+        self.history_, self.selected_epoch_, self.edits_ = [], 2, ()
 
     def fit(self, X, y):
         return self
@@ -41,8 +39,8 @@ class LookupModel(ExplanationMethods, BaseEstimator):
     def texts(self, X):
         return pd.DataFrame(X).reindex(columns=self.components).map(component_text).astype(object)
 
-    def unedited_contributions(self, X):
-        texts, outputs, blocks = self.texts(X), np.size(self.intercept_), []
+    def _trained_terms(self, texts):
+        outputs, blocks = np.size(self.intercept_), []
         cells = {name: texts[name].tolist() for name in texts}
         for name, parts in self.terms_.items():
             rows = list(zip(*(cells[part] for part in parts), strict=True))
@@ -53,21 +51,7 @@ class LookupModel(ExplanationMethods, BaseEstimator):
                 for row in set(rows)
             }
             blocks.append(np.reshape([known[row] for row in rows], (len(texts), outputs)))
-        columns = list(self.terms_)
-        if outputs > 1:
-            columns = pd.MultiIndex.from_product([columns, self.classes])
-        return pd.DataFrame(np.hstack(blocks), texts.index, columns, dtype=float)
-
-    def contributions(self, X):
-        return self._apply_edits(self.unedited_contributions(X), self.texts(X))
-
-    def decision_function(self, X):
-        terms = self.contributions(X)
-        shape = len(terms), len(self.terms_), *np.shape(self.intercept_)
-        return terms.to_numpy().reshape(shape).sum(axis=1) + self.intercept_
-
-    def predict_proba(self, X):
-        return class_probabilities(self.decision_function(X))
+        return np.stack(blocks, axis=1).astype(float)
 
 
 def ward(records=120, seed=0):

@@ -5,9 +5,9 @@ import numpy as np
 import optax
 
 from calm_jax import network
-from calm_jax.batches import BatchPacker
 from calm_jax.segments import Segmented
-from calm_jax.spreading import Spreader
+from calm_jax.training.batches import BatchPacker
+from calm_jax.training.spreading import Spreader
 from common_jax.backbones.lora import lora_spec
 from common_jax.training.mesh import replicate
 from common_jax.training.step import TrainStep

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from calm_jax.explanations.explanation import Explanation, leading
-from calm_jax.explanations.scored import ScoredRecords
+from calm_jax.explanations.scored import ScoredRecords, TermValues
 from common_jax.reporting.bootstrap import mean_intervals
 from common_jax.reporting.figures import PALE
 from common_jax.reporting.row_figure import Row, row_figure
@@ -50,7 +50,7 @@ def ranking(
     return Explanation(title, table, functools.partial(_draw, unit=scored.unit, show=show))
 
 
-def _of_class(scored: ScoredRecords, of_class: Any) -> np.ndarray:
+def _of_class(scored: ScoredRecords, of_class: Any) -> TermValues:
     if of_class is None:
         return scored.values
     return scored.values[..., [scored.output(of_class, scored.intercept)]]

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from jaxtyping import Float, Shaped
 
 from calm_jax.explanations.explanation import NO_TEXT, Explanation
 from calm_jax.explanations.influence import mean_sizes, ranking
@@ -80,8 +81,8 @@ def _required_pairs(scored: ScoredRecords) -> dict[int, tuple[str, ...]]:
 
 
 def _levels(
-    scored: ScoredRecords, component: str, seen: np.ndarray, show: int
-) -> tuple[np.ndarray, bool]:
+    scored: ScoredRecords, component: str, seen: Float[np.ndarray, "records"], show: int
+) -> tuple[Shaped[np.ndarray, "levels"], bool]:
     """The texts for one side of a heatmap, and whether they have an order of their own."""
     table, _ = distinct_values(scored, component)
     numbers, _ = quantities(table)

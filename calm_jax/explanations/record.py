@@ -51,11 +51,8 @@ def condensed(table: pd.DataFrame, keep: pd.Series) -> pd.DataFrame:
 def _draw(title: str, table: pd.DataFrame, unit: str, show: int) -> "Figure":
     origin, end = table["logit"].iloc[[0, -1]]
     before, after = map(percent, table["probability"].iloc[[0, -1]])
-    rows, total = (
-        [Row(["Intercept", f"Probability {before}"], None, origin, signed(origin))],
-        origin,
-    )
-    steps = condensed(table, pd.Series(table.index <= show))
+    rows = [Row(["Intercept", f"Probability {before}"], None, origin, signed(origin))]
+    steps, total = condensed(table, pd.Series(table.index <= show)), origin
     for _, term, kind, text, step in steps.itertuples():
         labels = [term, text or NO_TEXT if kind == "component" else ""]
         rows.append(Row(labels, total, total + step, signed(step)))

@@ -7,10 +7,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float, Int
+from jaxtyping import Float, Int, Shaped
 from scipy.special import expit, softmax
 
 from common_jax.errors import InputError
+
+TermValues = Float[np.ndarray, "records terms outputs"]
 
 BLACK_BOX_HAS_NO_TERMS = (
     "A black box reads the whole record at once, so it has no terms to explain or edit. "
@@ -33,11 +35,11 @@ class ScoredRecords:
 
     texts: pd.DataFrame
     terms: Mapping[str, tuple[str, ...]]
-    values: Float[np.ndarray, "records terms outputs"]
+    values: TermValues
     intercept: Float[np.ndarray, "outputs"]
     classes: Sequence[Any]
-    score: Callable[[pd.DataFrame], Float[np.ndarray, "others terms outputs"]]
-    groups: np.ndarray
+    score: Callable[[pd.DataFrame], TermValues]
+    groups: Shaped[np.ndarray, "records"]
     labels: Int[np.ndarray, "records"] | None = None
     black_box: bool = False
 
@@ -59,7 +61,7 @@ class ScoredRecords:
         terms = () if self.black_box else self.terms.values()
         return {place: parts for place, parts in enumerate(terms) if len(parts) == 2}
 
-    def logits(self, values: np.ndarray | None = None) -> Float[np.ndarray, "records outputs"]:
+    def logits(self, values: TermValues | None = None) -> Float[np.ndarray, "records outputs"]:
         """The intercept plus the terms, of these records or of others."""
         return (self.values if values is None else values).sum(axis=1) + self.intercept
 
@@ -67,7 +69,7 @@ class ScoredRecords:
         """The probability of each output's class."""
         return expit(logits) if self.binary else softmax(logits, axis=-1)
 
-    def probabilities(self, values: np.ndarray | None = None) -> Float[np.ndarray, "records all"]:
+    def probabilities(self, values: TermValues | None = None) -> Float[np.ndarray, "records all"]:
         """A column a class, as `predict_proba` has."""
         logits = self.logits(values)
         return self.risks(np.c_[-logits, logits] if self.binary else logits)

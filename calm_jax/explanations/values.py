@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from jaxtyping import Float
 
 from calm_jax.explanations.explanation import NO_TEXT, Explanation
 from calm_jax.explanations.scored import ScoredRecords
@@ -51,7 +52,9 @@ def risk_by_value(scored: ScoredRecords, component: str, of_class: Any, show: in
     return Explanation(scored.titled(component, output), table, draw)
 
 
-def distinct_values(scored: ScoredRecords, component: str) -> tuple[pd.DataFrame, np.ndarray]:
+def distinct_values(
+    scored: ScoredRecords, component: str
+) -> tuple[pd.DataFrame, Float[np.ndarray, "values outputs"]]:
     """Each `value` with its `records`, the commonest first, and what it adds to each output."""
     place = scored.main_term(component)
     codes, values = pd.factorize(scored.texts[component])

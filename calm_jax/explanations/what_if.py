@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from jaxtyping import Float
 
 from calm_jax.explanations.explanation import NO_TEXT, Explanation
 from calm_jax.explanations.scored import ScoredRecords, check_component
@@ -37,7 +38,10 @@ def what_if(
 
 
 def _explain(
-    scored: ScoredRecords, changes: Sequence[Change], logits: np.ndarray, of_class: Any
+    scored: ScoredRecords,
+    changes: Sequence[Change],
+    logits: Float[np.ndarray, "changes outputs"],
+    of_class: Any,
 ) -> Explanation:
     rows, components, texts = zip(*changes, strict=True)
     (now,) = scored.logits(scored.values[[rows[0]]])

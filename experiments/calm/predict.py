@@ -15,7 +15,7 @@ from common_jax.files import atomic_file
 from common_jax.reporting.spreadsheet import csv_text
 from common_jax.stored_model import read_model
 from common_jax.training.memory import memory_advice
-from experiments.running.run_folder import read_reader
+from experiments.running.model_reader import read_reader
 
 
 @memory_advice("Lower --chunk_rows.")

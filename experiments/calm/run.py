@@ -1,19 +1,28 @@
 """A CALM experiment, from a config to a run folder."""
 
 import dataclasses
+import logging
 from pathlib import Path
 
 import numpy as np
+from jaxtyping import Shaped
 from ml_collections import ConfigDict
 
 from calm_jax.classifier import CalmClassifier
 from calm_jax.settings import check_settings
-from common_jax.data.cohorts.cohort import SPLITS, Cohort
+from calm_jax.training.transfer import EARLIER_MODELS
+from common_jax.data.cohorts.cohort import Cohort
 from common_jax.data.cohorts.config import config_cohort
-from common_jax.data.cohorts.sources import stored_options
-from experiments.calm.results import check_report_settings, read_probabilities, write_results
+from common_jax.data.source_options import stored_options
+from common_jax.data.splits import SPLITS
+from common_jax.files import read_json
+from experiments.calm.comparison import read_probabilities
+from experiments.calm.results import check_report_settings, write_results
 from experiments.running.hosts import is_writer, wait_for_hosts
-from experiments.running.run_folder import claim_folder, write_reader
+from experiments.running.model_reader import write_reader
+from experiments.running.run_folder import claim_folder
+
+logger = logging.getLogger(__name__)
 
 
 def make_estimator(config: ConfigDict, prompts: dict[str, str], workdir: Path) -> CalmClassifier:
@@ -24,7 +33,7 @@ def make_estimator(config: ConfigDict, prompts: dict[str, str], workdir: Path) -
         backbone=backbone.pop("name"),
         seed=config.seed,
         prompts=prompts,
-        check_leaks=False,  # the data source has done so, on all three splits
+        check_leaks=False,  # The run checks all three splits itself.
         checkpoint_dir=workdir / "checkpoints",
         profile_dir=workdir / "profile" if config.profile else None,
         **backbone,
@@ -35,16 +44,25 @@ def make_estimator(config: ConfigDict, prompts: dict[str, str], workdir: Path) -
     )
 
 
+def check_config(config: ConfigDict) -> None:
+    """Refuses a bad setting before the data take minutes to read."""
+    check_settings(make_estimator(config, {}, Path()).get_params())
+    check_report_settings(config.report.to_dict())
+
+
 def run_calm(config: ConfigDict, workdir: Path) -> None:
     """Trains on the train split, selects on validation, and scores test once."""
-    check_settings(make_estimator(config, {}, workdir).get_params())
-    check_report_settings(config.report.to_dict())
+    check_config(config)
     cohort = _with_sorted_classes(config_cohort(config.data.to_dict(), config.seed))
     train, validation, test = (cohort.part(name) for name in SPLITS)
     black_box = None
     if config.model.compare_with is not None:
         black_box = read_probabilities(Path(config.model.compare_with).expanduser(), test)
-    claim_folder(workdir, config, cohort.fingerprint())
+    fingerprint = cohort.fingerprint()
+    claim_folder(workdir, config, fingerprint)
+    for warning in earlier_model_warnings(config, fingerprint):
+        logger.warning(warning)
+        cohort = dataclasses.replace(cohort, warnings=(*cohort.warnings, warning))
 
     model = make_estimator(config, cohort.prompts, workdir)
     model.fit(train.texts, _labels(train), validation=(validation.texts, _labels(validation)))
@@ -58,6 +76,24 @@ def run_calm(config: ConfigDict, workdir: Path) -> None:
     wait_for_hosts("outputs written")
 
 
+def earlier_model_warnings(config: ConfigDict, data_fingerprint: str) -> list[str]:
+    """A teacher or a start is known not to have seen the held-out records only from its run."""
+    return [
+        f"model.{name} does not come from a run on the same data and split. If that model was "
+        "trained on any of these validation or test records, the scores on them are too high."
+        for name in EARLIER_MODELS
+        if config.model[name] is not None and _trained_on(config.model[name]) != data_fingerprint
+    ]
+
+
+def _trained_on(folder: str) -> str | None:
+    """The fingerprint of a run's data, from its folder or from that of a model in it."""
+    path = Path(folder).expanduser().resolve()
+    stored = (path.parent if path.name in ("model", "teacher") else path) / "config.json"
+    config = read_json(stored) if stored.is_file() else None
+    return config.get("data_fingerprint") if isinstance(config, dict) else None
+
+
 def _with_sorted_classes(cohort: Cohort) -> Cohort:
     """Named classes in the estimator's order. Of two, the positive one stays second."""
     if len(cohort.classes) == 2:
@@ -68,7 +104,7 @@ def _with_sorted_classes(cohort: Cohort) -> Cohort:
     )
 
 
-def _labels(part: Cohort) -> np.ndarray:
+def _labels(part: Cohort) -> Shaped[np.ndarray, "records"]:
     """Two classes are 0 and 1, as in predictions.csv. More go by name."""
     return part.labels if len(part.classes) == 2 else np.array(part.classes)[part.labels]
 

@@ -8,7 +8,7 @@ import pandas as pd
 
 from common_jax.files import write_text
 from common_jax.reporting.spreadsheet import write_csv
-from experiments.calm.results import compare_runs
+from experiments.calm.comparison import compare_runs
 from experiments.markdown import Column, Row, markdown_table
 from experiments.sweeps.calm import Trial, selected
 from experiments.sweeps.calm_grid import VARIANT_TITLES

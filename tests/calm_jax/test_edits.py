@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics as oracle
 
+from calm_jax.edits import restored, stored_form
 from common_jax.errors import InputError
 from tests.lookup_model import LookupModel, outcomes, ward
 
@@ -119,7 +120,7 @@ def test_an_edit_logs_its_metrics_before_and_after_and_the_log_survives_storage(
     )
 
     reopened = model()
-    reopened._restore_edits(json.loads(json.dumps(edited._stored_edits(), allow_nan=False)))
+    reopened.edits_ = restored(json.loads(json.dumps(stored_form(edited.edits_), allow_nan=False)))
     assert reopened.edits_ == edited.edits_
     assert (reopened.predict_proba(X)[:, 1] == after).all()
 
@@ -141,8 +142,8 @@ def test_setting_a_value_that_no_record_has_warns(caplog):
         (lambda m: m.set_contribution("age", "1", 0.5, like="2"), "either"),
         (lambda m: m.set_contribution("note", "x", 1), "Edit 1 dropped 'note'"),
         (lambda m: m.undo_edit(5), r"one of \[1\]"),
-        (lambda m: m._restore_edits({"format_version": 2, "log": []}), "newer"),
-        (lambda m: m._restore_edits({"format_version": 1, "log": [{}]}), "damaged"),
+        (lambda m: restored({"format_version": 2, "log": []}), "newer"),
+        (lambda m: restored({"format_version": 1, "log": [{}]}), "damaged"),
         (lambda m: model().undo_edit(), "no edit in force"),
         (lambda m: model(CLASSES).set_contribution("age", "1", 0.5), "each of"),
         (lambda m: model(variant="black_box").drop_component("age"), "black box"),

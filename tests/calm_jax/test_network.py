@@ -9,8 +9,8 @@ import optax
 import pytest
 
 from calm_jax import network
-from calm_jax.batches import BatchPacker
 from calm_jax.scoring import Scorer
+from calm_jax.training.batches import BatchPacker
 from common_jax.backbones import load_backbone
 from common_jax.backbones.packing import PackedRows
 from tests.packed_problem import Problem, largest_relative_error

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from sklearn import metrics as oracle
 
-from calm_jax import metrics
+from calm_jax.evaluation import metrics
 from common_jax.errors import InputError
 from common_jax.reporting.page import percent, signed
 from tests.browser import figure_texts, open_report

@@ -75,25 +75,37 @@ def test_a_column_of_notes_is_split_and_its_headings_are_saved(tiny_checkpoint, 
     np.testing.assert_array_equal(model.decision_function(texts), model.decision_function(table))
 
 
+def test_headings_without_a_column_of_notes_are_not_ignored_in_silence(caplog):
+    with pytest.raises(InputError, match="neither a folder"):
+        CalmClassifier("no such folder", sections="admission").fit(X, PLACE)
+    assert "sections has no effect without text_column" in caplog.text
+
+
 def test_a_column_that_tells_the_label_is_named(caplog):
     with pytest.raises(InputError, match="neither a folder"):
         CalmClassifier("no such folder").fit(X, PLACE)
     assert "The column 'state' gives the label away" in caplog.text
 
 
-def test_bare_notes_are_split_without_a_column_name(tiny_checkpoint):
+def test_bare_notes_are_split_and_their_sections_read_as_cells_do(tiny_checkpoint):
     notes = ("Mood: " + X["state"] + "\nSkin: " + X["colour"]).tolist()
     model = CalmClassifier(tiny_checkpoint, sections=["mood", "skin"], **QUICK).fit(notes, PLACE)
     for form in (list, np.array, pd.Series):
         assert model.predict(form(notes)).tolist() == PLACE.tolist()
     assert model.texts([notes[0], None]).iloc[1].tolist() == ["", "", ""]
 
+    numbers = ["Mood: 3.0\nSkin: TRUE", "Mood: 3\nSkin: True"]
+    logits = model.decision_function(numbers)
+    np.testing.assert_array_equal(logits[0], logits[1])
+    np.testing.assert_allclose(model.explain(numbers).scored.logits(), logits, atol=1e-9)
+    np.testing.assert_array_equal(model.decision_function(model.texts(numbers)), logits)
+
 
 @pytest.mark.parametrize(
     ("settings", "records", "message"),
     [
-        ({"variant": "CALM2"}, X, "no variant 'CALM2'. Choose from calm, black_box"),
-        ({"pair_weight": 1.5}, X, "pair_weight is a share"),
+        ({"variant": "CALM2"}, X, "variant must be 'calm' or .*, not 'CALM2'"),
+        ({"pair_weight": 1.5}, X, "pair_weight must be a number from 0 to 1"),
         ({"distill_temperature": 0}, X, "above 0"),
         ({"teacher": CalmClassifier()}, X, "teacher must be a folder"),
         ({"teacher": "no such teacher"}, X, "not a saved model"),

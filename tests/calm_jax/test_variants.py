@@ -17,9 +17,9 @@ from scipy.special import expit
 from tokenizers import Tokenizer
 
 from calm_jax import CalmClassifier
-from calm_jax.sampling import Sampler
 from calm_jax.token_cache import reusing_tokens
-from calm_jax.transfer import Teacher
+from calm_jax.training.sampling import Sampler
+from calm_jax.training.transfer import Teacher
 from common_jax.backbones.tokenizing import SegmentTokenizer
 from common_jax.errors import InputError
 from tests.tiny_checkpoint import BOS, EOS, toy_cohort
@@ -213,6 +213,15 @@ def test_a_saved_model_that_does_not_fit_is_refused(
         model.fit(records, labels)
 
 
+@pytest.mark.parametrize("setting", ["teacher", "init_from"])
+def test_a_saved_model_may_have_seen_the_held_out_records_and_fit_says_so(
+    black_box_folder, setting, caplog
+):
+    with pytest.raises(InputError, match="neither a folder"):
+        CalmClassifier("no such folder", **{setting: black_box_folder}).fit(X, DROWSY)
+    assert f"{setting}: {black_box_folder} does not say which records" in caplog.text
+
+
 def test_only_a_black_box_can_teach(fitted, tiny_checkpoint, tmp_path):
     fitted("calm2").save(tmp_path / "model")
     with pytest.raises(InputError, match=r"teacher needs a black box.*'calm2'"):
@@ -229,8 +238,8 @@ def test_the_export_names_only_the_layers_that_were_trained(fitted, tiny_checkpo
 
 
 def test_texts_are_tokenised_once_only_where_reuse_is_asked_for(fitted, monkeypatch):
-    model, calls, tokenise = fitted("calm2"), [], SegmentTokenizer.truncated
-    monkeypatch.setattr(SegmentTokenizer, "truncated", lambda *a: calls.append(1) or tokenise(*a))
+    model, calls, tokenise = fitted("calm2"), [], SegmentTokenizer.tokenize
+    monkeypatch.setattr(SegmentTokenizer, "tokenize", lambda *a: calls.append(1) or tokenise(*a))
     with reusing_tokens():
         first, again, other = (model.decision_function(x) for x in (X, X.copy(), X[::-1]))
     model.decision_function(X)

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from calm_jax import network
-from calm_jax.batches import BatchPacker
+from calm_jax.training.batches import BatchPacker
 from calm_jax.variants import Form
 from common_jax.backbones.batching import Records
 from common_jax.training.mesh import replicate

@@ -220,6 +220,7 @@ def test_what_cannot_be_explained_is_refused(variant, call, message):
         ((X, [0, 1]), "120 records"),
         ((X, ["yes"] * 120), "'yes' is not among"),
         ((X, None, [1]), "a group for each"),
+        ((X, None, ["a", np.nan] * 60), "group of record 1 is missing"),
     ],
 )
 def test_records_labels_and_groups_must_match(arguments, message):

@@ -2,27 +2,50 @@ import re
 import shutil
 
 import pandas as pd
+import pytest
 from transformers import AutoTokenizer
 
-from experiments.calm.dry_run import dry_run
+from common_jax.errors import InputError
+from experiments.calm.dry_run import describe_calm
 from experiments.configs import calm_table
 
+STORY = " ".join(["well"] * 40)
 
-def test_a_dry_run_counts_tokens_and_warns_without_the_weights(tiny_checkpoint, tmp_path, capsys):
+
+@pytest.fixture
+def config(tiny_checkpoint, tmp_path):
+    """Its backbone has no weights."""
     backbone = tmp_path / "backbone"
     shutil.copytree(tiny_checkpoint, backbone, ignore=shutil.ignore_patterns("*.safetensors"))
-    story = " ".join(["well"] * 40)
-    rows = [(f"HPI: {story}\nPlan: rest {n}", ["home", "morgue"][n % 2], n % 2) for n in range(90)]
+    rows = [(f"HPI: {STORY}\nPlan: rest {n}", ["home", "morgue"][n % 2], n % 2) for n in range(90)]
     pd.DataFrame(rows, columns=["note", "went", "died"]).to_csv(tmp_path / "t.csv", index=False)
     config = calm_table.get_config(str(tmp_path / "t.csv"))
     config.data.update(label="died", text="note")
-    config.backbone.update(name=str(backbone), max_segment_tokens=30)
-    dry_run(config)
+    config.backbone.name = str(backbone)
+    return config
 
-    printed = capsys.readouterr().out
-    tokens = len(AutoTokenizer.from_pretrained(backbone).encode(f"present illness: {story}")) + 1
+
+def test_a_dry_run_counts_tokens_and_warns_without_the_weights(config):
+    config.backbone.max_segment_tokens = 40
+    printed = describe_calm(config)
+    tokenizer = AutoTokenizer.from_pretrained(config.backbone.name)
+    tokens = len(tokenizer.encode(f"present illness: {STORY}")) + 1
     assert "90 of 90 notes (100.0%) give two or more sections" in printed
     assert re.search(rf"present illness +90 +{tokens} +{tokens} +{tokens} +90\n", printed)
-    assert f"Heavy truncation: 'present illness' loses {90 * (tokens - 30):,} of" in printed
-    assert "Heavy truncation: 'plan'" not in printed
+    assert f"(90 in 'present illness'), which leaves out {90 * (tokens - 40):,} tokens" in printed
     assert "'went' gives the label away" in printed
+
+
+def test_a_dry_run_says_that_a_black_box_would_lose_the_end_of_its_records(config):
+    config.model.variant, config.backbone.max_record_tokens = "black_box", 100
+    assert "cut to 100 tokens (90 in 'whole record')" in describe_calm(config)
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [({"variant": "CALM"}, "variant must be"), ({"variant": "calm2", "pairs": "a & b"}, "not two")],
+)
+def test_a_dry_run_refuses_what_the_run_would(config, model, message):
+    config.model.update(model)
+    with pytest.raises(InputError, match=message):
+        describe_calm(config)

@@ -8,18 +8,14 @@ import pandas as pd
 import pytest
 from sklearn import metrics as oracle
 
-from calm_jax import CalmClassifier, metrics
+from calm_jax import CalmClassifier
+from calm_jax.evaluation import metrics
 from calm_jax.predictions import prediction_table
 from common_jax.data.cohorts.cohort import Cohort, strings
 from common_jax.errors import InputError
 from common_jax.reporting.spreadsheet import write_csv
-from experiments.calm.results import (
-    check_report_settings,
-    compare_runs,
-    read_probabilities,
-    read_run,
-    write_results,
-)
+from experiments.calm.comparison import compare_runs, read_probabilities, read_run
+from experiments.calm.results import check_report_settings, write_results
 
 PAGE = Path(__file__).parents[3] / "docs/explanations.md"
 REPORT = {"records": 2, "figures": "csv"}

@@ -1,10 +1,12 @@
 import json
+import shutil
 
 import numpy as np
 import pandas as pd
 import pytest
 
 from calm_jax import CalmClassifier
+from experiments.calm.run import earlier_model_warnings
 from experiments.configs import calm_table
 from experiments.running.runner import run_config
 from tests.tiny_checkpoint import toy_cohort
@@ -54,11 +56,28 @@ def test_a_run_saves_its_teacher_and_is_compared_with_it(distilled):
     assert metrics["differences"]["black_box"]["brier"]["difference"] == pytest.approx(gap)
 
 
+@pytest.mark.parametrize("key", ["teacher", "init_from"])
+def test_an_earlier_model_is_trusted_only_from_a_run_on_the_same_split(distilled, tmp_path, key):
+    same = json.loads((distilled / "config.json").read_text())["data_fingerprint"]
+
+    def warnings(folder, fingerprint):
+        config = calm_table.get_config("table.csv")
+        config.model[key] = str(folder)
+        return earlier_model_warnings(config, fingerprint)
+
+    for folder in (distilled, distilled / "model", distilled / "teacher"):
+        assert not warnings(folder, same)
+        (warning,) = warnings(folder, "another")
+        assert warning.startswith(f"model.{key} does not come from a run on the same data")
+    assert warnings(shutil.copytree(distilled / "teacher", tmp_path / "teacher"), same)
+
+
 @pytest.mark.slow
 def test_a_black_boxs_run_serves_as_teacher_and_as_comparison(run, distilled):
     black_box = run("black_box", variant="black_box")
     taught = run("taught", variant="distill", teacher=str(black_box), compare_with=str(black_box))
     assert not (taught / "teacher").exists()
+    assert "does not come from a run" not in (taught / "report.html").read_text(encoding="utf-8")
     compared = read_metrics(taught)["baselines"]["black_box"]["brier"]
     assert compared == pytest.approx(read_metrics(black_box)["test"]["brier"])
     first, second = (pd.read_csv(each / "predictions.csv") for each in (distilled, taught))

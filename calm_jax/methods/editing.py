@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from sklearn.utils.validation import check_is_fitted
 
 from calm_jax import edits
 from calm_jax.edits import Edit
-from calm_jax.explanations.fitted import FittedTerms
+from calm_jax.evaluation.metrics import classification_metrics, paired_difference
 from calm_jax.explanations.scored import BLACK_BOX_HAS_NO_TERMS, ScoredRecords, check_component
 from calm_jax.inputs import RecordTable
-from calm_jax.metrics import classification_metrics, paired_difference
+from calm_jax.methods.predicting import PredictMethods
 from common_jax.data.reading.cells import component_text
 from common_jax.errors import InputError
 
@@ -25,14 +26,12 @@ logger = logging.getLogger(__name__)
 _NOT_COMPARED = ("f1", "observed_rate")  # F1's threshold was chosen for the unedited model.
 
 
-class EditMethods(FittedTerms):
+class EditMethods(PredictMethods):
     """Each method changes the model in place, adds an `Edit` to `edits_`, and returns it.
 
     Given labelled records `X` and `y`, which should be validation records, the edit's `metrics`
     compare the model before and after, with intervals by `groups`. `reason` goes in the log.
     """
-
-    edits_: tuple[Edit, ...]
 
     def drop_component(
         self,
@@ -59,9 +58,8 @@ class EditMethods(FittedTerms):
     ) -> Edit:
         """Multiplies a component's term and its pairs by `factor`."""
         self._check_editable(component)
-        return self._log(
-            "scale", component, reason, (X, y, groups), factor=_number(factor, "factor")
-        )
+        factor = _number(factor, "factor")
+        return self._log("scale", component, reason, (X, y, groups), factor=factor)
 
     def set_contribution(
         self,
@@ -103,7 +101,7 @@ class EditMethods(FittedTerms):
         reason: str = "",
     ) -> Edit:
         """Takes back the edit with this number, by default the last one in force."""
-        self._check_fitted()
+        check_is_fitted(self)
         active = {edit.number: edit for edit in edits.in_force(self.edits_)}
         if not active:
             raise InputError("The model has no edit in force to undo.")
@@ -114,25 +112,11 @@ class EditMethods(FittedTerms):
 
     def edit_log(self) -> pd.DataFrame:
         """A row for every edit and undoing, with its metrics before and after."""
-        self._check_fitted()
+        check_is_fitted(self)
         return edits.log_table(self.edits_)
 
-    def _apply_edits(self, contributions: pd.DataFrame, texts: pd.DataFrame) -> pd.DataFrame:
-        if not edits.in_force(self.edits_):
-            return contributions
-        values = edits.apply_edits(self.edits_, self._by_term(contributions), texts, self.terms_)
-        return pd.DataFrame(
-            values.reshape(contributions.shape), contributions.index, contributions.columns
-        )
-
-    def _stored_edits(self) -> dict[str, Any]:
-        return edits.stored_form(self.edits_)
-
-    def _restore_edits(self, stored: Mapping[str, Any] | None) -> None:
-        self.edits_ = edits.restored(stored)
-
     def _check_editable(self, component: str) -> None:
-        self._check_fitted()
+        check_is_fitted(self)
         if self.variant_ == "black_box":
             raise InputError(BLACK_BOX_HAS_NO_TERMS)
         check_component(component, list(self.feature_names_in_))
@@ -154,10 +138,11 @@ class EditMethods(FittedTerms):
     ) -> Edit:
         time = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
         edit = Edit(len(self.edits_) + 1, action, str(component), time, str(reason), **fields)
-        if (data[0] is None) != (data[1] is None):
+        X, y, groups = data
+        if (X is None) != (y is None):
             raise InputError("To judge an edit, give both the records X and their labels y.")
-        if data[0] is not None:
-            edit = _judged(edit, self.edits_, self._scored(*data, edited=False), self.seed)
+        if X is not None:
+            edit = _judged(edit, self.edits_, self._scored(X, y, groups, edited=False), self.seed)
         self.edits_ = (*self.edits_, edit)
         change = edit.scores.get("auc_pr")
         effect = " AUC-PR {before:.3f} -> {after:.3f}.".format(**change) if change else ""

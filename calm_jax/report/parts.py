@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 from calm_jax.explanations.explanation import Explanation
-from calm_jax.explanations.findings import Example, Findings
 from calm_jax.explanations.record import condensed
 from calm_jax.explanations.values import selection_note
+from calm_jax.report.findings import Example, Findings
 from common_jax.reporting.bars import bars_from_zero, waterfall
 from common_jax.reporting.figures import figure_uri
 from common_jax.reporting.page import percent

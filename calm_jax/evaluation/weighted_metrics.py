@@ -3,7 +3,7 @@
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from calm_jax.calibration_fit import CalibrationFit
+from calm_jax.evaluation.calibration_fit import CalibrationFit
 
 
 class Ranking:

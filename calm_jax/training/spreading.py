@@ -26,6 +26,7 @@ from common_jax.training.mesh import place_shards, replicate, shard_count
 from common_jax.training.step import Params
 
 Chunk = Int[np.ndarray, "segments"]
+StateTable = Float[Array, "places hidden"]
 
 
 @jax.tree_util.register_dataclass
@@ -43,7 +44,7 @@ class SpreadRow:
 class StoredStates:
     """A microbatch that gives the long records' loss, and its gradient for the heads."""
 
-    table: Float[Array, "places hidden"]
+    table: StateTable
     slots: Int[Array, "records segments"]
     targets: Targets
 
@@ -54,7 +55,7 @@ class BackwardRow:
     """A microbatch that adds nothing to the loss, and a row's share to the adapters' gradient."""
 
     row: SpreadRow
-    cotangents: Float[Array, "places hidden"]
+    cotangents: StateTable
 
 
 Microbatch = PackedRecords | StoredStates | BackwardRow
@@ -109,7 +110,11 @@ class Spreader:
         return rows, sum(len(tree.nodes(chunk)) for chunk in chunks)
 
     def microbatches(
-        self, rows: Sequence[SpreadRow], slots: np.ndarray, targets: Targets, params: Params
+        self,
+        rows: Sequence[SpreadRow],
+        slots: Int[np.ndarray, "records segments"],
+        targets: Targets,
+        params: Params,
     ) -> Iterator[Microbatch]:
         """Runs the forward passes with an update's parameters, and yields what remains to do."""
         table = self._zeros((slots.size, self._decoder.spec.hidden))
@@ -122,12 +127,18 @@ class Spreader:
             cotangents = self._cotangents(table, params, self._frozen["standardiser"], stored)
             yield from (BackwardRow(row, cotangents) for row in rows)
 
-    def _store_states(self, table: Array, params: Params, frozen: Any, row: SpreadRow) -> Array:
+    def _store_states(
+        self, table: StateTable, params: Params, frozen: Any, row: SpreadRow
+    ) -> StateTable:
         states = network.final_states(self._decoder, params, frozen, row.rows, row.seed)
         return table.at[row.places].set(states, mode="drop")
 
     def _table_loss(
-        self, table: Array, params: Params, standardiser: network.Standardiser, batch: StoredStates
+        self,
+        table: StateTable,
+        params: Params,
+        standardiser: network.Standardiser,
+        batch: StoredStates,
     ) -> Float[Array, ""]:
         z = network.head_logits(params, standardiser(table[batch.slots]), self._objective.form)
         return network.loss_of_logits(z, batch.targets, self._objective)

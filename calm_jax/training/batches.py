@@ -11,7 +11,7 @@ from jaxtyping import Float, Int
 
 from calm_jax.network import PackedRecords, Targets
 from calm_jax.segments import Segmented
-from calm_jax.spreading import Spreader, dropout_seed
+from calm_jax.training.spreading import Spreader, dropout_seed
 from common_jax.backbones import Backbone
 from common_jax.backbones.batching import (
     Microbatch,

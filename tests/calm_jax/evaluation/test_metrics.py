@@ -8,9 +8,9 @@ from scipy.special import expit, logit
 from sklearn import metrics as oracle
 from sklearn.linear_model import LogisticRegression
 
-from calm_jax import metrics
+from calm_jax.evaluation import metrics
 from common_jax.errors import InputError
-from common_jax.reporting.bootstrap import resample_counts
+from tests.resamples import resample_counts
 
 seeds = st.integers(0, 10_000)
 
@@ -135,7 +135,7 @@ def test_calibration_is_fitted_however_far_off_the_risks_are(stretch, shift):
 def test_a_slope_with_no_finite_value_is_left_out(risk):
     outcome = [0, 0, 1, 1], np.c_[1 - np.array(risk), risk]
     found = metrics.classification_metrics(*outcome)
-    assert "calibration_slope" not in found | metrics.metric_intervals(*outcome)
+    assert "calibration_slope" not in found | metrics.metric_intervals(*outcome, None, range(4), 0)
     assert np.isfinite(list(found.values())).all()
 
 
@@ -143,7 +143,7 @@ def test_a_slope_with_no_finite_value_is_left_out(risk):
 def test_resamples_that_lack_a_class_are_counted_and_intervals_stay_finite(classes, caplog):
     labels, probabilities = cohort(0, classes)
     labels[classes:] = 0
-    intervals = metrics.metric_intervals(labels, probabilities, None, None, 0)
+    intervals = metrics.metric_intervals(labels, probabilities, None, np.arange(40), 0)
     resamples = resample_counts(np.arange(40), seed=0, resamples=1000)
     lacking = sum(len(set(labels.repeat(counts))) < classes for counts in resamples)
     assert f"{lacking} of 1000 resamples lack a class" in caplog.text

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from sklearn import metrics as oracle
 
-from calm_jax.evaluation import Predictions, class_metrics, evaluate, subgroup_metrics
+from calm_jax.evaluation.summary import Predictions, class_metrics, evaluate, subgroup_metrics
 
 RANDOM = np.random.default_rng(0)
 RISK = RANDOM.random(100)

@@ -5,8 +5,8 @@ import pandas as pd
 from jaxtyping import Float, Int
 from scipy import sparse
 
-from calm_jax.evaluation import Predictions
-from calm_jax.metrics import auc_pr, f1_threshold
+from calm_jax.evaluation.metrics import auc_pr, f1_threshold
+from calm_jax.evaluation.summary import Predictions
 
 Split = tuple[pd.DataFrame, Int[np.ndarray, "records"]]
 
@@ -43,7 +43,7 @@ def _features(texts: pd.DataFrame, training: int) -> sparse.csr_matrix:
     blocks = [sparse.csr_matrix((len(texts), 1))]
     for _, column in texts.items():
         # Answers repeat, and splitting them into words is most of the work.
-        codes, distinct = pd.factorize(column.fillna(""))
+        codes, distinct = pd.factorize(column)
         try:
             counts = CountVectorizer(token_pattern=_WORD).fit_transform(distinct)[codes]
         except ValueError:  # How scikit-learn says that there is no word at all.

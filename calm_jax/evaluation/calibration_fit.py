@@ -80,9 +80,8 @@ class _Regression:
             expected = weights[active] * risk
             gradient = observed[active] - expected @ self.design
             curvature = ((expected - expected * risk) @ self.products).reshape(-1, *[unknowns] * 2)
-            step = np.linalg.solve(curvature + 1e-12 * np.eye(unknowns), gradient[..., None])[
-                ..., 0
-            ]
+            curvature += 1e-12 * np.eye(unknowns)
+            step = np.linalg.solve(curvature, gradient[..., None])[..., 0]
             # Shortened so, a step never lowers the likelihood, however far off its start is.
             reach = np.abs(step @ self.extremes).max(axis=1, keepdims=True) + 1e-300
             fitted[active] += step * np.log1p(reach) / reach

@@ -1,31 +1,29 @@
 """One model's training, from its texts to its centred terms."""
 
-import dataclasses
 import logging
 import os
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float, Int
+from jaxtyping import Float, Int, Shaped
+from numpy.typing import ArrayLike
 
-from calm_jax import transfer
 from calm_jax.additive import AdditiveModel, centre
-from calm_jax.sampling import Sampler
+from calm_jax.inputs import class_indices
 from calm_jax.scoring import Scorer
 from calm_jax.segments import Segmenter
-from calm_jax.settings import Settings
-from calm_jax.task import CalmTask
-from calm_jax.variants import choose_form
-from common_jax.backbones import Backbone, load_decoder
-from common_jax.backbones.lora import lora_spec
+from calm_jax.settings import Settings, setting_values
+from calm_jax.training import transfer
+from calm_jax.training.sampling import Sampler
+from calm_jax.training.task import CalmTask
 from common_jax.data.cohorts.leaks import leak_warnings
+from common_jax.errors import InputError
 from common_jax.stored_model import StoredModel
 from common_jax.training.checkpoints import Checkpoints
 from common_jax.training.identity import run_identity
 from common_jax.training.loop import Trained, train
 from common_jax.training.memory import memory_advice
-from common_jax.training.mesh import make_mesh
 from common_jax.training.step import TrainStep, adamw
 
 logger = logging.getLogger(__name__)
@@ -48,35 +46,6 @@ class Fitted(NamedTuple):
     model: AdditiveModel
     trained: Trained
     validation_logits: Float[np.ndarray, "validation *classes"]
-
-
-@memory_advice("Keep fewer layers (num_layers), or split the weights (fsdp_axis, tensor_axis).")
-def open_backbone(settings: Settings, revision: str | None = None) -> Backbone:
-    """The base checkpoint, on the devices that the settings ask for."""
-    return load_decoder(
-        settings.backbone,
-        settings.num_layers,
-        revision=revision,
-        mesh=make_mesh(settings.data_axis, settings.fsdp_axis, settings.tensor_axis),
-        dtype=settings.dtype,
-        attention=settings.attention,
-        remat=settings.remat,
-    )
-
-
-def make_scorer(settings: Settings, backbone: Backbone) -> Scorer:
-    """The backbone with the adapters that the settings describe."""
-    numbers = settings.lora_rank, settings.lora_alpha, settings.lora_dropout
-    lora = lora_spec(backbone.spec, settings.lora_targets, *numbers)
-    return Scorer(backbone, lora, settings.token_budget)
-
-
-def make_segmenter(settings: Settings, components: list[str]) -> Segmenter:
-    """How the settings' variant reads these components."""
-    pairs = settings.pairs, settings.pair_rank, settings.pair_weight
-    form = choose_form(settings.variant, components, *pairs)
-    limits = settings.max_segment_tokens, settings.max_record_tokens
-    return Segmenter(form, dict(settings.prompts or {}), *limits)
 
 
 @memory_advice(
@@ -153,15 +122,27 @@ def fit_model(
     return Fitted(model, trained, task.validation_logits(params))
 
 
-def warn_of_leaks(training: Labelled, validation: Labelled) -> None:
+def labelled(
+    texts: pd.DataFrame, labels: ArrayLike, classes: Shaped[np.ndarray, "classes"], where: str
+) -> Labelled:
+    """The "training" or "validation" records, which must have two classes or more."""
+    indices = class_indices(labels, len(texts), classes, where)
+    if len(found := classes[np.unique(indices)].tolist()) < 2:
+        held = f"a single class, {found[0]!r}" if found else "no records"
+        raise InputError(f"The {where} labels hold {held}. At least two classes are needed.")
+    return Labelled(texts, indices)
+
+
+def warn_of_leaks(settings: Settings, training: Labelled, validation: Labelled) -> None:
     """Logs what would flatter the validation scores."""
     texts = pd.concat([training.texts, validation.texts], ignore_index=True)
     labels = np.concatenate([training.labels, validation.labels])
     split = np.repeat(["train", "validation"], [len(training.labels), len(validation.labels)])
     for warning in leak_warnings(texts, labels, split):
         logger.warning(warning)
-
-
-def setting_values(settings: Settings) -> dict[str, Any]:
-    """Each setting, by name."""
-    return {field.name: getattr(settings, field.name) for field in dataclasses.fields(Settings)}
+    for name in transfer.EARLIER_MODELS:
+        if (folder := getattr(settings, name)) is not None:
+            logger.warning(
+                f"{name}: {folder} does not say which records its model was trained on. If any "
+                "are among your validation or test records, the scores on those will be too high."
+            )

@@ -8,16 +8,14 @@ curve, and is left out of the areas and of calibration.
 import logging
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float, Int, Shaped
 from numpy.typing import ArrayLike
 
-from calm_jax.weighted_metrics import Ranking, WeightedMetrics
+from calm_jax.evaluation.weighted_metrics import Ranking, WeightedMetrics
 from common_jax.errors import InputError
-from common_jax.reporting.bootstrap import bootstrap_intervals
+from common_jax.reporting.bootstrap import RESAMPLES, bootstrap_intervals
 
 logger = logging.getLogger(__name__)
-
-RESAMPLES = 1000
 
 
 def f1_threshold(
@@ -58,11 +56,11 @@ def classification_metrics(
 def metric_intervals(
     labels: Int[np.ndarray, "records"],
     probabilities: Float[np.ndarray, "records classes"],
-    threshold: float | None = None,
-    groups: ArrayLike | None = None,
-    seed: int = 0,
+    threshold: float | None,
+    groups: Shaped[np.ndarray, "records"],
+    seed: int,
 ) -> dict[str, list[float]]:
-    """95% intervals of `classification_metrics`, from resamples of whole groups, or of records.
+    """95% intervals of `classification_metrics`, from resamples of whole groups.
 
     A resample that lacks a class is averaged over the classes that it has; if only one remains,
     it is left out of the intervals of the two areas. A warning counts such resamples.
@@ -78,10 +76,7 @@ def metric_intervals(
         lacking += int((counts @ members == 0).any(axis=1).sum())
         return {name: values for name, values in metrics(counts).items() if name in defined}
 
-    groups = read_groups(groups, len(labels))
-    intervals = bootstrap_intervals(
-        statistics, groups, seed=seed, resamples=RESAMPLES, vectorized=True
-    )
+    intervals = bootstrap_intervals(statistics, groups, seed=seed, resamples=RESAMPLES)
     if lacking:
         logger.warning(
             f"{lacking} of {RESAMPLES} resamples lack a class, so the intervals are rough: "
@@ -94,7 +89,7 @@ def paired_difference(
     labels: Int[np.ndarray, "records"],
     probabilities: Float[np.ndarray, "records classes"],
     reference: Float[np.ndarray, "records classes"],
-    groups: ArrayLike | None = None,
+    groups: Shaped[np.ndarray, "records"],
     *,
     thresholds: tuple[float | None, float | None] = (None, None),
     seed: int = 0,
@@ -118,23 +113,12 @@ def paired_difference(
         ours, theirs = first(counts), second(counts)
         return {name: ours[name] - theirs[name] for name in ("auc_pr", "auc_roc", "f1", "brier")}
 
-    groups = read_groups(groups, len(labels))
-    intervals = bootstrap_intervals(
-        differences, groups, seed=seed, resamples=RESAMPLES, vectorized=True, warn=False
-    )
+    intervals = bootstrap_intervals(differences, groups, seed=seed, resamples=RESAMPLES, warn=False)
     return {
         name: {"difference": float(value[0])}
         | dict(zip(("low", "high"), intervals.get(name, ()), strict=False))
         for name, value in differences(np.ones((1, len(labels)))).items()
     }
-
-
-def read_groups(groups: ArrayLike | None, records: int) -> np.ndarray:
-    """Each record's patient. Without `groups`, every record is a patient of its own."""
-    found = np.arange(records) if groups is None else np.asarray(groups)
-    if found.shape != (records,):
-        raise InputError(f"Give a group for each of the {records} records, not {found.size}.")
-    return found
 
 
 def _checked(

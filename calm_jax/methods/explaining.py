@@ -9,23 +9,23 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from calm_jax import edits
-from calm_jax.baselines import tfidf_baseline
-from calm_jax.evaluation import Predictions, evaluate
-from calm_jax.explanations.editing import EditMethods
+from calm_jax.evaluation.baselines import tfidf_baseline
+from calm_jax.evaluation.metrics import classification_metrics, f1_threshold
+from calm_jax.evaluation.summary import Predictions, evaluate
 from calm_jax.explanations.explainer import Explainer
 from calm_jax.explanations.explanation import Explanation
-from calm_jax.explanations.findings import RECORDS, gather_findings
-from calm_jax.inputs import RecordTable
-from calm_jax.metrics import classification_metrics, f1_threshold
-from calm_jax.report import Study, render_report
+from calm_jax.inputs import RecordTable, class_indices
+from calm_jax.methods.editing import EditMethods
+from calm_jax.report.findings import RECORDS, gather_findings
+from calm_jax.report.page import Study, render_report
 from common_jax.errors import InputError
 from common_jax.files import write_text
 
-Labelled = tuple[RecordTable, ArrayLike]
+RecordsAndLabels = tuple[RecordTable, ArrayLike]
 
 
 class ExplanationMethods(EditMethods):
-    """What `CalmClassifier` inherits to explain and to correct itself."""
+    """Explanations and the report, both of the model with its edits in force."""
 
     def explain(
         self, X: RecordTable, y: ArrayLike | None = None, groups: ArrayLike | None = None
@@ -62,8 +62,8 @@ class ExplanationMethods(EditMethods):
         *,
         groups: ArrayLike | None = None,
         subgroups: pd.DataFrame | None = None,
-        train: Labelled | None = None,
-        validation: Labelled | None = None,
+        train: RecordsAndLabels | None = None,
+        validation: RecordsAndLabels | None = None,
         black_box: Any = None,
         records: int | Sequence[Any] = RECORDS,
         include_text: bool = True,
@@ -103,10 +103,8 @@ class ExplanationMethods(EditMethods):
             metrics["validation"] = classification_metrics(*outcome, threshold)
             if train is not None:
                 texts = self.texts(train[0])
-                splits = (
-                    (texts, self._class_indices(train[1], len(texts))),
-                    (held.texts, held.labels),
-                )
+                labels = class_indices(train[1], len(texts), self.classes_, "training")
+                splits = (texts, labels), (held.texts, held.labels)
                 others["tfidf"] = tfidf_baseline(*splits, test.texts, len(test.classes))
                 sizes["train"] = len(texts)
             sizes["validation"] = len(held.texts)

@@ -11,15 +11,17 @@ from jaxtyping import Float
 
 from calm_jax.additive import AdditiveModel
 from calm_jax.network import Standardiser
-from calm_jax.sampling import Sampler
 from calm_jax.scoring import Scorer
 from calm_jax.settings import Folder, Settings
 from calm_jax.token_cache import remembered
+from calm_jax.training.sampling import Sampler
 from common_jax.backbones.lora import lora_spec
 from common_jax.errors import InputError
 from common_jax.stored_model import StoredModel, read_model
 
 logger = logging.getLogger(__name__)
+
+EARLIER_MODELS = ("teacher", "init_from")  # The settings that name one.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -81,11 +83,11 @@ def check_adapters(start: StoredModel, scorer: Scorer) -> None:
             f"init_from: the model in {start.folder} was trained on other base weights, or with "
             f"another num_layers ({theirs['num_layers']}). Use the same backbone and num_layers."
         )
-    shape = [theirs[f"lora_{name}"] for name in ("targets", "rank", "alpha")]
-    if lora_spec(spec, shape[0], shape[1], shape[2], scorer.lora.dropout) != scorer.lora:
+    targets, rank, alpha = theirs["lora_targets"], theirs["lora_rank"], theirs["lora_alpha"]
+    if lora_spec(spec, targets, rank, alpha, scorer.lora.dropout) != scorer.lora:
         raise InputError(
             f"init_from: the model in {start.folder} has lora_targets, lora_rank and lora_alpha "
-            f"{shape}. Set the same, so that its adapters fit."
+            f"{[targets, rank, alpha]}. Set the same, so that its adapters fit."
         )
 
 

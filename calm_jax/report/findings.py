@@ -8,14 +8,14 @@ from typing import Any
 
 import pandas as pd
 
-from calm_jax.evaluation import Predictions
+from calm_jax.evaluation.summary import Predictions
 from calm_jax.explanations.curves import performance_curves
-from calm_jax.explanations.examples import choose_examples, opposite_changes
 from calm_jax.explanations.explainer import Explainer
 from calm_jax.explanations.explanation import Explanation
 from calm_jax.explanations.record import waterfall
 from calm_jax.explanations.scored import ScoredRecords
 from calm_jax.explanations.what_if import what_if
+from calm_jax.report.examples import choose_examples, opposite_changes
 
 RECORDS = 30
 MODEL_NAMES = {

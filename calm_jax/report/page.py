@@ -7,14 +7,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from calm_jax import edits, evaluation, report_parts
-from calm_jax.explanations.findings import MODEL_NAMES, Findings, other_name
-from calm_jax.metrics import RESAMPLES
+from calm_jax import edits
+from calm_jax.evaluation import summary
+from calm_jax.report.findings import MODEL_NAMES, Findings, other_name
+from calm_jax.report.parts import explanation_parts
+from common_jax.reporting.bootstrap import RESAMPLES
 from common_jax.reporting.figures import figure_uri, history_image
 from common_jax.reporting.page import render_page
 
 if TYPE_CHECKING:
-    from calm_jax.explanations.editing import EditMethods
+    from calm_jax.methods.predicting import PredictMethods
 
 _METRIC_NAMES = {
     "auc_pr": ("AUC-PR", "Average precision; chance is the share of records in the class"),
@@ -36,10 +38,10 @@ _HISTORY_NAMES_AND_DIGITS = {
 _SETTINGS = ["backbone", "num_layers", "epochs", "batch_size", "balance", "learning_rate"]
 _SETTINGS += ["head_learning_rate", "lora_rank", "lora_alpha", "lora_targets", "seed"]
 _VARIANT_SETTINGS = {
-    "calm2": ["pair_rank", "pair_weight"],
+    "calm2": ["pair_rank", "pair_weight", "pair_learning_rate"],
     "text_pairs": ["pair_weight"],
-    "distill": ["distill_temperature", "distill_alpha"],
 }
+_DISTILLATION_SETTINGS = ["distill_temperature", "distill_alpha"]
 _TITLES = {False: "CALM: a risk model that explains itself", True: "A black-box risk model"}
 _FEW_RECORDS = 10
 
@@ -50,7 +52,7 @@ class Study:
 
     Attributes:
         counts: each filter, with the records that it leaves.
-        warnings: what reading the data found. They may quote it, so they count as record text.
+        warnings: what the checks of the data found. They may quote it, so they are record text.
         section_report: how notes were split. It quotes headings, so it is record text too.
         machine: rows for the table of settings.
     """
@@ -66,18 +68,14 @@ class Study:
 
 
 def render_report(
-    model: "EditMethods", findings: Findings, metrics: Mapping[str, Any], study: Study
+    model: "PredictMethods", findings: Findings, metrics: Mapping[str, Any], study: Study
 ) -> str:
     """The page. `findings` describe the test records, and `metrics` is what metrics.json holds."""
     scored, history, variant = findings.scored, model.history_, model.variant_
     assert scored.labels is not None
     counts = np.bincount(scored.labels, minlength=len(scored.classes))
     class_counts = list(zip(scored.classes, counts, strict=True))
-    params = model.get_params()
-    names = [name for name in _SETTINGS + _VARIANT_SETTINGS.get(variant, []) if name in params]
-    by_class = (
-        () if scored.binary else evaluation.class_metrics(scored.labels, scored.probabilities())
-    )
+    by_class = () if scored.binary else summary.class_metrics(scored.labels, scored.probabilities())
     return render_page(
         "calm_jax",
         "report.html",
@@ -99,10 +97,10 @@ def render_report(
         other_names={key: other_name(key, variant) for key in metrics["baselines"]},
         resamples=RESAMPLES,
         by_class=by_class,
-        fewest_patients=evaluation.FEWEST_PATIENTS,
-        most_subgroups=evaluation.MOST_SUBGROUPS,
+        fewest_patients=summary.FEWEST_PATIENTS,
+        most_subgroups=summary.MOST_SUBGROUPS,
         curves={curve.title: figure_uri(curve.figure()) for curve in findings.curves.values()},
-        **report_parts.explanation_parts(findings),
+        **explanation_parts(findings),
         edits=model.edits_,
         edits_in_force=[edit.number for edit in edits.in_force(model.edits_)],
         history=history,
@@ -113,5 +111,13 @@ def render_report(
             if history
         },
         selected_epoch=model.selected_epoch_,
-        settings={name: "all" if params[name] is None else params[name] for name in names},
+        settings=_shown_settings(model.get_params(), variant) | dict(study.machine),
     )
+
+
+def _shown_settings(params: Mapping[str, Any], variant: str) -> dict[str, Any]:
+    names = _SETTINGS + _VARIANT_SETTINGS.get(variant, [])
+    if variant == "distill" or params.get("teacher") is not None:
+        names += _DISTILLATION_SETTINGS
+    shown = {name: params[name] for name in names if name in params}
+    return {name: "all" if value is None else value for name, value in shown.items()}

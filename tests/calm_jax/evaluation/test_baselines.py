@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 from sklearn.feature_extraction.text import TfidfVectorizer
 
-from calm_jax.baselines import _features, tfidf_baseline
-from calm_jax.metrics import classification_metrics
+from calm_jax.evaluation.baselines import _features, tfidf_baseline
+from calm_jax.evaluation.metrics import classification_metrics
 
 
 def split(words, repeats=10, **other_columns):

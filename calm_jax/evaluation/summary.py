@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float, Int
+from jaxtyping import Float, Int, Shaped
 
-from calm_jax.metrics import RESAMPLES, classification_metrics, metric_intervals, paired_difference
-from calm_jax.weighted_metrics import WeightedMetrics
+from calm_jax.evaluation.metrics import classification_metrics, metric_intervals, paired_difference
+from calm_jax.evaluation.weighted_metrics import WeightedMetrics
 from common_jax.data.reading.cells import component_text
 from common_jax.reporting.bootstrap import bootstrap_intervals
 
@@ -30,7 +30,7 @@ def evaluate(
     labels: Int[np.ndarray, "records"],
     model: Predictions,
     others: Mapping[str, Predictions],
-    groups: np.ndarray,
+    groups: Shaped[np.ndarray, "records"],
     subgroups: pd.DataFrame,
     seed: int,
 ) -> dict[str, Any]:
@@ -61,7 +61,7 @@ def evaluate(
 def subgroup_metrics(
     labels: Int[np.ndarray, "records"],
     model: Predictions,
-    groups: np.ndarray,
+    groups: Shaped[np.ndarray, "records"],
     subgroups: pd.DataFrame,
     seed: int,
 ) -> list[dict[str, Any]]:
@@ -81,9 +81,7 @@ def subgroup_metrics(
         for value, inside in members.items():
             probabilities = model.probabilities[inside]
             metrics = WeightedMetrics(labels[inside], probabilities, model.threshold)
-            intervals = bootstrap_intervals(
-                metrics, groups[inside], seed=seed, resamples=RESAMPLES, vectorized=True, warn=False
-            )
+            intervals = bootstrap_intervals(metrics, groups[inside], seed=seed, warn=False)
             by_class = np.bincount(labels[inside], minlength=probabilities.shape[1])
             rows.append(
                 {

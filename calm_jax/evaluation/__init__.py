@@ -1,0 +1,1 @@
+"""How well a model predicts: metrics with intervals, subgroups and the TF-IDF baseline."""

@@ -1,0 +1,1 @@
+"""What a report shows of a CALM model, and its page. The markup is in `calm_jax/templates`."""

@@ -1,0 +1,1 @@
+"""From labelled texts to trained parameters: sampling, packing, the task and teachers."""

@@ -1,0 +1,88 @@
+"""Reads a finished CALM run's predictions back, to compare another model with them."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float, Int, Shaped
+
+from calm_jax.evaluation.metrics import paired_difference
+from calm_jax.predictions import class_probabilities
+from common_jax.data.cohorts.cohort import Cohort
+from common_jax.errors import InputError
+from common_jax.files import read_json
+from common_jax.reporting.spreadsheet import unguarded
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class RunPredictions:
+    """A finished run's test records, in the order of its predictions.csv."""
+
+    ids: Shaped[np.ndarray, "records"]
+    labels: Int[np.ndarray, "records"]
+    probabilities: Float[np.ndarray, "records classes"]
+    groups: Shaped[np.ndarray, "records"]
+    threshold: float | None
+
+
+def read_run(folder: str | Path) -> RunPredictions:
+    """Reads a run's predictions back, without its data or its model."""
+    path, patients = Path(folder, "predictions.csv"), Path(folder, "patients.csv")
+    if not path.is_file() or not Path(folder, "metrics.json").is_file():
+        raise InputError(
+            f"{folder} is not a finished run: it lacks predictions.csv or metrics.json. "
+            "Give a folder that `experiments.run` wrote."
+        )
+    as_text: dict[str, Any] = {"dtype": str, "keep_default_na": False}
+    try:
+        table = pd.read_csv(
+            path, usecols=lambda name: not name.startswith("contribution:"), **as_text
+        )
+        logits = table.filter(regex="^logit(:|$)")
+        binary, classes = "logit" in logits, [name.removeprefix("logit:") for name in logits]
+        known = ["0", "1"] if binary else classes
+        labels = np.array([known.index(unguarded(label)) for label in table["label"]], dtype=int)
+        values = logits.to_numpy(dtype=object).astype(np.float64)
+        probabilities = class_probabilities(values[:, 0] if binary else values)
+        ids = groups = np.array([unguarded(cell) for cell in table["id"]], dtype=object)
+        if patients.is_file():
+            groups = pd.read_csv(patients, **as_text).set_index("id")["patient"][table["id"]]
+    except (KeyError, IndexError, ValueError) as error:
+        raise InputError(
+            f"{path} does not hold a CALM run's predictions as they were written. Restore it."
+        ) from error
+    threshold = read_json(Path(folder, "metrics.json")).get("f1_threshold")
+    return RunPredictions(ids, labels, probabilities, np.asarray(groups), threshold)
+
+
+def read_probabilities(folder: str | Path, test: Cohort) -> Float[np.ndarray, "records classes"]:
+    """Another run's probabilities for these test records, which must be its own."""
+    return _aligned(read_run(folder), test.ids, test.labels, folder)
+
+
+def compare_runs(folder: str | Path, reference: str | Path) -> dict[str, dict[str, float]]:
+    """The `paired_difference` of one run's test metrics from another's, by patient."""
+    ours, theirs = read_run(folder), read_run(reference)
+    aligned = _aligned(theirs, ours.ids, ours.labels, reference)
+    thresholds = ours.threshold, theirs.threshold
+    return paired_difference(
+        ours.labels, ours.probabilities, aligned, ours.groups, thresholds=thresholds
+    )
+
+
+def _aligned(
+    run: RunPredictions,
+    ids: Shaped[np.ndarray, "records"],
+    labels: Int[np.ndarray, "records"],
+    folder: object,
+) -> Float[np.ndarray, "records classes"]:
+    places = {name: place for place, name in enumerate(run.ids)}
+    rows = np.array([places.get(unguarded(name), -1) for name in ids])
+    if len(ids) != len(run.ids) or (rows < 0).any() or (run.labels[rows] != labels).any():
+        raise InputError(
+            f"The run in {folder} has other test records or labels ({len(run.ids):,} records, "
+            f"against {len(ids):,}). Compare runs on the same data, split and seed."
+        )
+    return run.probabilities[rows]
