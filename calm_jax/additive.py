@@ -80,7 +80,7 @@ def centre(
     form: Form, params: Params, bias: Float[np.ndarray, "classes"], population: Readings
 ) -> Centres:
     """The centres with which terms average to zero over `population`, and predict the same."""
-    means, scores = population.projections.mean(axis=0), _contrast(population.logits).mean(axis=0)
+    means, scores = population.projections.mean(axis=0), contrast(population.logits).mean(axis=0)
     if form.pair_rank:
         deviations, (first, second) = population.projections - means, form.members
         covariances = np.einsum("rik,rjk->ijk", deviations, deviations) / len(deviations)
@@ -94,13 +94,13 @@ def total_logits(
 ) -> Float[np.ndarray, "records *classes"]:
     """z, from the terms as they are before centring."""
     total = np.einsum("t,rt...->r...", form.weights, _scores(form, params, readings))
-    return total + _contrast(bias)
+    return total + contrast(bias)
 
 
 def _scores(
     form: Form, params: Params, readings: Readings
 ) -> Float[np.ndarray, "records terms *classes"]:
-    linear = _contrast(readings.logits)
+    linear = contrast(readings.logits)
     if not form.pair_rank:
         return linear
     heads, (first, second), mains = _pair_heads(params), form.members, linear.shape[1]
@@ -115,10 +115,11 @@ def _scores(
 
 
 def _pair_heads(params: Params) -> Float[np.ndarray, "pairs rank *classes"]:
-    return _contrast(np.asarray(params["pair_heads"], np.float64))
+    return contrast(np.asarray(params["pair_heads"], np.float64))
 
 
-def _contrast(logits: Float[np.ndarray, "... classes"]) -> Float[np.ndarray, "..."]:
+def contrast(logits: Float[np.ndarray, "... classes"]) -> Float[np.ndarray, "..."]:
+    """Two classes' logits as log-odds, and those of more less their mean."""
     if logits.shape[-1] == 2:
         return logits[..., 1] - logits[..., 0]
     return logits - logits.mean(axis=-1, keepdims=True)

@@ -9,12 +9,13 @@ import pandas as pd
 from jaxtyping import Float, Int, Shaped
 from numpy.typing import ArrayLike
 
-from calm_jax.additive import AdditiveModel, centre
+from calm_jax.additive import AdditiveModel, centre, contrast
 from calm_jax.inputs import class_indices
 from calm_jax.scoring import Scorer
 from calm_jax.segments import Segmenter
 from calm_jax.settings import Settings, setting_values
 from calm_jax.training import transfer
+from calm_jax.training.intercept import intercept_shift
 from calm_jax.training.sampling import Sampler
 from calm_jax.training.task import CalmTask
 from common_jax.data.cohorts.leaks import leak_warnings
@@ -61,7 +62,7 @@ def fit_model(
     teacher: transfer.Teacher | None = None,
     start: StoredModel | None = None,
 ) -> Fitted:
-    """Trains, keeps the best epoch on `validation`, and centres the terms on `training`."""
+    """Trains, chooses the epoch and intercept on `validation`, and centres terms on `training`."""
     backbone, form, checkpoints = scorer.backbone, segmenter.form, None
     if settings.checkpoint_dir is not None:
         # What a folder holds decides the result, not where it is.
@@ -116,10 +117,12 @@ def fit_model(
         records = records.take(order[:_BLACK_BOX_CENTRE])
     logger.info(f"Centring the contributions on {len(records):,} training records.")
     params, standardiser = trained.params, task.standardiser
+    logits, counts = task.validation_logits(params), np.bincount(training.labels)
+    shift = intercept_shift(logits, validation.labels, counts / counts.sum())
     population = scorer.read(params, standardiser, records)
-    centres = centre(form, params, task.natural_bias(params), population)
+    centres = centre(form, params, task.natural_bias(params) + shift, population)
     model = AdditiveModel(scorer, segmenter, params, standardiser, centres)
-    return Fitted(model, trained, task.validation_logits(params))
+    return Fitted(model, trained, logits + contrast(shift))
 
 
 def labelled(

@@ -33,6 +33,14 @@ def test_balanced_training_recovers_the_true_risks_at_natural_prevalence(model):
     assert list(model.explain(NEW).influence().table.index) == ["state", "age", "colour"]
 
 
+def test_risks_on_validation_average_to_the_training_prevalence(model):
+    risks, prevalence = model.predict_proba(NEW)[:, 1], np.mean(Y)
+    positive, negative = (risks[np.asarray(NEW_Y) == label].mean() for label in (1, 0))
+    mean = prevalence * positive + (1 - prevalence) * negative
+    assert mean == pytest.approx(prevalence, rel=1e-4)
+    np.testing.assert_allclose(model.validation_logits_, model.decision_function(NEW), atol=1e-5)
+
+
 def test_contributions_are_centred_and_sum_to_the_logit(model):
     contributions, logits = model.contributions(X), model.decision_function(X)
     np.testing.assert_allclose(contributions.mean(), 0, atol=1e-6)
