@@ -56,4 +56,4 @@ def test_ten_times_the_rows_take_no_more_memory(kind, tmp_path):
     peak_megabytes(ROWS, "Pain")  # compiling takes memory of its own
     small, large = peak_megabytes(ROWS, "Rash"), peak_megabytes(10 * ROWS, "Gout")
     print(f"{kind}: {small:.0f} MiB for {ROWS:,} rows, {large:.0f} MiB for {10 * ROWS:,}")
-    assert large < 1.1 * small
+    assert large < 1.05 * small
