@@ -13,6 +13,7 @@ import peft
 import pytest
 import torch
 import transformers
+from scipy.optimize import brentq
 from scipy.special import expit
 from tokenizers import Tokenizer
 
@@ -80,6 +81,18 @@ def states_from_peft(model, checkpoint, folder, groups, records):
     return np.array([[state(r, group) for group in groups] for r in records.to_dict("records")])
 
 
+def shift_to_prevalence(distinct_log_odds, labels):
+    """Makes the validation records' mean risk, at the training prevalence, that prevalence."""
+    log_odds = distinct_log_odds[X.groupby(list(X), sort=False, dropna=False).ngroup()[:100]]
+    positive, rate = labels[:100].to_numpy() == 1, labels.mean()
+
+    def excess(shift):
+        risks = expit(log_odds + shift)
+        return rate * risks[positive].mean() + (1 - rate) * risks[~positive].mean() - rate
+
+    return brentq(excess, -10, 10)
+
+
 @pytest.mark.parametrize("case", CASES)
 def test_a_variants_terms_sum_to_its_formula(fitted, tiny_checkpoint, tmp_path, case):
     model, records = fitted(case), X.drop_duplicates()
@@ -97,6 +110,8 @@ def test_a_variants_terms_sum_to_its_formula(fitted, tiny_checkpoint, tmp_path, 
     counts = np.unique(CASES[case][0], return_counts=True)[1]
     z = z + params["heads"]["bias"] + np.log(counts / counts.min())
     expected = z[:, 1] - z[:, 0] if z.shape[1] == 2 else z - z.mean(axis=1, keepdims=True)
+    if z.shape[1] == 2:  # Of the four classes, one is too rare in validation to fit an intercept.
+        expected += shift_to_prevalence(expected, CASES[case][0])
 
     terms = model.contributions(records)
     found = sum(terms[name].to_numpy() for name in model.terms_) + model.intercept_
