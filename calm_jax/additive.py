@@ -123,3 +123,8 @@ def contrast(logits: Float[np.ndarray, "... classes"]) -> Float[np.ndarray, "...
     if logits.shape[-1] == 2:
         return logits[..., 1] - logits[..., 0]
     return logits - logits.mean(axis=-1, keepdims=True)
+
+
+def class_logits(logits: Float[np.ndarray, "records *classes"]) -> Float[np.ndarray, "records all"]:
+    """A logit a class, of which `contrast` gives `logits` back."""
+    return np.outer(logits, [0, 1]) if logits.ndim == 1 else logits

@@ -10,6 +10,8 @@ from jaxtyping import Float, Int
 from scipy.optimize import minimize
 from scipy.special import log_softmax
 
+from calm_jax.additive import class_logits
+
 logger = logging.getLogger(__name__)
 
 _FEWEST_OF_A_CLASS = 10
@@ -32,7 +34,7 @@ def intercept_shift(
             f"{_FEWEST_OF_A_CLASS}. Ranks are unaffected, but all risks may be too high or low."
         )
         return np.zeros(len(prevalence))
-    by_class = np.outer(logits, [0, 1]) if logits.ndim == 1 else logits
+    by_class = class_logits(logits)
     weights, own = (prevalence / counts)[labels], (np.arange(len(labels)), labels)
 
     def loss(shift: Float[np.ndarray, "classes"]) -> tuple[float, Float[np.ndarray, "classes"]]:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from calm_jax.additive import AdditiveModel
+from calm_jax.additive import AdditiveModel, class_logits
 from calm_jax.network import Standardiser
 from calm_jax.scoring import Scorer
 from calm_jax.settings import Folder, Settings
@@ -48,8 +48,7 @@ class Teacher:
         drawn = np.unique(np.concatenate([sampler.epoch(1 + done) for done in range(epochs)]))
         logger.info(f"Scoring {len(drawn):,} training records with the teacher.")
         logits, targets = self.logits(texts.iloc[drawn]), np.zeros((len(texts), len(sampler.kept)))
-        by_class = np.outer(logits, [0, 1]) if logits.ndim == 1 else logits
-        targets[drawn] = by_class - sampler.prior_correction
+        targets[drawn] = class_logits(logits) - sampler.prior_correction
         return targets
 
 
