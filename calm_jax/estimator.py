@@ -22,6 +22,7 @@ from calm_jax.explanations.explainer import Explainer
 from calm_jax.explanations.explanation import Explanation
 from calm_jax.explanations.scored import BLACK_BOX_HAS_NO_TERMS, ScoredRecords, check_component
 from calm_jax.explanations.span_table import span_table
+from calm_jax.fitting import Fit, warn_of_leaks
 from calm_jax.inputs import (
     Labelled,
     Reader,
@@ -33,6 +34,7 @@ from calm_jax.inputs import (
 )
 from calm_jax.labels import read_weights
 from calm_jax.model.additive import AdditiveModel, TermValues
+from calm_jax.model.calibration import recalibration
 from calm_jax.model.outcomes import Outcome
 from calm_jax.model.scoring import Scorer
 from calm_jax.report.assessment import RECORDS, ReportOptions, assess
@@ -45,20 +47,16 @@ from calm_jax.settings import (
     check_settings,
     make_segmenter,
 )
-from calm_jax.training import transfer
-from calm_jax.training.calibration import recalibration
-from calm_jax.training.fitting import Fit, warn_of_leaks
+from calm_jax.tuning import transfer
 from common_jax.backbones import Backbone
 from common_jax.backbones.lora import initial_adapters
 from common_jax.backbones.peft_export import write_adapters
-from common_jax.data.notes.headings import warn_of_earlier_rules
 from common_jax.data.reading.cells import component_text
 from common_jax.data.splits import hold_out
 from common_jax.errors import InputError
 from common_jax.files import write_text
-from common_jax.settings import completed, setting_values
+from common_jax.settings import setting_values
 from common_jax.stored_model import Base, StoredModel, read_model, write_model
-from common_jax.training.checkpoints import resumed_settings
 
 logger, drift_logger = logging.getLogger(__name__), logging.getLogger("calm_jax.drift")
 
@@ -89,11 +87,7 @@ class CalmEstimator(Settings, BaseEstimator):
         """
         check_settings(self)
         check_outcome(self, self._kind)
-        if (began := resumed_settings(self, "teacher")) is not self:
-            fitted = began.fit(X, y, groups, validation, sample_weight)
-            self.__dict__.update(vars(fitted), **setting_values(self))
-            return self
-        reader, texts = Reader.fit(X, self.text_column, self.sections, self.text_rules)
+        reader, texts = Reader.fit(X, self.text_column, self.sections)
         check_named_components(self, reader.components)
         y = aligned(y, X, "y")
         outcome = self._outcome_of(y, len(texts))
@@ -120,14 +114,7 @@ class CalmEstimator(Settings, BaseEstimator):
     @property
     def intercept_(self) -> Any:
         """The mean training record's logit, unless `recalibrate` has moved it."""
-        return self.model_.outcome.shown(edits.intercept(self.edits_, self.model_.intercept))
-
-    @intercept_.setter
-    def intercept_(self, value: float | Float[np.ndarray, "classes"]) -> None:
-        trained = self.model_.intercept
-        now = edits.intercept(self.edits_, trained)
-        slope = edits.intercept(self.edits_, trained + 1) - now
-        self.model_ = self.model_.with_intercept(trained + (value - now) / slope)
+        return self.model_.outcome.squeeze(edits.intercept(self.edits_, self.model_.intercept))
 
     def texts(self, X: RecordTable) -> pd.DataFrame:
         """The text that the model reads for each record and component."""
@@ -334,7 +321,7 @@ class CalmEstimator(Settings, BaseEstimator):
             record = dict.fromkeys(self.feature_names_in_, "") | {component: like}
             place = list(self.terms_.values()).index((component,))
             amounts = self._term_values(self.texts([record]))[0, place].tolist()
-        fields = {"value": component_text(value, self.text_rules), "contribution": amounts}
+        fields = {"value": component_text(value), "contribution": amounts}
         return self._log("set", component, reason, (X, y, groups), **fields)
 
     def recalibrate(
@@ -421,10 +408,10 @@ class CalmEstimator(Settings, BaseEstimator):
         allowed = {"backbone", *setting_values(cls, machine=True)}
         if fixed := sorted(set(machine) - allowed):
             raise InputError(f"A saved model's {fixed} cannot be changed.")
-        self = cls._open(read_model(folder, "calm"), machine)
-        if self._reader.splits_notes(self.file_reader_):
-            warn_of_earlier_rules(self.text_rules, folder)
-        return self
+        stored = read_model(folder, "calm")
+        for change in stored.changes:
+            logger.warning(change)
+        return cls._open(stored, machine)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -442,7 +429,7 @@ class CalmEstimator(Settings, BaseEstimator):
         if stored.base is not None:
             name, revision = stored.base_location(machine.get("backbone"))
             machine = machine | {"backbone": name}
-        self = cls(**(completed(cls, described["settings"]) | machine))
+        self = cls(**(described["settings"] | machine))
         check_settings(self)
         reader = Reader(
             columns=described["components"],
@@ -450,7 +437,6 @@ class CalmEstimator(Settings, BaseEstimator):
             text_column=self.text_column,
             sections=self.sections,
             spellings=described.get("spellings", {}),
-            text_rules=self.text_rules,
         )
         model = storage.restore_model(stored, self, revision, loaded)
         self._describe(model, reader)
@@ -500,7 +486,7 @@ class CalmEstimator(Settings, BaseEstimator):
         seen = training.joined(validation) if fitted.learnt_from_validation else training
         self.profile_ = Profile.fit(seen.texts, seen.groups, self.kinds_)
         self.history_, self.selected_epoch_ = fitted.history, fitted.selected_epoch
-        self.validation_logits_ = outcome.shown(fitted.validation_logits)
+        self.validation_logits_ = outcome.squeeze(fitted.validation_logits)
         self.channel_scores_ = dict(fitted.channel_scores)
         self.learnt_from_validation_ = fitted.learnt_from_validation
         self.teacher_, self.resumed_from_step_ = black_box, fitted.resumed_from_step
@@ -589,7 +575,6 @@ class CalmEstimator(Settings, BaseEstimator):
             groups=patients,
             labels=labels,
             black_box=self.variant_ == "black_box",
-            text_rules=self.text_rules,
             errors=errors,
             kinds=self.kinds_,
             axes=model.features.axes if model.features else {},

@@ -12,9 +12,9 @@ from calm_jax.model.additive import AdditiveModel, Bags, Centres
 from calm_jax.model.channels.features import Features
 from calm_jax.model.channels.numbers import Axis
 from calm_jax.model.continuous import stored_outcome
-from calm_jax.model.network import Standardiser
 from calm_jax.model.scoring import Scorer
 from calm_jax.settings import Settings, make_segmenter
+from calm_jax.tuning.network import Standardiser
 from common_jax.backbones import Backbone, load_backbone
 from common_jax.backbones.lora import lora_spec
 from common_jax.settings import setting_values

@@ -58,6 +58,7 @@ class StoredModel:
         reader: how `experiments.predict` reads new files, if a run trained the model.
         checksum: of all the above.
         version: of the format that it was written in.
+        changes: what this release reads otherwise than the one that trained it, for `load` to say.
     """
 
     folder: Path
@@ -68,6 +69,7 @@ class StoredModel:
     reader: dict[str, Any] | None
     checksum: str
     version: int = FORMAT_VERSION
+    changes: tuple[str, ...] = ()
 
     def base_location(
         self, moved_to: str | os.PathLike[str] | None = None

@@ -3,10 +3,10 @@
 import jax
 import numpy as np
 
-from calm_jax.model import network
 from calm_jax.model.segments import Segmented
-from calm_jax.training.batches import BatchPacker, cohort_targets
-from calm_jax.training.spreading import Spreader
+from calm_jax.tuning import network
+from calm_jax.tuning.batches import BatchPacker, cohort_targets
+from calm_jax.tuning.spreading import Spreader
 from common_jax.backbones.lora import lora_spec
 from common_jax.training.mesh import replicate
 from common_jax.training.step import TrainStep, adamw
@@ -27,7 +27,7 @@ class Problem:
         index = (np.arange(records)[:, None] * [1, 5, 2] + [0, 1, 3]) % 6 + [0, 6, 12]
         self.records = Segmented(segments, index).take(np.arange(records))
         self.labels = random.integers(0, 3, records)
-        decoder, self.objective = backbone.decoder(self.lora), objective or network.Objective()
+        decoder, self.objective = backbone.network(self.lora), objective or network.Objective()
         params = network.initial_params(decoder, 3, np.ones(3) / 3, 0, self.objective.form)
         self.params = jax.tree.map(lambda x: np.float32(0.1 * random.normal(size=x.shape)), params)
         sample = np.float32(random.normal(size=(4, 3, backbone.spec.hidden)))

@@ -16,12 +16,12 @@ from threadpoolctl import threadpool_limits
 
 from calm_jax.evaluation.baselines import WORD, tfidf_baseline
 from calm_jax.evaluation.summary import Predictions
+from calm_jax.frozen.penalties import FOLDS, draw_folds
+from calm_jax.frozen.solver import penalised_logits
 from calm_jax.inputs import Labelled
 from calm_jax.model.channels.kinds import infer_kinds
 from calm_jax.model.channels.numbers import Axis
 from calm_jax.model.outcomes import Outcome
-from calm_jax.training.convex import penalised_logits
-from calm_jax.training.penalties import FOLDS, draw_folds
 from common_jax.errors import InputError
 
 logger = logging.getLogger(__name__)
@@ -120,7 +120,7 @@ class _Rivals:
         """The same features and penalties, for a quantity or for a Cox model."""
         gains, _ = self._tuned_gains(self._blocks)
         logits, rows = self._regress(self._blocks, gains, self._fitted), self._fitted
-        outcome = self._outcome.settled(self._labels[rows], logits[rows], self._weights[rows])
+        outcome = self._outcome.with_baseline(self._labels[rows], logits[rows], self._weights[rows])
         return Predictions(outcome.probabilities(logits[self._test]))
 
     cox = ridge

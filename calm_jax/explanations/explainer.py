@@ -105,7 +105,7 @@ class Explainer:
         row, new = self.scored.row(label), list(texts) if several else [texts]
         if not new:
             raise InputError('Give at least one new text; "" leaves the component empty.')
-        changes = [(row, component, component_text(text, self.scored.text_rules)) for text in new]
+        changes = [(row, component, component_text(text)) for text in new]
         return what_if.what_if(self.scored, [changes], of_class)[0]
 
     def wording_audit(self, *, least_gap: float = wording.LEAST_GAP, show: int = 20) -> Explanation:

@@ -53,7 +53,7 @@ def condensed(table: pd.DataFrame, keep: pd.Series) -> pd.DataFrame:
 def _draw(title: str, table: pd.DataFrame, outcome: Outcome, show: int) -> "Figure":
     origin, end = table["logit"].iloc[[0, -1]]
     column, name = outcome.predicted
-    before, after = map(outcome.worded, table[column].iloc[[0, -1]])
+    before, after = map(outcome.format_prediction, table[column].iloc[[0, -1]])
     rows = [Row(["Intercept", f"{name} {before}"], None, origin, signed(origin))]
     steps, total = condensed(table, pd.Series(table.index <= show)), origin
     for _, term, kind, text, step in steps.itertuples():

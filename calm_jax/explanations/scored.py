@@ -12,7 +12,6 @@ from scipy.special import stdtrit
 
 from calm_jax.model.channels.numbers import Axis
 from calm_jax.model.outcomes import Labels, Outcome
-from common_jax.data.notes.headings import TEXT_RULES
 from common_jax.errors import InputError
 
 TermValues = Float[np.ndarray, "records terms outputs"]
@@ -52,7 +51,6 @@ class ScoredRecords:
     groups: Shaped[np.ndarray, "records"]
     labels: Labels | None = None
     black_box: bool = False
-    text_rules: int = TEXT_RULES
     errors: Float[np.ndarray, "records terms bags outputs"] | None = None
     kinds: Mapping[str, str] = dataclasses.field(default_factory=dict)
     axes: Mapping[str, Axis] = dataclasses.field(default_factory=dict)

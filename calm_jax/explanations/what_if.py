@@ -72,9 +72,16 @@ def _draw(title: str, table: pd.DataFrame, outcome: Outcome) -> "Figure":
     now, rows = table[column].iloc[0], []
     for component, changes in table.groupby("component", sort=False):
         written = changes["text"].iloc[0] or NO_TEXT
-        rows.append(Row([str(component), "is", written], None, scale * now, outcome.worded(now)))
+        rows.append(
+            Row([str(component), "is", written], None, scale * now, outcome.format_prediction(now))
+        )
         rows += [
-            Row(["", "if", text or NO_TEXT], scale * now, scale * risk, outcome.worded(risk))
+            Row(
+                ["", "if", text or NO_TEXT],
+                scale * now,
+                scale * risk,
+                outcome.format_prediction(risk),
+            )
             for text, risk in zip(changes["new_text"], changes[f"new_{column}"], strict=True)
         ]
     return row_figure(title, axis, rows, line_at=scale * now)

@@ -14,11 +14,11 @@ from jaxtyping import Float
 
 from calm_jax.labels import Weights
 from calm_jax.model.channels.features import Features
-from calm_jax.model.network import Readings, Standardiser, with_numbers
 from calm_jax.model.outcomes import Outcome
 from calm_jax.model.scoring import Scorer, StateTable
 from calm_jax.model.segments import Segmenter
 from calm_jax.model.variants import Form
+from calm_jax.tuning.network import Readings, Standardiser, with_numbers
 from common_jax.training.step import Params
 
 TermValues = Float[np.ndarray, "records terms outputs"]

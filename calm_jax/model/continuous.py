@@ -71,11 +71,11 @@ class Regression(Continuous):
     def probabilities(self, logits: Logits) -> ByClass:
         return logits
 
-    def worded(self, risk: float) -> str:
+    def format_prediction(self, risk: float) -> str:
         return f"{risk:,.0f}" if abs(risk) >= 1000 else f"{risk:.4g}"
 
     def label_text(self, label: Any) -> str:
-        return f"observed {self.worded(label)}"
+        return f"observed {self.format_prediction(label)}"
 
     def targets(self, labels: Labels) -> Float[np.ndarray, "records 1"]:
         return labels[:, None]
@@ -169,7 +169,7 @@ class Survival(Continuous):
     def probabilities(self, logits: Logits) -> ByClass:
         return np.concatenate([logits, 1 - self.survival(logits, self.times)], axis=-1)
 
-    def worded(self, risk: float) -> str:
+    def format_prediction(self, risk: float) -> str:
         return f"{risk:.2f}"
 
     def label_text(self, label: Any) -> str:
@@ -227,10 +227,10 @@ class Survival(Continuous):
         return labels[:, 1] * jnp.exp(z) - labels[:, 0] * z
 
     def training_labels(self, labels: Labels, weights: Weights, start: Logits) -> Labels:
-        hazard = self.settled(labels, start, weights).cumulative_hazard(labels[:, 1])
+        hazard = self.with_baseline(labels, start, weights).cumulative_hazard(labels[:, 1])
         return np.c_[labels[:, 0], hazard].astype(np.float32)
 
-    def settled(self, labels: Labels, logits: Logits, weights: Weights) -> Self:
+    def with_baseline(self, labels: Labels, logits: Logits, weights: Weights) -> Self:
         sets = RiskSets(labels)
         steps = sets.hazards(weights[:, None], np.exp(logits))[:, 0]
         quartiles = np.quantile(labels[labels[:, 0] > 0, 1], [0.25, 0.5, 0.75])

@@ -65,7 +65,7 @@ class Outcome(abc.ABC):
         """All that metrics judge, such as each class's probability."""
 
     @abc.abstractmethod
-    def worded(self, risk: float) -> str:
+    def format_prediction(self, risk: float) -> str:
         """One of `risks`, for a reader."""
 
     @abc.abstractmethod
@@ -132,7 +132,7 @@ class Outcome(abc.ABC):
         """The noise's variance, over that which the loss assumes."""
         return 1.0
 
-    def settled(self, labels: Labels, logits: Logits, weights: Weights) -> Self:
+    def with_baseline(self, labels: Labels, logits: Logits, weights: Weights) -> Self:
         """With all that it estimates once the logits are known."""
         return self
 
@@ -163,7 +163,7 @@ class Outcome(abc.ABC):
         """A logit a class, of which `contrast` gives `logits` back."""
         return logits * [0, 1]
 
-    def shown(self, values: Logits) -> Any:
+    def squeeze(self, values: Logits) -> Any:
         """`values` as users get them: without the last axis, if it has one place."""
         return values[..., 0] if values.ndim > 1 else float(values[0])
 
@@ -202,7 +202,7 @@ class Classes(Outcome):
     def strata(self, labels: Labels) -> Int[np.ndarray, "records"]:
         return labels
 
-    def worded(self, risk: float) -> str:
+    def format_prediction(self, risk: float) -> str:
         return percent(risk)
 
     def targets(self, labels: Labels) -> Float[np.ndarray, "records outputs"]:
@@ -298,7 +298,7 @@ class _ManyClasses(Classes):
     def risk_change(self, risks: Logits, change: Logits) -> Logits:
         return risks * (change - np.einsum("...o,...o->...", risks, change)[..., None])
 
-    def shown(self, values: Logits) -> Any:
+    def squeeze(self, values: Logits) -> Any:
         return values
 
     def columns(self, terms: Sequence[str]) -> pd.Index:

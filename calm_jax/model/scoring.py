@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
 
-from calm_jax.model.network import Readings, Standardiser, read_heads
 from calm_jax.model.segments import Lines, Segmented, Segmenter
+from calm_jax.tuning.network import Readings, Standardiser, read_heads
 from common_jax.backbones import Backbone, load_backbone
 from common_jax.backbones.encoding import encode
 from common_jax.backbones.lora import LoraSpec
@@ -156,7 +156,7 @@ class Scorer:
             "params": backbone.weights,
             "lora": replicate(adapters, backbone.execution.mesh),
         }
-        network, tree = backbone.decoder(self.lora), backbone.tree(records.segments)
+        network, tree = backbone.network(self.lora), backbone.tree(records.segments)
         budget = self.token_budget or backbone.default_token_budget
         states = zero_states(len(records.segments), backbone.spec.hidden)
         for segments, found in encode(network, variables, tree, budget):

@@ -31,7 +31,7 @@ def explanation_parts(found: Findings) -> dict[str, Any]:
         "unit": scored.unit,
         "predicted": "Risk" if scored.binary else outcome.predicted[1],
         "noun": outcome.predicted[1].lower(),
-        "worded": outcome.worded,
+        "format_prediction": outcome.format_prediction,
         "tested": len(scored.texts),
         "long_names": np.median([len(name) for name in found.scored.components]) > 24,
         "influences": found.influence and _ranked(found.influence.table),
@@ -93,7 +93,7 @@ def _record(found: Findings, number: int, example: Example) -> dict[str, Any]:
     record = {
         "name": name,
         "group": example.reason,
-        "label": " · ".join([outcome.worded(risks.max()), f"record {name}", *truth]),
+        "label": " · ".join([outcome.format_prediction(risks.max()), f"record {name}", *truth]),
         "probability": risks.max(),
         "explained_class": scored.class_of(int(risks.argmax())),
         "truth": truth,

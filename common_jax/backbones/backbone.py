@@ -57,7 +57,7 @@ class Backbone:
         """The same: one length suits a batch whatever its `sharing`."""
         return self.default_token_budget
 
-    def decoder(self, lora: LoraSpec | None = None) -> Network:
+    def network(self, lora: LoraSpec | None = None) -> Network:
         """The Flax module over `PackedRows`.
 
         Apply it to `{"params": backbone.weights, "lora": adapters}`.
@@ -83,7 +83,7 @@ class Backbone:
         states = np.empty((len(token_id_lists), self.spec.hidden), np.float32)
         if len(states):
             tree, variables = self.tree(token_id_lists), {"params": self.weights}
-            for lists, found in encode(self.decoder(), variables, tree, self.default_token_budget):
+            for lists, found in encode(self.network(), variables, tree, self.default_token_budget):
                 states[lists] = found
         return states
 
@@ -119,7 +119,7 @@ class Bert(Backbone):
         logger.info(f"Loaded {self.spec.depth} layers of {self.name} {self.execution}.")
         return replicate(weights, self.execution.mesh)
 
-    def decoder(self, lora: LoraSpec | None = None) -> Network:
+    def network(self, lora: LoraSpec | None = None) -> Network:
         return BertEncoder(self.spec, lora or LoraSpec(), self.execution)
 
     def _tree(self, arrays: list[np.ndarray], share: bool, own: np.ndarray | None) -> PrefixTree:

@@ -74,7 +74,7 @@ class MeanReader:
         self._backbone, self._mesh, self._progress = backbone, backbone.execution.mesh, progress
         self._max_tokens = int(min(max_tokens, backbone.spec.max_positions))
         self._budget = token_budget or backbone.default_token_budget
-        self._network = backbone.decoder(lora if adapters else None)
+        self._network = backbone.network(lora if adapters else None)
         self._adapters = replicate(dict(adapters or {}), self._mesh)
         self._cache = None
         # Hosts may see different folders, so the first one's cache serves them all.

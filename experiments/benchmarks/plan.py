@@ -10,7 +10,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, use_abstract_mesh
 from jax.sharding import PartitionSpec as P
 
-from calm_jax.model import network
+from calm_jax.tuning import network
 from common_jax.backbones import Backbone
 from common_jax.backbones.decoder.spec import read_spec
 from common_jax.backbones.decoder.weights import abstract_weights
@@ -120,7 +120,7 @@ def abstract_step(settings: Settings) -> AbstractStep:
     execution = choose_execution(spec, mesh, settings.dtype, "auto", settings.remat, budget)
     backbone = Backbone(settings.model, spec, execution, abstract_weights(spec, execution))
     lora = lora_spec(spec, "all", settings.lora_rank, LORA_ALPHA, settings.lora_dropout)
-    decoder = backbone.decoder(lora)
+    decoder = backbone.network(lora)
     optimizer = adamw(LEARNING_RATES, WEIGHT_DECAY, SCHEDULE_STEPS)
     step = TrainStep(network.Loss(decoder), optimizer, mesh)
 

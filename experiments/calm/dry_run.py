@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from ml_collections import ConfigDict
 
+from calm_jax.fitting import choose_kinds
 from calm_jax.settings import make_segmenter, resolve
-from calm_jax.training.fitting import choose_kinds
 from common_jax.backbones.backbone import load_without_weights
 from common_jax.data.cohorts.cohort import Cohort
 from common_jax.data.reading.cells import component_text

@@ -11,7 +11,7 @@ from ml_collections import ConfigDict
 from calm_jax import estimator_for
 from calm_jax.estimator import CalmEstimator
 from calm_jax.settings import check_outcome, check_settings, states_cache
-from calm_jax.training.transfer import EARLIER_MODELS
+from calm_jax.tuning.transfer import EARLIER_MODELS
 from common_jax.data.cohorts.cohort import Cohort
 from common_jax.data.cohorts.table import outcome_kind
 from common_jax.data.source_options import stored_options

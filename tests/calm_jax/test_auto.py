@@ -16,7 +16,7 @@ from sklearn.metrics import roc_auc_score
 from tokenizers import Tokenizer
 
 from calm_jax import CalmClassifier
-from calm_jax.training.fitting import Fit
+from calm_jax.fitting import Fit
 from common_jax.backbones import encoding
 from common_jax.errors import InputError
 from common_jax.training.checkpoints import Checkpoints

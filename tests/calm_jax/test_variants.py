@@ -19,8 +19,8 @@ from tokenizers import Tokenizer
 
 from calm_jax import CalmClassifier
 from calm_jax.token_cache import reusing_tokens
-from calm_jax.training.batches import Sampler
-from calm_jax.training.transfer import Teacher
+from calm_jax.tuning.batches import Sampler
+from calm_jax.tuning.transfer import Teacher
 from common_jax.backbones.tokenizing import SegmentTokenizer
 from common_jax.errors import InputError
 from tests.tiny_checkpoint import BOS, EOS, toy_cohort

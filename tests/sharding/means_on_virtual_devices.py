@@ -40,7 +40,7 @@ def gradients(backbone, own):
         return tree.pack(records, 64, 8), by_slot
 
     def objective(adapters, weights, rows, by_slot):
-        states = backbone.decoder(lora).apply({"params": weights, "lora": adapters}, rows)
+        states = backbone.network(lora).apply({"params": weights, "lora": adapters}, rows)
         return (states * by_slot).sum()
 
     arguments = replicate(adapters, mesh), backbone.weights, *place_shards(pack, mesh)

@@ -8,8 +8,8 @@ import sys
 
 import jax
 
-from calm_jax.model.network import Objective
 from calm_jax.model.variants import choose_form
+from calm_jax.tuning.network import Objective
 from common_jax.backbones import load_decoder
 from common_jax.training.mesh import make_mesh
 from experiments.running.hosts import join_hosts

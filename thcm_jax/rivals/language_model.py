@@ -36,7 +36,7 @@ def fine_tuned(name: str, layers: int | None, examples: Examples, tokens: int, s
         return tree.pack(steps, len(steps) * longest, len(steps)), tree.slots(steps)
 
     return Rival(
-        _Classifier(backbone.decoder(lora), len(examples.reader.vocabulary)),
+        _Classifier(backbone.network(lora), len(examples.reader.vocabulary)),
         inputs,
         backbone.weights,
         rates=_RATES,

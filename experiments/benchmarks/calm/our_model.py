@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from calm_jax.model import network
 from calm_jax.model.scoring import Scorer
 from calm_jax.model.segments import Segmented
+from calm_jax.tuning import network
 from common_jax.backbones import load_decoder
 from common_jax.backbones.lora import lora_spec
 from common_jax.backbones.packing import Segment

@@ -6,9 +6,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from calm_jax.model import network
 from calm_jax.model.variants import Form
-from calm_jax.training.batches import BatchPacker, cohort_targets
+from calm_jax.tuning import network
+from calm_jax.tuning.batches import BatchPacker, cohort_targets
 from common_jax.backbones.batching import Records
 from common_jax.training.mesh import replicate
 from common_jax.training.stages import Staged
@@ -45,7 +45,7 @@ class Training(Contender):
         self._job, self._share, self._clock = job, share, CompileClock()
         scorer = load_scorer(job, attention, mesh)
         backbone, self._mesh = scorer.backbone, scorer.backbone.execution.mesh
-        self._decoder = backbone.decoder(scorer.lora)
+        self._decoder = backbone.network(scorer.lora)
         typical = np.arange(len(job.records)).reshape(-1, job.settings.records)
         records, targets = segmented(job.records), cohort_targets(job.labels)
         self._packer = BatchPacker(backbone, records, targets, typical, scorer.token_budget, share)

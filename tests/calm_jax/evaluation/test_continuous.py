@@ -12,9 +12,9 @@ from sksurv.nonparametric import kaplan_meier_estimator
 from sksurv.util import Surv
 
 from calm_jax.evaluation.summary import Judge, threshold_metrics
+from calm_jax.frozen.solver import penalised_logits
 from calm_jax.model.continuous import Regression, Survival
 from calm_jax.model.outcomes import outcome_of
-from calm_jax.training.convex import penalised_logits
 
 
 def censored(seed, count=120):
@@ -34,7 +34,7 @@ def repeated(labels, weights):
 def test_survival_metrics_are_scikit_survivals_on_the_repeated_records(seed):
     x, labels, weights = censored(seed)
     logits, y = x[:, :1] * 0.7 + 0.1 * x[:, 1:], repeated(labels, weights)
-    outcome = Survival(times=[2, 4.5]).settled(labels, logits, 1.0 * weights)
+    outcome = Survival(times=[2, 4.5]).with_baseline(labels, logits, 1.0 * weights)
     found, risks = (
         outcome.metrics(labels, logits, weights=1.0 * weights),
         np.repeat(logits, weights, 0),
@@ -58,7 +58,7 @@ def test_the_cox_fit_and_its_survival_curves_are_scikit_survivals():
     )
     curves = (
         Survival()
-        .settled(labels, expected[:, None], 1.0 * weights)
+        .with_baseline(labels, expected[:, None], 1.0 * weights)
         .survival(expected[:, None], [1, 3, 6])
     )
     np.testing.assert_allclose(curves, [f([1, 3, 6]) for f in theirs.predict_survival_function(x)])

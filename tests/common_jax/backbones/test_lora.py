@@ -55,7 +55,7 @@ def test_flax_init_gives_the_variables_that_loading_gives(family):
     backbone = random_backbone(SETTINGS | {"model_type": family, "pad_token_id": 0}, num_layers=1)
     lora = lora_spec(backbone.spec, "all", 4, 8, 0.1)
     rows = backbone.tree([[3, 4]]).pack(np.array([0]), 8, 1)
-    made = jax.eval_shape(backbone.decoder(lora).init, jax.random.key(0), rows)
+    made = jax.eval_shape(backbone.network(lora).init, jax.random.key(0), rows)
     loaded = {"params": backbone.weights, "lora": initial_adapters(backbone.spec, lora, 0)}
     assert jax.tree.map(np.shape, made) == jax.tree.map(np.shape, loaded)
 

@@ -23,7 +23,7 @@ def test_peft_gives_our_hidden_states_from_the_exported_adapters(family, tmp_pat
 
     segments = [random.integers(2, 300, length).tolist() for length in (1, 9, 30)]
     variables = {"params": backbone.weights, "lora": adapters}
-    ((order, ours),) = encode(backbone.decoder(lora), variables, backbone.tree(segments), 64)
+    ((order, ours),) = encode(backbone.network(lora), variables, backbone.tree(segments), 64)
     base = transformers.AutoModelForCausalLM.from_pretrained(tmp_path)
     adapted = peft.PeftModel.from_pretrained(base, tmp_path / "adapters").eval()
     theirs = last_states(adapted.get_decoder(), segments).detach().numpy()[order]

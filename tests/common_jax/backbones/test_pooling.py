@@ -46,7 +46,7 @@ def means(states):
 
 def encoded(backbone, budget, own=OWN):
     found, tree = np.full((len(SEGMENTS), 32), np.nan), backbone.tree(SEGMENTS, own=own)
-    for chunk, states in encode(backbone.decoder(), {"params": backbone.weights}, tree, budget):
+    for chunk, states in encode(backbone.network(), {"params": backbone.weights}, tree, budget):
         found[chunk] = states
     return found
 
@@ -59,7 +59,7 @@ def test_encoding_gives_each_ranges_states_and_their_mean(kind, tmp_path):
         states = all_states(transformers.AutoModel.from_pretrained(tmp_path).double())
     assert relative_error(encoded(backbone, 72), means(states)) < 1e-5
     tree = backbone.tree(SEGMENTS, own=OWN)
-    by_token = dict(encode_tokens(backbone.decoder(), {"params": backbone.weights}, tree, 72))
+    by_token = dict(encode_tokens(backbone.network(), {"params": backbone.weights}, tree, 72))
     for index, (start, stop) in enumerate(OWN):
         np.testing.assert_allclose(by_token[index], states[index][start:stop], atol=1e-4)
 
@@ -81,7 +81,7 @@ def test_states_and_lora_gradients_match_peft(kind, targets, pooling, remat, tmp
     tree = backbone.tree(SEGMENTS, own=OWN if pooling == "mean" else None)
 
     def objective(adapters, weights, rows):
-        pooled = backbone.decoder(lora).apply({"params": weights, "lora": adapters}, rows)
+        pooled = backbone.network(lora).apply({"params": weights, "lora": adapters}, rows)
         states = pooled[tree.slots(EVERY)]
         return (states * direction).sum(), states
 
@@ -149,7 +149,7 @@ def test_each_of_berts_layers_has_its_own_dropout_seed(tmp_path, monkeypatch):
     lora = lora_spec(bert.spec, "value", 2, 4, 0.5)
     variables = {"params": bert.weights, "lora": random_adapters(bert, lora)}
     rows = bert.tree([[2, 9, 3]]).pack(np.arange(1), 8, 1)
-    jax.jit(bert.decoder(lora).apply)(variables, rows, np.uint32(7)).block_until_ready()
+    jax.jit(bert.network(lora).apply)(variables, rows, np.uint32(7)).block_until_ready()
     jax.effects_barrier()
     assert len(set(seeds)) == 3
 

@@ -52,7 +52,7 @@ def test_states_with_exported_adapters_are_pefts(kind, pooled, tmp_path):
         expected = np.stack([tuned(torch.tensor([s]))[0][0, pooled] for s in SEGMENTS])
 
     variables, found = {"params": backbone.weights, "lora": adapters}, np.empty_like(expected)
-    for rows, states in encode(backbone.decoder(lora), variables, backbone.tree(SEGMENTS), 128):
+    for rows, states in encode(backbone.network(lora), variables, backbone.tree(SEGMENTS), 128):
         found[rows] = states
     assert relative_error(found, expected) < 1e-4
 

@@ -101,7 +101,7 @@ def test_lora_gradients_match_peft(family, targets, remat, tmp_path):
     tree, every = backbone.tree(segments()), np.arange(len(segments()))
 
     def objective(adapters, weights, rows):
-        states = backbone.decoder(lora).apply({"params": weights, "lora": adapters}, rows)
+        states = backbone.network(lora).apply({"params": weights, "lora": adapters}, rows)
         return (states[tree.slots(every)] * direction).sum()
 
     gradients = jax.jit(jax.grad(objective))(adapters, backbone.weights, tree.pack(every, 200, 12))

@@ -19,7 +19,7 @@ def objective(model, layers, targets, **execution):
     settings = SETTINGS | model | {"num_hidden_layers": layers, "pad_token_id": 0}
     backbone = random_backbone(settings, attention="reference")
     lora = lora_spec(backbone.spec, targets, 2, 4, 0.3)
-    decoder = backbone.decoder(lora)
+    decoder = backbone.network(lora)
     decoder = decoder.clone(execution=dataclasses.replace(decoder.execution, **execution))
     rows = backbone.tree([[5, 6, 7, 8, 9, 10], [5, 6, 11]]).pack(np.arange(2), 8, 2)
     random = np.random.default_rng(0)

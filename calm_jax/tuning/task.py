@@ -14,13 +14,13 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from calm_jax.inputs import Labelled
-from calm_jax.model import network
 from calm_jax.model.additive import AdditiveModel, Read
 from calm_jax.model.scoring import StateTable
 from calm_jax.model.segments import Segmented
 from calm_jax.settings import Settings
-from calm_jax.training.batches import BatchPacker, FrozenPacker, Sampler
-from calm_jax.training.spreading import Spreader
+from calm_jax.tuning import network
+from calm_jax.tuning.batches import BatchPacker, FrozenPacker, Sampler
+from calm_jax.tuning.spreading import Spreader
 from common_jax.errors import TrainingError
 from common_jax.training.checkpoints import Checkpoints
 from common_jax.training.loop import Batch, Trained, train
@@ -85,7 +85,7 @@ class CalmTask:
             return
 
         assert scorer is not None and records is not None
-        backbone, decoder = scorer.backbone, scorer.backbone.decoder(scorer.lora)
+        backbone, decoder = scorer.backbone, scorer.backbone.network(scorer.lora)
         self._held_out = model.read(validation.texts, StateTable.empty(0, 0))
         self._unread = scorer.prepare(model.segmenter, validation.texts)
         standardiser = replicate(model.standardiser, self.mesh)

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from calm_jax import CalmClassifier
-from calm_jax.model.network import Objective
 from calm_jax.model.segments import Segmented
 from calm_jax.model.variants import choose_form
-from calm_jax.training.spreading import BackwardRow
+from calm_jax.tuning.network import Objective
+from calm_jax.tuning.spreading import BackwardRow
 from common_jax.backbones import load_decoder
 from tests.packed_problem import Problem, largest_relative_error
 

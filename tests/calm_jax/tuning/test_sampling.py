@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import softmax
 
-from calm_jax.training.batches import Sampler
+from calm_jax.tuning.batches import Sampler
 
 COUNTS = st.lists(st.integers(1, 40), min_size=2, max_size=4)
 

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float, Int
 
-from calm_jax.training.convex import Fits, Loss
-from calm_jax.training.design import Design
+from calm_jax.frozen.design import Design
+from calm_jax.frozen.solver import Fits, Loss
 from common_jax.training.tracking import Callback
 
 FOLDS = 5

@@ -8,8 +8,8 @@ import numpy as np
 import optax
 import pytest
 
-from calm_jax.model import network
 from calm_jax.model.scoring import Scorer
+from calm_jax.tuning import network
 from common_jax.backbones import load_backbone
 from common_jax.backbones.packing import PackedRows
 from tests.packed_problem import Problem, largest_relative_error
@@ -23,7 +23,7 @@ def problem(tiny_checkpoint):
 @pytest.fixture(scope="module")
 def separately(problem, tiny_checkpoint):
     """Loss, gradients and logits, from one dense causal pass for each cell."""
-    decoder = load_backbone(tiny_checkpoint, attention="reference").decoder(problem.lora)
+    decoder = load_backbone(tiny_checkpoint, attention="reference").network(problem.lora)
     cells = [problem.records.segments[index] for index in problem.records.index.ravel()]
     width = max(map(len, cells))
     tokens = np.stack([np.pad(cell, (0, width - len(cell))) for cell in cells])
@@ -71,7 +71,7 @@ def test_scoring_in_chunks_equals_separate_passes(problem, separately):
 def test_dropout_follows_its_seed(problem):
     every = np.arange(len(problem.labels))
     packer = problem.packer(None)
-    loss = jax.jit(functools.partial(network.loss, problem.backbone.decoder(problem.lora)))
+    loss = jax.jit(functools.partial(network.loss, problem.backbone.network(problem.lora)))
     batches = [packer.pack(every, np.random.default_rng(seed)) for seed in (0, 0, 1)]
     first, again, other = (loss(problem.params, problem.frozen, b.microbatches[0]) for b in batches)
     assert first == again != other

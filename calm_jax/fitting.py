@@ -10,19 +10,18 @@ import pandas as pd
 from jaxtyping import Float
 from threadpoolctl import threadpool_limits
 
+from calm_jax.frozen.fit import ChannelFit
 from calm_jax.inputs import Labelled
-from calm_jax.model import network
 from calm_jax.model.additive import AdditiveModel
+from calm_jax.model.calibration import calibrate
 from calm_jax.model.channels.kinds import channels_of, infer_kinds
 from calm_jax.model.outcomes import Outcome
 from calm_jax.model.scoring import Scorer, StateTable, mean_standardiser
 from calm_jax.model.segments import Segmented, Segmenter
 from calm_jax.settings import Settings, make_segmenter, resolve, states_cache
-from calm_jax.training import transfer
-from calm_jax.training.batches import Sampler, cohort_targets
-from calm_jax.training.calibration import calibrate
-from calm_jax.training.channel_fit import ChannelFit
-from calm_jax.training.task import CalmTask
+from calm_jax.tuning import network, transfer
+from calm_jax.tuning.batches import Sampler, cohort_targets
+from calm_jax.tuning.task import CalmTask
 from common_jax.backbones.lora import initial_adapters
 from common_jax.data.cohorts.leaks import leak_warnings
 from common_jax.errors import InputError
@@ -91,7 +90,7 @@ class Fit:
         if outcome.kind == "survival":  # A hazard ratio is against the mean training record.
             origin = -float(model.intercept[0])
         records, logits = fitted.known
-        settled = outcome.settled(records.labels, unit * logits + origin, records.counts)
+        settled = outcome.with_baseline(records.labels, unit * logits + origin, records.counts)
         model = dataclasses.replace(model, outcome=settled)
         return fitted._replace(
             model=model.with_intercept(unit * model.intercept + origin),
@@ -115,7 +114,7 @@ class Fit:
         records = segmenter(training.texts, scorer.backbone)
         self._log_epochs(sampler, segmenter)
 
-        decoder = scorer.backbone.decoder(scorer.lora)
+        decoder = scorer.backbone.network(scorer.lora)
         kept = self.outcome.prevalence(training.labels, training.counts) / np.exp(
             sampler.prior_correction
         )

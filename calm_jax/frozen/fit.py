@@ -9,18 +9,18 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
+from calm_jax.frozen.design import CURVES, Design, LanguagePart, SparsePart
+from calm_jax.frozen.penalties import TOLERANCE, Search, affordable_repeats, draw_folds
+from calm_jax.frozen.solver import Coefficients, Fits, Logits, Loss
 from calm_jax.inputs import Labelled
 from calm_jax.model.additive import AdditiveModel, Bags
+from calm_jax.model.calibration import calibrate
 from calm_jax.model.channels.features import NUMBER_SHAPES
-from calm_jax.model.network import initial_params
 from calm_jax.model.outcomes import Outcome
 from calm_jax.model.scoring import Scorer, StateTable, mean_standardiser
 from calm_jax.model.segments import Segmenter
 from calm_jax.settings import Settings, resolve
-from calm_jax.training.calibration import calibrate
-from calm_jax.training.convex import Coefficients, Fits, Logits, Loss
-from calm_jax.training.design import CURVES, Design, LanguagePart, SparsePart
-from calm_jax.training.penalties import TOLERANCE, Search, affordable_repeats, draw_folds
+from calm_jax.tuning.network import initial_params
 
 logger = logging.getLogger(__name__)
 
@@ -125,7 +125,7 @@ class ChannelFit:
         mean = self._coefficients.mean(axis=1, keepdims=True)
         features, columns = self._sparse.features, len(form.joined)
         params = initial_params(
-            scorer.backbone.decoder(scorer.lora) if scorer else None,
+            scorer.backbone.network(scorer.lora) if scorer else None,
             columns,
             self._prevalence,
             self._settings.seed,

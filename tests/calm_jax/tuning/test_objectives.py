@@ -7,8 +7,8 @@ import pytest
 from scipy.special import log_softmax, softmax
 from scipy.stats import entropy
 
-from calm_jax.model import network
 from calm_jax.model.variants import choose_form
+from calm_jax.tuning import network
 from common_jax.errors import InputError
 
 ALL_PAIRS = list(itertools.combinations(range(4), 2))

@@ -3,8 +3,8 @@ import pytest
 from scipy.special import expit, softmax
 from sklearn.linear_model import LogisticRegression
 
+from calm_jax.model.calibration import calibrate
 from calm_jax.model.outcomes import outcome_of
-from calm_jax.training.calibration import calibrate
 
 
 def intercept_shift(logits, labels, prevalence):

@@ -11,11 +11,11 @@ import pandas as pd
 from jaxtyping import Float
 
 from calm_jax.model.additive import AdditiveModel
-from calm_jax.model.network import Standardiser
 from calm_jax.model.scoring import Scorer
 from calm_jax.settings import Folder, Settings
 from calm_jax.token_cache import remembered
-from calm_jax.training.batches import Sampler
+from calm_jax.tuning.batches import Sampler
+from calm_jax.tuning.network import Standardiser
 from common_jax.backbones.lora import lora_spec
 from common_jax.errors import InputError
 from common_jax.stored_model import StoredModel, read_model

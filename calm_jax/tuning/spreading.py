@@ -18,8 +18,8 @@ from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 from jaxtyping import Array, Float, Int, UInt32
 
-from calm_jax.model import network
-from calm_jax.model.network import Objective, PackedRecords, Pooling, Targets, dropout_seed
+from calm_jax.tuning import network
+from calm_jax.tuning.network import Objective, PackedRecords, Pooling, Targets, dropout_seed
 from common_jax.backbones.encoding import Network
 from common_jax.backbones.packing import PackedRows, PrefixTree
 from common_jax.training.mesh import constrain, place_shards, replicate, shard_count

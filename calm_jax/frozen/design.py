@@ -14,13 +14,13 @@ from jaxtyping import Bool, Float, Int
 from scipy import sparse
 from scipy.special import ndtr, ndtri
 
+from calm_jax.frozen.solver import Coefficients, Logits, total
 from calm_jax.model.channels.features import Features, Items, word_links
 from calm_jax.model.channels.keys import Keys
 from calm_jax.model.channels.kinds import channels_of
 from calm_jax.model.channels.numbers import Axis
 from calm_jax.model.channels.words import Phrases
 from calm_jax.model.scoring import StateTable, spread_of
-from calm_jax.training.convex import Coefficients, Logits, total
 
 # A phrase or a value has a weight only if this many groups have it, so none is one patient's own.
 FEWEST_GROUPS = 2

@@ -7,9 +7,9 @@ from scipy.special import expit, log_softmax, softmax
 from scipy.stats import entropy
 from sklearn.linear_model import LogisticRegression
 
+from calm_jax.frozen.penalties import draw_folds
+from calm_jax.frozen.solver import Fits, Loss
 from calm_jax.model.outcomes import outcome_of
-from calm_jax.training.convex import Fits, Loss
-from calm_jax.training.penalties import draw_folds
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(200, 6)).astype(np.float32)

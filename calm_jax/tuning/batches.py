@@ -11,7 +11,9 @@ import jax
 import numpy as np
 from jaxtyping import Float, Int, Shaped
 
-from calm_jax.model.network import (
+from calm_jax.model.scoring import StateTable
+from calm_jax.model.segments import Segmented
+from calm_jax.tuning.network import (
     PackedRecords,
     Pooling,
     ReadRecords,
@@ -19,9 +21,7 @@ from calm_jax.model.network import (
     Targets,
     dropout_seed,
 )
-from calm_jax.model.scoring import StateTable
-from calm_jax.model.segments import Segmented
-from calm_jax.training.spreading import Spreader
+from calm_jax.tuning.spreading import Spreader
 from common_jax.backbones import Backbone
 from common_jax.backbones.batching import (
     Microbatch,

@@ -1,1 +1,0 @@
-"""From labelled texts to trained parameters: sampling, packing, the task and teachers."""

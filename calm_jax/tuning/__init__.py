@@ -1,0 +1,1 @@
+"""Training by gradient descent: adapters, the pairs of CALM², and the paper's recipe."""
