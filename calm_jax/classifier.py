@@ -73,7 +73,6 @@ class CalmClassifier(ClassifierMixin, CalmEstimator):
         checkpoint_seconds: the time between saves within an epoch.
         profile_dir: write a trace of five training steps here.
         verbose: show a progress bar.
-        text_rules: the version of the rules that split notes. A stored model keeps its own.
         recipe: "auto", or "paper" for the paper's model. It sets the next three defaults.
         channels: any of "numbers", "words" and "language". The paper has only the last.
         pooling: "mean", of the states of a text's own tokens, or the paper's "eos".

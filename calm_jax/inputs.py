@@ -13,8 +13,8 @@ from numpy.typing import ArrayLike
 
 from calm_jax.labels import Weights, class_weights, read_weights, weight_unit
 from calm_jax.model.outcomes import Labels, Outcome
-from common_jax.data.cohorts.sources import frame_texts, splits_notes, with_text_rules
-from common_jax.data.notes.headings import TEXT_RULES, Headings, HeadingSpec, heading_set
+from common_jax.data.cohorts.sources import frame_texts
+from common_jax.data.notes.headings import Headings, HeadingSpec, heading_set
 from common_jax.data.notes.section_table import split_column
 from common_jax.data.reading.cells import (
     column_cells,
@@ -55,7 +55,6 @@ class Reader:
         sections: its headings, as JSON.
         spellings: how training wrote each component of flags, as {"no": "0", "yes": "1"}, and
             whether one of numbers had extra zeros, as {"zeros": True} for 007 or 5.00.
-        text_rules: the version of the rules by which cells are read and notes are split.
     """
 
     columns: list[str]
@@ -63,22 +62,17 @@ class Reader:
     text_column: str | None = None
     sections: Any = None
     spellings: Mapping[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
-    text_rules: int = TEXT_RULES
 
     @classmethod
     def fit(
-        cls,
-        records: RecordTable,
-        text_column: str | None,
-        sections: HeadingSpec,
-        text_rules: int = TEXT_RULES,
+        cls, records: RecordTable, text_column: str | None, sections: HeadingSpec
     ) -> tuple[Self, pd.DataFrame]:
         """The reader of records like these, and their texts. Bare notes are always split."""
         if _is_notes(records):
             text_column = text_column or _NOTES
         table = _as_table(records, text_column)
         check_components(table.shape[1], "X")
-        texts = _as_texts(_select(table, list(table.columns)), text_rules)
+        texts = _as_texts(_select(table, list(table.columns)))
         columns, spec = list(texts.columns), None
         if not _are_texts(records):
             cells = Table("X", texts.astype(str).reset_index(drop=True), "row")
@@ -87,12 +81,12 @@ class Reader:
         spellings = {name: found for name in columns if (found := _spelling(texts[name]))}
         if text_column is not None:
             text_column, spec = find_column(columns, text_column, "X"), heading_set(sections).spec
-            texts = _split(texts, text_column, heading_set(spec, text_rules), log=True)
+            texts = _split(texts, text_column, heading_set(spec), log=True)
             check_components(texts.shape[1], "X, with its sections,")
         elif sections != "general":
             logger.warning("sections has no effect without text_column, the notes to split.")
         texts.attrs[OPTIONS_APPLIED] = True
-        return cls(columns, list(texts.columns), text_column, spec, spellings, text_rules), texts
+        return cls(columns, list(texts.columns), text_column, spec, spellings), texts
 
     def __call__(
         self, records: RecordTable, file_reader: Mapping[str, Any] | None = None
@@ -104,8 +98,7 @@ class Reader:
         """
         source, options = "", {}
         if file_reader is not None and not _are_texts(records):
-            source = file_reader["source"]
-            options = with_text_rules(source, file_reader["options"], self.text_rules)
+            source, options = file_reader["source"], file_reader["options"]
         notes = options.get("text")
         table = _as_table(records, self.text_column or notes)
         are_split = self.text_column is None or set(self.components) <= set(table.columns)
@@ -115,7 +108,7 @@ class Reader:
         else:
             cells = _select(table, names, _is_dicts(records))
         prepared = frame_texts(source, cells, names, **options) if source else cells
-        texts = _as_texts(prepared, self.text_rules)
+        texts = _as_texts(prepared)
         for name in names:
             spelling = self.spellings.get(name, {})
             if "zeros" not in spelling:
@@ -123,15 +116,10 @@ class Reader:
             elif not _are_texts(records):
                 _warn_of_zeros(texts[name], cells.get(name), spelling["zeros"])
         if not are_split:
-            headings = heading_set(self.sections, self.text_rules)
+            headings = heading_set(self.sections)
             texts = _split(texts, str(self.text_column), headings, log=False)
         texts.attrs[OPTIONS_APPLIED] = True
         return texts
-
-    def splits_notes(self, file_reader: Mapping[str, Any] | None) -> bool:
-        """Whether it is given whole notes, from Python or by the source that a command stored."""
-        by_source = file_reader and splits_notes(file_reader["source"], file_reader["options"])
-        return self.text_column is not None or bool(by_source)
 
 
 class Labelled(NamedTuple):
@@ -269,7 +257,7 @@ def _warn_of_zeros(column: pd.Series, cells: pd.Series | None, trained_with_zero
 
 def _split(texts: pd.DataFrame, column: str, headings: Headings, log: bool) -> pd.DataFrame:
     """A section reads as a cell with its text would, so notes score the same whole or split."""
-    return _as_texts(split_column(texts, column, headings, log=log), headings.text_rules)
+    return _as_texts(split_column(texts, column, headings, log=log))
 
 
 def _is_dicts(records: Any) -> bool:
@@ -338,12 +326,9 @@ def _select(table: pd.DataFrame, names: Sequence[str], are_dicts: bool = False) 
     return cells.set_axis(list(names), axis=1)
 
 
-def _as_texts(cells: pd.DataFrame, text_rules: int) -> pd.DataFrame:
+def _as_texts(cells: pd.DataFrame) -> pd.DataFrame:
     """Every cell as text, with "" where one is missing."""
-    texts = {
-        name: [component_text(cell, text_rules) for cell in column_cells(cells[name])]
-        for name in cells
-    }
+    texts = {name: [component_text(cell) for cell in column_cells(cells[name])] for name in cells}
     return pd.DataFrame(texts, index=cells.index, dtype=object)
 
 

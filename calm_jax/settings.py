@@ -13,7 +13,7 @@ from calm_jax.model.channels.kinds import CHANNELS, DIRECTIONS, KINDS, channels_
 from calm_jax.model.segments import Segmenter
 from calm_jax.model.variants import VARIANTS, Form, PairNames, choose_form
 from common_jax.cache_folder import cache_folder
-from common_jax.data.notes.headings import TEXT_RULES, TEXT_RULES_RULE, HeadingSpec
+from common_jax.data.notes.headings import HeadingSpec
 from common_jax.errors import InputError
 from common_jax.settings import (
     DROPOUT,
@@ -86,9 +86,7 @@ class Settings:
     token_budget: int | None = setting(None, "train.token_budget", or_none(whole(64)), machine=True)
     dtype: str = setting("auto", "backbone.dtype", machine=True)
     attention: str = setting("auto", "backbone.attention", machine=True)
-    remat: bool | None = setting(
-        None, "backbone.remat", or_none(SWITCH), machine=True, earlier=False
-    )
+    remat: bool | None = setting(None, "backbone.remat", or_none(SWITCH), machine=True)
     data_axis: int | None = setting(None, "mesh.data", or_none(whole(1)), machine=True)
     fsdp_axis: int = setting(1, "mesh.fsdp", whole(1), machine=True)
     tensor_axis: int = setting(1, "mesh.tensor", whole(1), machine=True)
@@ -98,22 +96,15 @@ class Settings:
     )
     profile_dir: Folder | None = setting(None, machine=True)
     verbose: bool = setting(True, machine=True)
-    text_rules: int = setting(TEXT_RULES, "model.text_rules", TEXT_RULES_RULE, earlier=1)
-    recipe: str = setting("auto", "model.recipe", one_of(_RECIPES), earlier="paper")
-    channels: str | Sequence[str] | None = setting(None, "model.channels", earlier=None)
-    pooling: str | None = setting(
-        None, "model.pooling", or_none(one_of(("mean", "eos"))), earlier=None
-    )
-    bags: int | None = setting(None, "model.bags", or_none(whole(1)), earlier=None)
-    kinds: str | Mapping[str, str] | None = setting(None, "model.kinds", earlier=None)
-    monotone: str | Mapping[str, str | int] | None = setting(None, "model.monotone", earlier=None)
-    learn_from_validation: bool = setting(
-        False, "train.learn_from_validation", SWITCH, earlier=False
-    )
+    recipe: str = setting("auto", "model.recipe", one_of(_RECIPES))
+    channels: str | Sequence[str] | None = setting(None, "model.channels")
+    pooling: str | None = setting(None, "model.pooling", or_none(one_of(("mean", "eos"))))
+    bags: int | None = setting(None, "model.bags", or_none(whole(1)))
+    kinds: str | Mapping[str, str] | None = setting(None, "model.kinds")
+    monotone: str | Mapping[str, str | int] | None = setting(None, "model.monotone")
+    learn_from_validation: bool = setting(False, "train.learn_from_validation", SWITCH)
     cache_dir: Folder | bool | None = setting(None, "backbone.cache_dir", machine=True)
-    class_weight: str | Mapping[Any, float] | None = setting(
-        None, "train.class_weight", _BY_CLASS, earlier=None
-    )
+    class_weight: str | Mapping[Any, float] | None = setting(None, "train.class_weight", _BY_CLASS)
     callbacks: Sequence[Callback] | None = setting(None, rule=CALLBACKS, machine=True)
 
 

@@ -117,9 +117,7 @@ def fit_model(settings: Settings, roles: Roles, encode: Encode | None, base: Bas
     keywords = None if settings.keywords is None else tuple(settings.keywords)
     auto = settings.recipe == "auto"
     clock = Clock.fit(roles.training) if auto else None
-    unfitted = NodeReader(
-        caps, extractor, keywords, encode, vocabulary, text_rules=settings.text_rules, clock=clock
-    )
+    unfitted = NodeReader(caps, extractor, keywords, encode, vocabulary, clock=clock)
     reader, histories, counts = unfitted.fit(roles.training)
     warnings = roles.warnings + [
         f"The training histories have no {kind}, so the model will never read any."

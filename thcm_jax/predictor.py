@@ -89,7 +89,6 @@ class ThcmPredictor(Settings, BaseEstimator):
         max_codes: the most that are read of an admission. Targets have no cap.
         extractor: from a list of section texts to a list of each one's propositions.
         keywords: the section score's, in place of the built-in list.
-        text_rules: the version of the rules that read notes. A stored model keeps its own.
         validation_fraction: the share of patients that `fit` holds out if given no `validation`.
         calibration_share: the share of held-out patients who calibrate; the rest stop training.
         cache_dir: where BERT's vectors are kept. None is the user's cache; False keeps none.

@@ -13,7 +13,6 @@ from common_jax.data.icd.code_systems import (
     Descriptions,
     read_descriptions,
 )
-from common_jax.data.notes.headings import TEXT_RULES, TEXT_RULES_RULE
 from common_jax.errors import InputError
 from common_jax.settings import (
     DROPOUT,
@@ -93,7 +92,6 @@ class Settings:
     checkpoint_seconds: float = setting(300, "train.checkpoint_seconds", NOT_NEGATIVE, machine=True)
     profile_dir: Folder | None = setting(None, machine=True)
     verbose: bool = setting(True, machine=True)
-    text_rules: int = setting(TEXT_RULES, "model.text_rules", TEXT_RULES_RULE, earlier=1)
     code_rule: int = setting(CODE_RULE, "model.code_rule", _CODE_RULES, earlier=FIRST_RULE)
     recipe: str = setting("auto", "model.recipe", one_of(["auto", "paper"]), earlier="paper")
     code_system: str = setting(ICD9, "model.code_system", one_of(CODE_SYSTEMS), earlier="icd9")
@@ -119,7 +117,7 @@ def check_settings(settings: Settings) -> None:
 
 def rule_versions(values: Mapping[str, Any]) -> dict[str, Any]:
     """The settings that a source of admissions takes too, so that it reads as the model does."""
-    return {name: values[name] for name in ("code_rule", "code_system", "text_rules")}
+    return {name: values[name] for name in ("code_rule", "code_system")}
 
 
 def first_code_rule(settings: Settings) -> CodeRule:

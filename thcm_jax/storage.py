@@ -5,7 +5,6 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from common_jax.data.notes.headings import warn_of_earlier_rules
 from common_jax.errors import InputError
 from common_jax.settings import setting_values
 from common_jax.stored_model import StoredModel
@@ -81,14 +80,11 @@ def restore_model(
         encode,
         description["vocabulary"],
         {kind: fitted(**arrays["inputs"][kind]) for kind in kinds},
-        text_rules=settings.text_rules,
         code_rule=dataclasses.replace(
             first_code_rule(settings), foreign=frozenset(description.get("foreign_codes", ()))
         ),
         clock=Clock(**description["clock"]) if description.get("clock") else None,
     )
-    if PROPOSITIONS in kinds:
-        warn_of_earlier_rules(settings.text_rules, stored.folder)
     scorer = make_scorer(settings, reader, tuple(description.get("categories", ())))
     temperature = description["temperature"]
     blend = Blend(**arrays["blend"]) if "blend" in arrays else None

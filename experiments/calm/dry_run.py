@@ -28,7 +28,7 @@ def describe_calm(config: ConfigDict, logged: Sequence[str] = ()) -> str:
     segmenter = make_segmenter(settings, list(cohort.texts))
     spec, tokenizer = load_without_weights(config.backbone.name, config.backbone.num_layers)
     limit, cuts = min(segmenter.max_segment_tokens, spec.max_positions), segmenter.pooling == "eos"
-    texts = cohort.texts.map(component_text, text_rules=settings.text_rules)
+    texts = cohort.texts.map(component_text)
     found = segmenter.tokenise(texts, tokenizer, spec.max_positions)
     tokens = pd.DataFrame(found.uncut_tokens, texts.index, texts.columns)
     parts = {

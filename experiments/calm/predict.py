@@ -13,11 +13,10 @@ from tqdm import tqdm
 from calm_jax import estimator_for
 from calm_jax.estimator import CalmEstimator
 from calm_jax.predictions import prediction_table
-from common_jax.data.cohorts.sources import stream_records, with_text_rules
+from common_jax.data.cohorts.sources import stream_records
 from common_jax.errors import InputError
 from common_jax.files import atomic_file
 from common_jax.reporting.spreadsheet import csv_text
-from common_jax.settings import completed
 from common_jax.stored_model import StoredModel, read_model
 from common_jax.training.memory import memory_advice
 
@@ -67,9 +66,7 @@ def load_estimator(stored: StoredModel, **machine: Any) -> CalmEstimator:
 def stored_reader(stored: StoredModel, overrides: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
     """The source and the options that read a file as the model's training file was read."""
     reader = stored.reader or {"source": "table", "options": {}}
-    text_rules = completed(CalmEstimator, stored.description["settings"])["text_rules"]
-    options = with_text_rules(reader["source"], reader["options"], text_rules)
-    return reader["source"], options | dict(overrides)
+    return reader["source"], reader["options"] | dict(overrides)
 
 
 @contextlib.contextmanager

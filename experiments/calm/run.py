@@ -54,9 +54,8 @@ def config_outcome(config: ConfigDict) -> str:
 
 
 def read_data(config: ConfigDict) -> Cohort:
-    """The config's cohort, with notes split by the rules that its model will keep."""
-    text_rules = estimator_arguments(config, CalmEstimator)["text_rules"]
-    return config_cohort(config.data.to_dict(), config.seed, text_rules, chosen_fold(config))
+    """The config's cohort, split for its fold if it names one."""
+    return config_cohort(config.data.to_dict(), config.seed, chosen_fold(config))
 
 
 def run_calm(config: ConfigDict, workdir: Path) -> None:

@@ -24,7 +24,7 @@ from experiments.running.run_folder import checkpoint_folder, claim_folder, run_
 from experiments.thcm.results import Results
 from thcm_jax.evaluation.held_out import evaluate
 from thcm_jax.predictor import ThcmPredictor, check_lengths
-from thcm_jax.propositions.extraction import Extractor, note_propositions, rules_of_version
+from thcm_jax.propositions.extraction import Extractor, note_propositions, rule_propositions
 from thcm_jax.propositions.section_score import read_keywords
 from thcm_jax.rivals.field import Field
 from thcm_jax.settings import Settings, check_settings, first_code_rule, rule_versions
@@ -169,11 +169,9 @@ def describe_thcm(config: ConfigDict, logged: Sequence[str] = ()) -> str:
 
     def extract(texts: Sequence[str]) -> Sequence[Sequence[str]]:
         sections.extend(texts)
-        return rules_of_version(model.text_rules)(texts)
+        return rule_propositions(texts)
 
-    propositions = note_propositions(
-        inputs["note"].tolist(), extract, model.keywords, model.text_rules
-    )
+    propositions = note_propositions(inputs["note"].tolist(), extract, model.keywords)
     vocabulary = set(itertools.chain(*cohort.part("train").table["codes"]))
     targets = list(itertools.chain(*cohort.part("test").targets()))
     codes, found = (np.array(list(map(len, each))) for each in (inputs["codes"], propositions))

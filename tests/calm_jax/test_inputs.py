@@ -144,9 +144,8 @@ def test_groups_that_would_pool_patients_are_refused():
         read_groups(["p1", "NULL", "NULL"], 3)
 
 
-@pytest.mark.parametrize(("text_rules", "read"), [(1, [".5", "20."]), (2, ["0.5", "20"])])
-def test_a_model_reads_bare_points_by_its_own_rules(text_rules, read):
+def test_a_bare_point_reads_as_its_number_in_a_cell_and_in_a_section():
     records = [{"dose": ".5", "note": "Loss: 20."}]
-    reader, texts = Reader.fit(records, "note", ["Loss"], text_rules)
+    reader, texts = Reader.fit(records, "note", ["Loss"])
     for found in (texts, reader(records), reader(records, {"source": "table", "options": {}})):
-        assert found.iloc[0, :2].tolist() == read
+        assert found.iloc[0, :2].tolist() == ["0.5", "20"]

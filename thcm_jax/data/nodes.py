@@ -19,7 +19,6 @@ from scipy import sparse
 
 from common_jax.data.admissions.tidy import Admissions
 from common_jax.data.icd.code_systems import CodeRule
-from common_jax.data.notes.headings import TEXT_RULES
 from common_jax.errors import InputError
 from thcm_jax.data.clock import Clock
 from thcm_jax.propositions.extraction import Extractor, note_propositions
@@ -183,7 +182,6 @@ class NodeReader:
     encode: Encode | None
     vocabulary: Sequence[str]
     inputs: Mapping[str, Standardiser | StringIndex] = dataclasses.field(default_factory=dict)
-    text_rules: int = TEXT_RULES
     code_rule: CodeRule = dataclasses.field(default_factory=CodeRule)
     clock: Clock | None = None
 
@@ -222,9 +220,7 @@ class NodeReader:
         found = {}
         if PROPOSITIONS in self.caps:
             notes = history.table["note"]
-            found[PROPOSITIONS] = note_propositions(
-                notes, self.extractor, self.keywords, self.text_rules
-            )
+            found[PROPOSITIONS] = note_propositions(notes, self.extractor, self.keywords)
         if CODES in self.caps:
             found[CODES] = history.table["codes"].tolist()
         nodes, cut = {}, {}

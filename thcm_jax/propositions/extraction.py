@@ -3,13 +3,11 @@
 import logging
 from collections.abc import Callable, Iterable, Sequence
 
-from common_jax.data.notes.headings import TEXT_RULES
 from common_jax.errors import InputError
-from thcm_jax.propositions import first_rules
 from thcm_jax.propositions.rules import rule_propositions
 from thcm_jax.propositions.section_score import KEYWORDS, best_sections
 
-__all__ = ["Extractor", "note_propositions", "rule_propositions", "rules_of_version"]
+__all__ = ["Extractor", "note_propositions", "rule_propositions"]
 
 # Takes a batch of distinct section texts, and returns the propositions of each.
 Extractor = Callable[[Sequence[str]], Sequence[Sequence[str]]]
@@ -21,16 +19,13 @@ def note_propositions(
     notes: Iterable[str],
     extractor: Extractor = rule_propositions,
     keywords: Sequence[str] | None = None,
-    text_rules: int = TEXT_RULES,
 ) -> list[tuple[str, ...]]:
     """Each note's distinct propositions, those of its best section first.
 
     The extractor is called once, on the distinct sections of all the notes.
     """
-    if extractor is rule_propositions:
-        extractor = rules_of_version(text_rules)
     notes, keywords = list(notes), KEYWORDS if keywords is None else tuple(keywords)
-    sections = {note: best_sections(note, keywords, text_rules) for note in dict.fromkeys(notes)}
+    sections = {note: best_sections(note, keywords) for note in dict.fromkeys(notes)}
     texts = list(dict.fromkeys(text for best in sections.values() for text in best))
     extracted = dict(zip(texts, _extract(extractor, texts), strict=True))
     found = {
@@ -40,11 +35,6 @@ def note_propositions(
     if barren := sum(bool(note.strip()) and not found[note] for note in notes):
         logger.warning(f"{barren:,} of {len(notes):,} notes gave no proposition.")
     return [found[note] for note in notes]
-
-
-def rules_of_version(text_rules: int) -> Extractor:
-    """The offline extractor of a model with this version of the text rules."""
-    return first_rules.rule_propositions if text_rules == 1 else rule_propositions
 
 
 def _extract(extractor: Extractor, texts: list[str]) -> list[list[str]]:

@@ -7,12 +7,11 @@ import re
 from pathlib import Path
 
 from common_jax.data.admissions.tidy import NOTE_BREAK
-from common_jax.data.notes.headings import TEXT_RULES, Headings, heading_set
+from common_jax.data.notes.headings import DISCHARGE, GENERAL
 from common_jax.data.notes.marks import Section
 from common_jax.data.notes.sections import split_sections
 from common_jax.data.reading.text_formats import text_lines
 from common_jax.errors import InputError
-from thcm_jax.propositions import first_rules
 from thcm_jax.propositions.sentences import split_sentences
 
 _SECTIONS_KEPT = 3
@@ -38,12 +37,12 @@ _KEYWORDS = """
 KEYWORDS = tuple(word.strip() for word in _KEYWORDS.split(","))
 
 _WORD = re.compile(r"\w+")
+# An admission's notes are of every kind, so a heading of either set opens a section.
+_HEADINGS = dataclasses.replace(DISCHARGE, patterns=DISCHARGE.patterns + GENERAL.patterns)
 
 
 @functools.lru_cache(maxsize=2**12)
-def section_score(
-    text: str, keywords: tuple[str, ...] = KEYWORDS, text_rules: int = TEXT_RULES
-) -> int:
+def section_score(text: str, keywords: tuple[str, ...] = KEYWORDS) -> int:
     """The paper's score of a section's text, heading included. Case plays no part.
 
     Two points for each distinct keyword, five for "Diagnosis:", one for each "mg" up to nine,
@@ -54,28 +53,22 @@ def section_score(
     single, phrases = _keyword_sets(keywords)
     spaced = f" {' '.join(words)} "
     found = len(single.intersection(words)) + sum(phrase in spaced for phrase in phrases)
-    split = first_rules.split_sentences if text_rules == 1 else split_sentences
-    sentences = (sentence for sentence in split(text) if not sentence.endswith(":"))
+    sentences = (sentence for sentence in split_sentences(text) if not sentence.endswith(":"))
     several = any(itertools.islice(sentences, 2, 3))
     return 2 * found + 5 * ("diagnosis:" in lower) + min(lower.count("mg"), 9) + 3 * several
 
 
-def best_sections(
-    note: str, keywords: tuple[str, ...] = KEYWORDS, text_rules: int = TEXT_RULES
-) -> list[str]:
+def best_sections(note: str, keywords: tuple[str, ...] = KEYWORDS) -> list[str]:
     """The note's three best distinct sections, best first, each with its heading on line one.
 
     Text before the first heading competes as a section, with its first 4,000 characters. In a
     note without headings that is the paper's fallback. `NOTE_BREAK` starts a new note.
     """
-    headings = _headings(text_rules)
-    sections = (s for part in note.split(NOTE_BREAK) for s in split_sections(part, headings))
+    sections = (s for part in note.split(NOTE_BREAK) for s in split_sections(part, _HEADINGS))
     texts = dict.fromkeys(
         _section_text(section) for section in sections if section.text or section.telling
     )
-    return sorted(texts, key=lambda text: -section_score(text, keywords, text_rules))[
-        :_SECTIONS_KEPT
-    ]
+    return sorted(texts, key=lambda text: -section_score(text, keywords))[:_SECTIONS_KEPT]
 
 
 def read_keywords(path: str | Path) -> tuple[str, ...]:
@@ -85,13 +78,6 @@ def read_keywords(path: str | Path) -> tuple[str, ...]:
     if not keywords:
         raise InputError(f"{path} lists no keywords. Write one on each line.")
     return keywords
-
-
-@functools.cache
-def _headings(text_rules: int) -> Headings:
-    """An admission's notes are of every kind, so a heading of either set opens a section."""
-    discharge, general = (heading_set(name, text_rules) for name in ("discharge", "general"))
-    return dataclasses.replace(discharge, patterns=discharge.patterns + general.patterns)
 
 
 def _section_text(section: Section) -> str:

@@ -178,7 +178,7 @@ class AdmissionTable(AdmissionOptions):
                 "patient_id": patients,
                 "time": times,
                 "codes": codes,
-                "note": notes.map(lambda note: component_text(note, self.text_rules)),
+                "note": notes.map(component_text),
             }
         )
         if self.split:

@@ -49,18 +49,6 @@ SOURCES: Mapping[str, type[Source]] = {
 }
 
 
-def with_text_rules(source: str, options: Mapping[str, Any], text_rules: int) -> dict[str, Any]:
-    """Returns `options` with a model's version of the text rules, if the source takes one."""
-    if hasattr(SOURCES.get(source), "text_rules"):
-        return {"text_rules": text_rules, **options}
-    return dict(options)
-
-
-def splits_notes(source: str, options: Mapping[str, Any]) -> bool:
-    """Whether records to score, read with these options, may be notes that the source splits."""
-    return source in ("mimic", "lcd", "mtsamples") or bool(options.get("text"))
-
-
 def read_cohort(source: str, path: str | Path, **options: Any) -> Cohort:
     """Reads labelled records. An option that is None or empty is unset.
 

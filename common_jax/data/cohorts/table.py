@@ -84,9 +84,7 @@ class TableSource(ReadOptions):
         texts, section_report = component_columns(table, names), ""
         if self.text:
             notes = table.column(self.text).name
-            sections, report = split_notes(
-                texts[notes], heading_set(self.sections or "general", self.text_rules)
-            )
+            sections, report = split_notes(texts[notes], heading_set(self.sections or "general"))
             log_report(report, path)
             texts, section_report = with_sections(texts, notes, sections), str(report)
         return Cohort(
@@ -111,9 +109,7 @@ class TableSource(ReadOptions):
         """Returns how a table to score, from a file or a data frame, gives `components`."""
         if not self.text:
             return lambda table: component_columns(table, components)
-        return note_components(
-            components, [self.text], heading_set(self.sections or "general", self.text_rules)
-        )
+        return note_components(components, [self.text], heading_set(self.sections or "general"))
 
     def _labels(self, table: Table, label: str, outcome: str) -> tuple[np.ndarray, tuple[str, ...]]:
         if outcome == "classes":

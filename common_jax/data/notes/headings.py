@@ -3,7 +3,6 @@
 import dataclasses
 import enum
 import functools
-import logging
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -24,18 +23,12 @@ from common_jax.data.notes.heading_patterns import (
     OTHER,
 )
 from common_jax.data.reading.limits import check_components
-from common_jax.data.reading.read_options import TEXT_RULES
 from common_jax.errors import InputError
 from common_jax.files import read_json
-from common_jax.settings import Rule, whole
 
 LONGEST_HEADING = 80
 
-TEXT_RULES_RULE = Rule("1 or 2", lambda value: whole(1).holds(value) and value <= TEXT_RULES)
-
 _NAME_WORD, _FIELD_WORD = re.compile(NAME_WORDS), re.compile(FIELD_WORDS)
-
-logger = logging.getLogger(__name__)
 
 
 class Wording(enum.Enum):
@@ -57,7 +50,6 @@ class Headings:
         at_discharge: The section that takes an exam marked as made at discharge.
         mixed: Sections that gather unlike headings, and so keep them in their text.
         listed: The user's own headings, as `heading_key` writes them.
-        text_rules: The version of the rules by which notes are split.
     """
 
     spec: Any
@@ -66,7 +58,6 @@ class Headings:
     at_discharge: str
     mixed: tuple[str, ...] = (OTHER,)
     listed: frozenset[str] = frozenset()
-    text_rules: int = TEXT_RULES
 
     def section_of(self, heading: str) -> str | None:
         """Returns the section that `heading` opens, or None if it is unknown."""
@@ -101,14 +92,16 @@ def _wording_of(key: str) -> Wording:
 HeadingSpec: TypeAlias = str | Path | Sequence[str] | Mapping[str, str | Sequence[str]] | Headings
 
 
-def _built_in(text_rules: int) -> dict[str, Headings]:
-    admission = [*ADMISSION_PATTERNS.items(), *NOT_ADMISSION_PATTERNS.items()]
-    discharge, general = list(DISCHARGE_PATTERNS.items()), list(GENERAL_PATTERNS.items())
-    if text_rules > 1:
-        added = list(ADDED_DISCHARGE_PATTERNS.items())
-        at_admission = [(n if n in ADMISSION_PATTERNS else AFTER_ADMISSION, x) for n, x in added]
-        admission = [*at_admission, *admission, *ADDED_NOT_ADMISSION_PATTERNS.items()]
-        discharge, general = added + discharge, [*ADDED_GENERAL_PATTERNS.items(), *general]
+def _built_in() -> dict[str, Headings]:
+    variants = ADDED_DISCHARGE_PATTERNS.items()
+    admission = [
+        *((name if name in ADMISSION_PATTERNS else AFTER_ADMISSION, x) for name, x in variants),
+        *ADMISSION_PATTERNS.items(),
+        *NOT_ADMISSION_PATTERNS.items(),
+        *ADDED_NOT_ADMISSION_PATTERNS.items(),
+    ]
+    discharge = [*variants, *DISCHARGE_PATTERNS.items()]
+    general = [*ADDED_GENERAL_PATTERNS.items(), *GENERAL_PATTERNS.items()]
     group_of = {name: group for group, names in BRIEF_GROUPS.items() for name in names}
     sets = [
         Headings(
@@ -138,15 +131,15 @@ def _built_in(text_rules: int) -> dict[str, Headings]:
             at_discharge=group_of["course"],
         ),
     ]
-    return {each.spec: dataclasses.replace(each, text_rules=text_rules) for each in sets}
+    return {each.spec: each for each in sets}
 
 
-_BUILT_IN = {version: _built_in(version) for version in range(1, TEXT_RULES + 1)}
-ADMISSION = _BUILT_IN[TEXT_RULES]["admission"]
-DISCHARGE = _BUILT_IN[TEXT_RULES]["discharge"]
-GENERAL = _BUILT_IN[TEXT_RULES]["general"]
+_BUILT_IN = _built_in()
+ADMISSION = _BUILT_IN["admission"]
+DISCHARGE = _BUILT_IN["discharge"]
+GENERAL = _BUILT_IN["general"]
 _FORMS = (
-    f"Give one of {', '.join(_BUILT_IN[TEXT_RULES])}; headings joined by commas; or a .json file "
+    f"Give one of {', '.join(_BUILT_IN)}; headings joined by commas; or a .json file "
     'such as {"history": ["HPI", "Anamnesis"], "plan": []}.'
 )
 
@@ -157,36 +150,23 @@ def heading_key(heading: str) -> str:
     return " ".join(heading.casefold().replace("_", " ").split()).strip(" -:")
 
 
-def warn_of_earlier_rules(text_rules: int, model: object) -> None:
-    """For a stored model that reads notes."""
-    if text_rules < TEXT_RULES:
-        logger.warning(
-            f"The model in {model} was trained with version {text_rules} of the text rules, and "
-            "goes on using them, so its predictions are unchanged. They can lose or misfile lines "
-            "of a note, and cut a finding from its negation. Retraining would mend that."
-        )
-
-
-def heading_set(spec: HeadingSpec, text_rules: int = TEXT_RULES) -> Headings:
+def heading_set(spec: HeadingSpec) -> Headings:
     """Returns a built-in set by name, or makes one from names, synonyms or a JSON file."""
     if isinstance(spec, Headings):
         return spec
-    if not TEXT_RULES_RULE.holds(text_rules):
-        raise InputError(f"text_rules must be {TEXT_RULES_RULE.wanted}, not {text_rules!r}.")
-    built_in = _BUILT_IN[text_rules]
     if isinstance(spec, str | Path):
         text = str(spec).strip()
-        if text.lower() in built_in:
-            return built_in[text.lower()]
+        if text.lower() in _BUILT_IN:
+            return _BUILT_IN[text.lower()]
         if text.lower().endswith(".json"):
-            return _own_set(read_json(Path(text).expanduser()), text, built_in["discharge"])
+            return _own_set(read_json(Path(text).expanduser()), text)
         if "," not in text:
             raise InputError(f"There is no set of headings named {text!r}. {_FORMS}")
         spec = [name for name in text.split(",") if name.strip()]
-    return _own_set(spec, "sections", built_in["discharge"])
+    return _own_set(spec, "sections")
 
 
-def _own_set(given: Any, origin: str, discharge: Headings) -> Headings:
+def _own_set(given: Any, origin: str) -> Headings:
     synonyms = _synonyms(given, origin)
     owners: dict[str, str] = {}
     for name, others in synonyms.items():
@@ -205,10 +185,10 @@ def _own_set(given: Any, origin: str, discharge: Headings) -> Headings:
     names = (*(name for name in synonyms if name != OTHER), OTHER)
     check_components(len(names), origin)
     # A usual heading joins the listed one that means the same, and else ends the section before it.
-    heirs = {discharge.section_of(key): name for key, name in reversed(owners.items())}
+    heirs = {DISCHARGE.section_of(key): name for key, name in reversed(owners.items())}
     usual = [
         (OTHER if name == OTHER else heirs.get(name, OTHER), pattern)
-        for name, pattern in discharge.patterns
+        for name, pattern in DISCHARGE.patterns
     ]
     listed = [(name, re.escape(key)) for key, name in owners.items()]
     return Headings(
@@ -217,7 +197,6 @@ def _own_set(given: Any, origin: str, discharge: Headings) -> Headings:
         patterns=(*listed, *usual),
         at_discharge=OTHER,
         listed=frozenset(owners),
-        text_rules=discharge.text_rules,
     )
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from common_jax.data.notes import admission, first_rules, layout
+from common_jax.data.notes import admission, layout
 from common_jax.data.notes.heading_patterns import AFTER_ADMISSION, OTHER
 from common_jax.data.notes.headings import ADMISSION, DISCHARGE, Headings
 from common_jax.data.notes.marks import LINE_MARK, PREAMBLE, Mark, Section, cut_at
@@ -18,10 +18,6 @@ def split_sections(note: str, headings: Headings = DISCHARGE) -> list[Section]:
 def sections_and_marks(note: str, headings: Headings) -> tuple[list[Section], list[Mark]]:
     """The sections, and all that looked like a heading, known or not."""
     at_admission = headings.at_discharge == AFTER_ADMISSION
-    if headings.text_rules == 1:
-        marks = list(first_rules.find_marks(note, headings))
-        sections = cut_at(note, marks)
-        return first_rules.without_hindsight(sections) if at_admission else sections, marks
     if at_admission and (prepared := admission.prepared_sections(note)):
         return prepared, []
     marks = list(layout.find_marks(note, headings))

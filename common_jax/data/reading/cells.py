@@ -15,7 +15,6 @@ import pandas as pd
 import pyarrow
 
 from common_jax.data.reading.limits import CELL_TOO_LONG, MAX_CELL_CHARACTERS, MAX_COLUMNS
-from common_jax.data.reading.read_options import TEXT_RULES
 from common_jax.errors import InputError
 
 # In any language: #REF!, #NAME?, #WERT!, #N/A, LibreOffice's Err:502, or a narrow column's ###.
@@ -58,19 +57,18 @@ def cell_text(value: Any) -> str:
     return str(value)
 
 
-def component_text(value: Any, text_rules: int = TEXT_RULES) -> str:
+def component_text(value: Any) -> str:
     """Returns what the language model reads for `value`, the same from every file format.
 
     Text that is exactly how Python writes a float, such as "3.0", a spreadsheet's "1.25E+01", and
     "36." or ".5" read as those numbers do, and "TRUE" as the boolean. Any other spelling, such as
-    "007" or "250.00", may be a code and stays, as "36." and ".5" do under version 1 of the rules.
+    "007" or "250.00", may be a code and stays.
     """
     text = cell_text(value)
     if _FULL_WIDTH.fullmatch(text):
         text = unicodedata.normalize("NFKC", text)
     as_python_writes = _FLOAT.fullmatch(text) and repr(float(text)) == text
-    bare_point = text_rules > 1 and _BARE_POINT.fullmatch(text)
-    if as_python_writes or bare_point or _SCIENTIFIC.fullmatch(text):
+    if as_python_writes or _BARE_POINT.fullmatch(text) or _SCIENTIFIC.fullmatch(text):
         return cell_text(float(text))
     return _BOOLEANS.get(text) or unicodedata.normalize("NFC", text)
 

@@ -7,7 +7,6 @@ from collections.abc import Iterable
 import pandas as pd
 
 from common_jax.data.reading.cells import SPREADSHEET_ERROR, component_text
-from common_jax.data.reading.first_rules import first_dates, first_points
 from common_jax.data.reading.table_file import Table
 from common_jax.data.reading.times import read_times
 from common_jax.errors import InputError
@@ -43,13 +42,12 @@ _DATE_NAME = re.compile(r"(?:date(?:time)?|(?<![a-z])dob)(?![a-z])", re.IGNORECA
 
 def component_columns(table: Table, names: Iterable[str]) -> pd.DataFrame:
     """Returns the columns under the names asked for, with rows numbered from zero."""
-    rules = table.options.text_rules
     # A spreadsheet or pandas turns the marker 999 into 999.0, and back.
-    markers = [component_text(word) for word in table.options.missing_words] if rules > 1 else []
+    markers = [component_text(word) for word in table.options.missing_words]
     columns = {}
     for name in names:
         column = _with_iso_dates(table, with_points(table, name))
-        column = column.map(lambda cell: component_text(cell, rules)).astype(str)
+        column = column.map(component_text).astype(str)
         columns[name] = column.mask(column.isin(markers), "")
         warn_of_odd_cells(table, columns[name])
     return pd.DataFrame(columns, index=table.cells.index, dtype=str).reset_index(drop=True)
@@ -92,8 +90,6 @@ def with_points(table: Table, name: str) -> pd.Series:
             _warn(table, column, grouped, cure)
     if table.options.decimal != "comma":
         return column
-    if table.options.text_rules == 1:
-        return first_points(table, column, found | column.str.fullmatch(_THOUSANDS))
     found |= _thousands(table, column, found)
     plain = column.str.replace("[. '\u2009\u202f]", "", regex=True).str.replace(",", ".")
     return column.mask(found, plain)
@@ -141,8 +137,6 @@ def _with_iso_dates(table: Table, column: pd.Series) -> pd.Series:
     if not order:
         _warn(table, column, found, "To read dates as 2024-01-31, set data.date_order: dmy or mdy.")
         return column
-    if table.options.text_rules == 1:
-        return first_dates(table, column, found)
     cure = "To read them as dates, write each as a date alone, or with a time such as 14:30."
     _warn(table, column, column.str.fullmatch(_DAY + "[^0-9].{0,20}") & ~found, cure)
     if not found.any():

@@ -4,10 +4,6 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
-# The version of the rules that turn cells into text, and notes into sections and propositions.
-# A stored model keeps the one that it was trained with.
-TEXT_RULES = 2
-
 OPTION_TYPES: dict[str, type] = {
     "encoding": str,
     "separator": str,
@@ -41,7 +37,6 @@ class ReadOptions:
     missing: str | None = None
     decimal: str | None = None
     date_order: str | None = None
-    text_rules: int = TEXT_RULES  # A model's setting, which is not among a config's data options.
 
     @property
     def missing_words(self) -> tuple[str, ...]:

@@ -6,7 +6,6 @@ import re
 from pathlib import Path
 
 from common_jax.data.cohorts.datasets.lcd import FILE_NAMES, METADATA
-from common_jax.data.notes.headings import TEXT_RULES
 from common_jax.data.source_options import SYNTHETIC_MARKER
 from common_jax.data.splits import hash_split
 from common_jax.data.synthetic.notes import admission_texts, discharge_summary
@@ -18,13 +17,8 @@ from common_jax.files import write_json
 _STAY = (datetime.datetime(2150, 1, 1), datetime.datetime(2150, 1, 9))
 
 
-def write_synthetic_lcd(
-    folder: str | Path, patients: int, seed: int, text_rules: int = TEXT_RULES
-) -> None:
-    """Writes a note a patient. All leave hospital alive, so no section tells the outcome.
-
-    With version 1 of the `text_rules`, it writes the notes on which runs under those rules began.
-    """
+def write_synthetic_lcd(folder: str | Path, patients: int, seed: int) -> None:
+    """Writes a note a patient. All leave hospital alive, so no section tells the outcome."""
     folder, rng = Path(folder), random.Random(seed)
     check_patients(patients)
     if folder.is_dir() and any(folder.iterdir()):
@@ -34,10 +28,7 @@ def write_synthetic_lcd(
         (case, dies), sex = draw_case(rng), rng.choice("FM")
         texts = admission_texts(case, rng.randint(40, 82), sex, rng)
         summary = discharge_summary(texts, False, _STAY, rng)
-        if text_rules == 1:
-            text = f"Name: ___      Sex: {sex}\n{summary}".replace("\n", " <cr> ")
-        else:
-            text = _as_in_benchmark(f"Name: ___\nDate of Birth: ___      Sex: {sex}\n{summary}")
+        text = _as_in_benchmark(f"Name: ___\nDate of Birth: ___      Sex: {sex}\n{summary}")
         records[split].append({"id": patient, "text": text, "out_hospital_mortality_30": int(dies)})
     write_json(folder / SYNTHETIC_MARKER, {"about": "Generated data. No real patients."})
     write_json(folder / METADATA, {str(n): {"subject_id": n} for n in range(1, patients + 1)})

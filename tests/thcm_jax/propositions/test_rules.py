@@ -1,7 +1,7 @@
 import re
 
 import pytest
-from hypothesis import find, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from thcm_jax.propositions.extraction import note_propositions, rule_propositions
@@ -180,21 +180,16 @@ GOVERNED_LISTS = st.tuples(
 )
 
 
-def bare_findings(drawn, text_rules):
+def bare_findings(drawn):
     form, findings, joint = drawn
-    [found] = note_propositions([form.format(joint.join(findings))], text_rules=text_rules)
+    [found] = note_propositions([form.format(joint.join(findings))])
     assert all(finding in " ".join(found) for finding in findings)
     return [text for text in found if "zorb" not in text.lower()]
 
 
 @given(GOVERNED_LISTS)
 def test_no_cue_needs_to_be_foreseen(drawn):
-    assert bare_findings(drawn, text_rules=2) == []
-
-
-def test_that_property_catches_the_cues_that_the_first_rules_drop():
-    quick = settings(phases=["generate"], derandomize=True, database=None)
-    assert find(GOVERNED_LISTS, lambda drawn: bare_findings(drawn, text_rules=1), settings=quick)
+    assert bare_findings(drawn) == []
 
 
 WORDS = ["fever", "gout", "Denies", "no", "Mother", "Lungs", "abd", "reports", "odd", "ruled out"]

@@ -52,7 +52,7 @@ class AnswerSource(ReadOptions):
     def cohort(self, path: Path) -> Cohort:
         folder = path.parent if path.name == ANSWERS else path
         if is_synthetic(folder) and not (folder / MANIFEST).exists():
-            return _synthetic_cohort(folder, self.text_rules)
+            return _synthetic_cohort(folder)
         manifest = _finished_manifest(folder)
         if "cohort" not in manifest:
             raise InputError(
@@ -104,8 +104,8 @@ def _finished_manifest(folder: Path) -> dict[str, Any]:
     return manifest
 
 
-def _synthetic_cohort(folder: Path, text_rules: int) -> Cohort:
-    notes = MimicSource(text_rules=text_rules).cohort(folder)
+def _synthetic_cohort(folder: Path) -> Cohort:
+    notes = MimicSource().cohort(folder)
     return dataclasses.replace(
         notes,
         texts=_synthetic_answers(notes.texts),

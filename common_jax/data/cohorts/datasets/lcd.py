@@ -51,7 +51,7 @@ class LcdSource(ReadOptions):
         label = self._label(tables[0])
         labels = np.concatenate([read_flags(table, label) for table in tables])
         notes = (note for table in tables for note in component_columns(table, ["text"])["text"])
-        texts, report = split_notes(notes, heading_set(self.sections, self.text_rules))
+        texts, report = split_notes(notes, heading_set(self.sections))
         log_report(report, path)
         synthetic = is_synthetic(path)
         return Cohort(
@@ -59,8 +59,7 @@ class LcdSource(ReadOptions):
             texts=texts,
             labels=labels,
             classes=("survived", "died"),
-            # A run under the first rules knew no patients, and resumes on the same data.
-            groups=ids if self.text_rules == 1 else _patients(path / METADATA, ids, split),
+            groups=_patients(path / METADATA, ids, split),
             split=split,
             subgroups=pd.DataFrame(index=texts.index),
             counts=funnel.counts,
@@ -71,9 +70,7 @@ class LcdSource(ReadOptions):
         )
 
     def records(self, path: Path, components: Sequence[str]) -> Iterator[Records]:
-        texts_of = note_components(
-            components, ["text"], heading_set(self.sections, self.text_rules)
-        )
+        texts_of = note_components(components, ["text"], heading_set(self.sections))
         return table_records(table_chunks(path, self), texts_of, self.id, ["id", "note_id"])
 
     def _label(self, table: Table) -> str:

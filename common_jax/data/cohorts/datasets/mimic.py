@@ -22,7 +22,7 @@ from common_jax.data.mimic_tables import (
     require_table,
     whole_number,
 )
-from common_jax.data.notes.headings import Headings, heading_set
+from common_jax.data.notes.headings import ADMISSION
 from common_jax.data.notes.section_table import SectionReport, note_components
 from common_jax.data.notes.sections import ADMISSION_SECTIONS
 from common_jax.data.reading.read_options import ReadOptions
@@ -67,10 +67,6 @@ class MimicSource(ReadOptions):
     cache: bool = True
     id: str | None = None  # The id column of a table to score.
 
-    @property
-    def headings(self) -> Headings:
-        return heading_set("admission", self.text_rules)
-
     def cohort(self, path: Path) -> Cohort:
         if not path.is_dir():
             raise InputError(f"{path} is a file. Give the folder that holds MIMIC-III's tables.")
@@ -112,7 +108,7 @@ class MimicSource(ReadOptions):
                 yield Records(strings(notes.index), texts)
             return
         chunks = table_chunks(path, self)
-        texts_of = note_components(components, ["text"], self.headings)
+        texts_of = note_components(components, ["text"], ADMISSION)
         found = False
         for records in table_records(chunks, texts_of, self.id, ["id", "note_id", "HADM_ID"]):
             found |= records.texts.ne("").any(axis=None)
@@ -130,7 +126,7 @@ class MimicSource(ReadOptions):
 
     def _prepared_notes(self, folder: Path, funnel: Funnel) -> pd.DataFrame:
         """Keeps every row of van Aken's files, so that scores compare with published ones."""
-        parts, report = [], SectionReport(self.headings)
+        parts, report = [], SectionReport(ADMISSION)
         for split, table in self._split_tables(folder, "MP_IN_adm_").items():
             part = _sections(table, report).assign(
                 patient=table.ids("id"),
@@ -141,7 +137,7 @@ class MimicSource(ReadOptions):
         notes = pd.concat(parts)
         notes.attrs["section_report"] = str(report)
         funnel.count("rows of van Aken's files", len(notes))
-        if stated := _states_outcome(notes, self.text_rules).sum():
+        if stated := _states_outcome(notes).sum():
             logger.warning("%s: kept %d notes that seem to give the outcome away", folder, stated)
         if later := notes["physical exam"].str.contains(_DISCHARGE_EXAM).sum():
             logger.warning("%s: kept %d notes whose exam goes on to discharge", folder, later)
@@ -197,7 +193,7 @@ def _read_admission_notes(
 def _filtered(files: list[Path], funnel: Funnel, options: MimicSource) -> pd.DataFrame:
     notes_path, admissions_path = files
     admissions = _read_admissions(admissions_path, options)
-    report, found = SectionReport(options.headings), collections.defaultdict(list)
+    report, found = SectionReport(ADMISSION), collections.defaultdict(list)
     for admission, dated in _reports(notes_path, funnel, options, report):
         found[admission].append(dated)
     funnel.count("admissions", len(found))
@@ -211,23 +207,23 @@ def _filtered(files: list[Path], funnel: Funnel, options: MimicSource) -> pd.Dat
         len(notes),
         "Each heading must start a line of its note.",
     )
-    notes = notes[~_states_outcome(notes, options.text_rules)]
+    notes = notes[~_states_outcome(notes)]
     funnel.count("not giving the outcome away", len(notes))
     notes.attrs["section_report"] = str(report)
     return notes
 
 
-def _states_outcome(notes: pd.DataFrame, text_rules: int) -> pd.Series:
+def _states_outcome(notes: pd.DataFrame) -> pd.Series:
     """Marks the rows whose admission sections say that the patient died."""
     cells = notes[list(ADMISSION_SECTIONS)].itertuples(index=False)
     rows = (dict(zip(ADMISSION_SECTIONS, row, strict=True)) for row in cells)
-    stated = [gives_outcome_away(row, text_rules) for row in rows]
+    stated = [gives_outcome_away(row) for row in rows]
     return pd.Series(stated, index=notes.index, dtype=bool)
 
 
 def _stream_admission_sections(path: Path, options: MimicSource) -> Iterator[pd.DataFrame]:
     """Yields the sections of the admissions in NOTEEVENTS, in pieces that are indexed by id."""
-    reports = _reports(path, Funnel(path), options, SectionReport(options.headings))
+    reports = _reports(path, Funnel(path), options, SectionReport(ADMISSION))
     admissions = grouped_on_disk(reports, path)
     while found := dict(itertools.islice(admissions, CHUNK_ROWS)):
         yield _section_frame(found)

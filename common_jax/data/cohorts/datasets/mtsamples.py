@@ -49,7 +49,7 @@ class MtsamplesSource(ReadOptions):
         # The file repeats a note for each of its specialties, and copies must share a split.
         notes = rows.groupby("note").agg({"id": "min", "listed": "any"}).sort_values("id")
         funnel.count("distinct notes", len(notes))
-        headings = heading_set(self.sections, self.text_rules)
+        headings = heading_set(self.sections)
         texts, report = split_notes(notes.index.map(component_text), headings)
         log_report(report, table.path)
         ids, specialty = strings(notes["id"]), specialties[listed].iloc[0]
@@ -71,7 +71,7 @@ class MtsamplesSource(ReadOptions):
         )
 
     def records(self, path: Path, components: Sequence[str]) -> Iterator[Records]:
-        headings = heading_set(self.sections, self.text_rules)
+        headings = heading_set(self.sections)
         texts_of = note_components(components, [_NOTE, "text"], headings)
         return table_records(table_chunks(_file(path), self), texts_of, self.id, ["note_id", "id"])
 

@@ -5,7 +5,6 @@ import string
 from collections.abc import Mapping
 
 from common_jax.data.notes.heading_patterns import any_word
-from common_jax.data.notes.headings import TEXT_RULES
 
 _LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 _LOOK_BACK = 1000  # characters
@@ -71,16 +70,11 @@ _NOT_BEFORE_A_NOUN = re.compile(
     """)
     + r")\b)"
 )
-_FIRST_DEATH = re.compile(
-    r"\b(?:passed away|time of death|died|expired(?! (?:med|presc|insulin|food|inhaler))"
-    r"|pronounced(?= (?:dead|deceased|(?:at|on) [\d\[])|\s*(?:[.;]|$)))"
-)
 
 
-def gives_outcome_away(sections: Mapping[str, str], text_rules: int = TEXT_RULES) -> bool:
+def gives_outcome_away(sections: Mapping[str, str]) -> bool:
     """Whether a section says that the patient died. A relative's death does not count."""
-    states_death = _states_death if text_rules > 1 else _states_death_by_first_rules
-    return any(states_death(text, name in _ABOUT_OTHERS) for name, text in sections.items())
+    return any(_states_death(text, name in _ABOUT_OTHERS) for name, text in sections.items())
 
 
 def _states_death(section: str, about_others: bool) -> bool:
@@ -113,19 +107,3 @@ def _states_death(section: str, about_others: bool) -> bool:
 
 def _people(text: str) -> list[str | None]:
     return [match.lastgroup for match in _PERSON.finditer(_BYSTANDER.sub("", text))]
-
-
-def _states_death_by_first_rules(section: str, about_others: bool) -> bool:
-    """Runs that began under version 1 of the text rules must find the same cohort."""
-    text = section.lower()
-    for match in _FIRST_DEATH.finditer(text):
-        before = re.split(r"[.;!?] ", text[: match.start()])[-1]
-        if match[0] == "pronounced" and _ADJECTIVE.search(before):
-            continue
-        people = _people(before)
-        if named := [person for person in people if person != "pronoun"]:
-            if named[-1] == "patient":
-                return True
-        elif not about_others and (people or match[0] not in ("expired", "died")):
-            return True
-    return False

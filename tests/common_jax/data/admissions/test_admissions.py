@@ -225,11 +225,10 @@ def test_numbered_columns_continue_the_codes_in_order(tmp_path, caplog):
     assert "'dx2' is not read. To read every such column, set data.codes=dx." in caplog.text
 
 
-def test_a_note_is_read_by_the_text_rules_that_the_model_has(tmp_path):
+def test_a_note_is_read_as_any_other_cell_is(tmp_path):
     path = tmp_path / "stays.csv"
     path.write_text("patient_id,time,codes,note\na,1,486,36.\n")
-    notes = [read_histories("mimic", path, text_rules=n).table["note"][0] for n in (1, 2)]
-    assert notes == ["36.", "36"]
+    assert read_histories("mimic", path).table["note"][0] == "36"
 
 
 def test_the_first_rule_warns_of_what_it_misreads_and_reads_it_as_before(tmp_path, caplog):

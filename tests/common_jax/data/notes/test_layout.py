@@ -1,7 +1,7 @@
 import re
 
 import pytest
-from hypothesis import find, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from common_jax.data.notes.headings import heading_set
@@ -10,8 +10,8 @@ from common_jax.data.notes.section_table import SectionReport
 HISTORY, SOCIAL, FAMILY = "medical history", "social history", "family history"
 
 
-def filled(note, spec="general", text_rules=2):
-    texts = SectionReport(heading_set(spec, text_rules)).split(note)
+def filled(note, spec="general"):
+    texts = SectionReport(heading_set(spec)).split(note)
     return {name: text for name, text in texts.items() if text}
 
 
@@ -143,7 +143,7 @@ NOTES = st.tuples(
 )
 
 
-def miscounted_lines(drawn, text_rules):
+def miscounted_lines(drawn):
     parts, end, spec = drawn
     lines, own_words = [], []
     for letter, part in zip("abcdefghijkl", parts, strict=False):
@@ -152,16 +152,11 @@ def miscounted_lines(drawn, text_rules):
             own_words.append(f"zq{letter} {ending}")
             part = opening + case(own_words[-1]) + closing
         lines.append(part)
-    kept = "|".join(filled(end.join(lines), spec, text_rules).values()).lower()
+    kept = "|".join(filled(end.join(lines), spec).values()).lower()
     return [words for words in own_words if len(re.findall(words, kept)) != 1]
 
 
 @settings(max_examples=300)
 @given(NOTES)
 def test_every_line_of_content_is_kept_once(drawn):
-    assert miscounted_lines(drawn, text_rules=2) == []
-
-
-def test_that_property_catches_the_lines_that_the_first_rules_delete():
-    quick = settings(phases=["generate"], derandomize=True, database=None)
-    assert find(NOTES, lambda drawn: miscounted_lines(drawn, text_rules=1), settings=quick)
+    assert miscounted_lines(drawn) == []

@@ -111,26 +111,6 @@ def test_a_columns_decimal_mark_holds_in_later_chunks(tmp_path, caplog):
         chunk_texts(tmp_path, ["7,2", "7.4", "7.351"])
 
 
-@pytest.mark.parametrize(
-    ("options", "respelt", "kept", "warned"),
-    [
-        ({}, {"3.0": "3"}, ["36.", ".5"], False),
-        ({"missing": "999"}, {"999": ""}, ["999."], False),
-        ({"decimal": "comma"}, {"3.400,5": "3400.5"}, ["3.400", "<0,5"], True),
-        (
-            {"date_order": "dmy"},
-            {"3/4/2025 9:15 PM": "2025-04-03 21:15:00"},
-            ["3/4/2025 9pm"],
-            True,
-        ),
-    ],
-)
-def test_the_first_rules_keep_their_reading(caplog, options, respelt, kept, warned):
-    assert texts([*respelt, *kept], text_rules=1, **options) == [*respelt.values(), *kept]
-    assert ("Retraining would mend that" in caplog.text) == warned
-    assert not set(kept) & set(texts(kept, **options))
-
-
 @pytest.mark.parametrize(("last", "warned"), [("", True), ("12000", False), ("950", False)])
 def test_a_column_of_nothing_but_recent_day_numbers_gets_a_warning(caplog, last, warned):
     texts([*range(44000, 45000, 100), last])

@@ -209,7 +209,7 @@ def test_the_cache_can_be_refused_or_unwritable(large):
     assert len(read_cohort("mimic", large)) == 150
 
 
-def test_each_version_of_the_text_rules_has_its_own_cohort_and_cache(tmp_path, monkeypatch):
+def test_notes_that_state_the_death_are_left_out(tmp_path, monkeypatch):
     monkeypatch.setenv("CALM_CACHE", str(tmp_path / "cache"))
     stays = pd.DataFrame({"HADM_ID": range(100), "SUBJECT_ID": range(100)})
     exams = ["Deceased", "Made comfortable and expired at 0500.", *["Warm"] * 98]
@@ -223,5 +223,4 @@ def test_each_version_of_the_text_rules_has_its_own_cohort_and_cache(tmp_path, m
     stays.assign(ADMISSION_TYPE="URGENT", HOSPITAL_EXPIRE_FLAG=[0, 1] * 50).to_csv(
         tmp_path / "ADMISSIONS.csv", index=False
     )
-    assert len(read_cohort("mimic", tmp_path, text_rules=1)) == 100
     assert set(read_cohort("mimic", tmp_path).ids) == set(map(str, range(2, 100)))
