@@ -35,10 +35,8 @@ from calm_jax.inputs import (
 from calm_jax.labels import read_weights
 from calm_jax.model.additive import AdditiveModel, TermValues
 from calm_jax.model.calibration import recalibration
-from calm_jax.model.outcomes import Outcome
 from calm_jax.model.scoring import Scorer
-from calm_jax.report.assessment import RECORDS, ReportOptions, assess
-from calm_jax.report.page import Study
+from calm_jax.outcomes import Outcome
 from calm_jax.settings import (
     Folder,
     Settings,
@@ -54,7 +52,6 @@ from common_jax.backbones.peft_export import write_adapters
 from common_jax.data.reading.cells import component_text
 from common_jax.data.splits import hold_out
 from common_jax.errors import InputError
-from common_jax.files import write_text
 from common_jax.settings import setting_values
 from common_jax.stored_model import Base, StoredModel, read_model, write_model
 
@@ -91,7 +88,7 @@ class CalmEstimator(Settings, BaseEstimator):
         check_named_components(self, reader.components)
         y = aligned(y, X, "y")
         outcome = self._outcome_of(y, len(texts))
-        training = _labelled(lambda _: texts, (X, y, groups, sample_weight), outcome, "training")
+        training = read_split(lambda _: texts, (X, y, groups, sample_weight), outcome, "training")
         if validation is None:
             strata = outcome.strata(training.labels)
             named = np.array(outcome.classes)[strata] if outcome.classes else strata
@@ -101,7 +98,7 @@ class CalmEstimator(Settings, BaseEstimator):
             outcome.check(training.labels, "training")
             outcome.check(held_out.labels, "held-out")
         else:
-            held_out = _labelled(reader, validation, outcome, "validation")
+            held_out = read_split(reader, validation, outcome, "validation")
         training, held_out = weighed(training, held_out, outcome, self.class_weight)
         if self.check_leaks:
             warn_of_leaks(self, outcome, training, held_out)
@@ -208,7 +205,7 @@ class CalmEstimator(Settings, BaseEstimator):
         train: RecordsAndLabels | None = None,
         validation: RecordsAndLabels | None = None,
         black_box: Any = None,
-        records: int | Sequence[Any] = RECORDS,
+        records: int | Sequence[Any] = 30,
         include_text: bool = True,
         title: str = "",
         description: str = "",
@@ -235,31 +232,14 @@ class CalmEstimator(Settings, BaseEstimator):
             thresholds: for two classes, the risks at which to give sensitivity and the like.
             times: for survival, where to judge the risks; by default, the events' quartiles.
         """
+        from calm_jax.report.assessment import ReportOptions, assess
+        from calm_jax.report.page import Study, write_report
+
         options = ReportOptions(records, include_text, rivals, thresholds, times)
-        if train is not None and validation is None:
-            raise InputError("The rivals are tuned on `validation`. Give that too.")
-        test = options.judged(self._scored(X, y, groups, sample_weight))
-        outcome, subgroups = test.outcome, aligned(subgroups, X, "subgroups")
-        subgroups = pd.DataFrame(index=test.texts.index) if subgroups is None else subgroups
-        if not isinstance(subgroups, pd.DataFrame) or len(subgroups) != len(test.texts):
-            raise InputError("subgroups must be a DataFrame with a row for each record of X.")
-        training = _labelled(self.texts, train, outcome, "training") if train else None
-        held_out = _labelled(self.texts, validation, outcome, "validation") if validation else None
-        others = {} if black_box is None else {"black_box": _predictions_of(black_box, X, outcome)}
-        if edits.in_force(self.edits_):
-            others["unedited"] = outcome.probabilities(self._scored(X, edited=False).logits())
-        report = assess(
-            self,
-            test,
-            subgroups=subgroups,
-            training=training,
-            validation=held_out,
-            validation_logits=test.logits(test.score(held_out.texts)) if held_out else None,
-            others=others,
-            options=options,
-        )
-        write_text(Path(path), report.page(Study(title, description, synthetic)))
-        return report.metrics
+        test = X, y, groups, sample_weight
+        found = assess(self, test, train, validation, subgroups, black_box, options)
+        write_report(Path(path), found, Study(title, description, synthetic))
+        return found.metrics
 
     def drop_component(
         self,
@@ -614,12 +594,13 @@ class CalmEstimator(Settings, BaseEstimator):
         return edit
 
 
-def _labelled(
+def read_split(
     read: Callable[[RecordTable], pd.DataFrame],
     given: RecordsAndLabels,
     outcome: Outcome,
     where: str,
 ) -> Labelled:
+    """A user's (X, y, groups, weights) as checked records, without those of weight 0."""
     X, *rest = given
     if not 1 <= len(rest) <= 3:
         raise InputError(
@@ -627,14 +608,3 @@ def _labelled(
         )
     parts = map(aligned, rest, [X] * len(rest), ("y", "groups", "sample_weight"))
     return labelled(read(X), outcome, where, *parts)
-
-
-def _predictions_of(other: Any, X: RecordTable, outcome: Outcome) -> Float[np.ndarray, "records _"]:
-    if outcome.classes:
-        if list(getattr(other, "classes_", ())) != list(outcome.classes):
-            raise InputError(f"black_box must have the classes {list(outcome.classes)}.")
-        return other.predict_proba(X)
-    predicted = np.asarray(other.predict(X), float).reshape(-1, 1)
-    if times := getattr(outcome, "times", ()):
-        return np.c_[predicted, 1 - other.predict_survival(X, times)]
-    return predicted

@@ -8,7 +8,7 @@ import pandas as pd
 from jaxtyping import Float
 from numpy.typing import ArrayLike
 
-from calm_jax.model.outcomes import Labels, Outcome
+from calm_jax.outcomes import Labels, Outcome
 
 
 def prediction_table(

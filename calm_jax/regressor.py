@@ -8,8 +8,7 @@ from sklearn.base import RegressorMixin
 
 from calm_jax.estimator import CalmEstimator
 from calm_jax.inputs import RecordTable
-from calm_jax.model.continuous import Regression
-from calm_jax.model.outcomes import Outcome
+from calm_jax.outcomes import Outcome, Regression
 
 
 class CalmRegressor(RegressorMixin, CalmEstimator):

@@ -9,8 +9,7 @@ from numpy.typing import ArrayLike
 from calm_jax.estimator import CalmEstimator
 from calm_jax.inputs import RecordTable, aligned
 from calm_jax.labels import read_weights
-from calm_jax.model.continuous import Survival
-from calm_jax.model.outcomes import Outcome
+from calm_jax.outcomes import Outcome, Survival
 
 
 class CalmSurvival(CalmEstimator):

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from calm_jax import CalmClassifier
-from calm_jax.model.outcomes import outcome_of
+from calm_jax.outcomes import outcome_of
 from common_jax.data.reading.cells import component_text
 
 

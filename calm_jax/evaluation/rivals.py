@@ -21,7 +21,7 @@ from calm_jax.frozen.solver import penalised_logits
 from calm_jax.inputs import Labelled
 from calm_jax.model.channels.kinds import infer_kinds
 from calm_jax.model.channels.numbers import Axis
-from calm_jax.model.outcomes import Outcome
+from calm_jax.outcomes import Outcome
 from common_jax.errors import InputError
 
 logger = logging.getLogger(__name__)

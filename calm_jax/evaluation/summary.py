@@ -16,8 +16,8 @@ from calm_jax.evaluation.metrics import (
 )
 from calm_jax.evaluation.weighted_metrics import WeightedMetrics, as_they_are
 from calm_jax.labels import Weights
-from calm_jax.model.continuous import Continuous
-from calm_jax.model.outcomes import Labels, Outcome
+from calm_jax.outcomes import Labels, Outcome
+from calm_jax.outcomes.continuous import Continuous
 from common_jax.data.reading.cells import component_text
 from common_jax.reporting.bootstrap import bootstrap_intervals
 

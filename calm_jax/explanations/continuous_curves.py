@@ -11,7 +11,7 @@ from jaxtyping import Float, Int
 from calm_jax.evaluation.risk_sets import RiskSets, stepwise
 from calm_jax.explanations.explanation import Explanation, Explanations
 from calm_jax.explanations.scored import ScoredRecords
-from calm_jax.model.continuous import Survival
+from calm_jax.outcomes import Survival
 from common_jax.reporting import figures
 
 if TYPE_CHECKING:

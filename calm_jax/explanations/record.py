@@ -8,7 +8,7 @@ import pandas as pd
 
 from calm_jax.explanations.explanation import NO_TEXT, Explanation
 from calm_jax.explanations.scored import ScoredRecords
-from calm_jax.model.outcomes import Outcome
+from calm_jax.outcomes import Outcome
 from common_jax.reporting.page import signed
 from common_jax.reporting.row_figure import Row, row_figure
 

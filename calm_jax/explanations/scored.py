@@ -11,7 +11,7 @@ from jaxtyping import Float, Shaped
 from scipy.special import stdtrit
 
 from calm_jax.model.channels.numbers import Axis
-from calm_jax.model.outcomes import Labels, Outcome
+from calm_jax.outcomes import Labels, Outcome
 from common_jax.errors import InputError
 
 TermValues = Float[np.ndarray, "records terms outputs"]

@@ -10,7 +10,7 @@ from jaxtyping import Float
 
 from calm_jax.explanations.explanation import NO_TEXT, Explanation
 from calm_jax.explanations.scored import ScoredRecords, check_component
-from calm_jax.model.outcomes import Outcome
+from calm_jax.outcomes import Outcome
 from common_jax.reporting.row_figure import Row, row_figure
 
 if TYPE_CHECKING:

@@ -1,4 +1,4 @@
-"""Evaluates a model on test records and gathers its report, for Python and the commands alike."""
+"""The one entry to a report, for Python and the commands alike."""
 
 import dataclasses
 import functools
@@ -9,28 +9,27 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
+from calm_jax import edits
 from calm_jax.drift import shift_table
+from calm_jax.estimator import CalmEstimator, RecordsAndLabels, read_split
 from calm_jax.evaluation.rivals import RIVALS, choose_rivals, rival_predictions
 from calm_jax.evaluation.summary import THRESHOLDS, Judge, Predictions, evaluate, threshold_metrics
 from calm_jax.explanations.explainer import Explainer
 from calm_jax.explanations.scored import ScoredRecords
-from calm_jax.inputs import Labelled, weighed
-from calm_jax.model.continuous import Survival
+from calm_jax.inputs import Labelled, RecordTable, aligned, weighed
+from calm_jax.outcomes import Outcome, Survival, outcome_of
 from calm_jax.report.characteristics import characteristics
 from calm_jax.report.findings import MODEL_NAMES, Findings, gather_findings
-from calm_jax.report.page import Estimator, Study, render_report
 from calm_jax.token_cache import remembered
 from common_jax.errors import InputError
 from common_jax.settings import SHARE
-
-RECORDS = 30
 
 
 @dataclasses.dataclass(frozen=True)
 class ReportOptions:
     """As in `CalmClassifier.write_report`."""
 
-    records: int | Sequence[Any] = RECORDS
+    records: int | Sequence[Any] = 30
     include_text: bool = True
     rivals: str | Sequence[str] = "all"
     thresholds: Sequence[float] = THRESHOLDS
@@ -58,80 +57,108 @@ class ReportOptions:
 class Assessment:
     """`metrics` is what metrics.json holds."""
 
-    model: Estimator
+    model: CalmEstimator
     test: ScoredRecords
     metrics: dict[str, Any]
     findings: Findings
     split_sizes: Mapping[str, int]
     characteristics: pd.DataFrame
 
-    def page(self, study: Study) -> str:
-        return render_report(
-            self.model, self.findings, self.metrics, study, self.split_sizes, self.characteristics
-        )
-
 
 def assess(
-    model: Estimator,
-    test: ScoredRecords,
-    *,
-    subgroups: pd.DataFrame,
-    training: Labelled | None,
-    validation: Labelled | None,
-    validation_logits: Float[np.ndarray, "validation outputs"] | None,
-    others: Mapping[str, Float[np.ndarray, "test classes"]],
+    model: CalmEstimator,
+    test: RecordsAndLabels,
+    train: RecordsAndLabels | None,
+    validation: RecordsAndLabels | None,
+    subgroups: pd.DataFrame | None,
+    black_box: Any,
     options: ReportOptions,
+    *,
+    class_names: Sequence[str] = (),
+    validation_logits: Float[np.ndarray, "validation *outputs"] | None = None,
 ) -> Assessment:
-    """Compares labelled `test` records with `others` and, given both other splits, with rivals.
+    """A fitted model's metrics and explanations on test records. Every host must call this.
 
-    Every host must call this, since the model runs.
+    The arguments are those of `CalmClassifier.write_report`, and `test` is (X, y, groups, weights).
+
+    Args:
+        black_box: another fitted model, or an array of its `probabilities` for the test records.
+        class_names: what the report calls the model's classes, in their order.
+        validation_logits: used in place of scoring `validation`, which the model may have learnt.
     """
-    assert test.labels is not None
-    outcome, threshold, compared = test.outcome, None, dict[str, Predictions]()
-    outcome.check(test.labels[test.counts > 0], "test")
-    metrics: dict[str, Any] = {}
-    if validation is not None and validation_logits is not None:
-        labels, weights = validation.labels, validation.weights
-        threshold = outcome.threshold(labels, outcome.probabilities(validation_logits), weights)
-        metrics["validation"] = outcome.metrics(labels, validation_logits, threshold, weights)
-    if training is not None and validation is not None:
-        names, choices = (
-            choose_rivals(options.rivals, outcome.kind),
-            (model.learnt_from_validation_, model.seed),
-        )
-        data = *weighed(training, validation, outcome, model.class_weight), test.texts
+    if train is not None and validation is None:
+        raise InputError("The rivals are tuned on `validation`. Give that too.")
+    X, scored = test[0], options.judged(model.explain(*test).scored)
+    assert scored.labels is not None
+    outcome, subgroups = scored.outcome, aligned(subgroups, X, "subgroups")
+    subgroups = pd.DataFrame(index=scored.texts.index) if subgroups is None else subgroups
+    if not isinstance(subgroups, pd.DataFrame) or len(subgroups) != len(scored.texts):
+        raise InputError("subgroups must be a DataFrame with a row for each record of X.")
+    training = read_split(model.texts, train, outcome, "training") if train else None
+    held_out = read_split(model.texts, validation, outcome, "validation") if validation else None
+    if black_box is not None and not isinstance(black_box, np.ndarray):
+        black_box = _predictions_of(black_box, X, outcome)
+    others = {} if black_box is None else {"black_box": black_box}
+    if edits.in_force(model.edits_):
+        terms = model.unedited_contributions(X).to_numpy().reshape(scored.values.shape)
+        others["unedited"] = outcome.probabilities(terms.sum(axis=1) + model.model_.intercept)
+    if class_names:
+        scored = dataclasses.replace(scored, outcome=outcome_of(class_names))
+    scored.outcome.check(scored.labels[scored.counts > 0], "test")
+    threshold, compared, metrics = None, dict[str, Predictions](), dict[str, Any]()
+    if held_out is not None:
+        labels, weights = held_out.labels, held_out.weights
+        if validation_logits is None:
+            validation_logits = scored.logits(scored.score(held_out.texts))
+        logits = validation_logits.reshape(len(labels), -1)
+        threshold = outcome.threshold(labels, outcome.probabilities(logits), weights)
+        metrics["validation"] = outcome.metrics(labels, logits, threshold, weights)
+    if training is not None and held_out is not None:
+        names = choose_rivals(options.rivals, outcome.kind)
+        choices = model.learnt_from_validation_, model.seed
+        data = *weighed(training, held_out, outcome, model.class_weight), scored.texts
         fit = functools.partial(rival_predictions, names, outcome, *data, *choices)
         compared |= remembered(
-            fit, names, choices, outcome.description(), *data[0], *data[1], test.texts
+            fit, names, choices, outcome.description(), *data[0], *data[1], scored.texts
         )
     compared |= {name: Predictions(probabilities) for name, probabilities in others.items()}
 
-    ours = Predictions(test.probabilities(), threshold)
+    ours = Predictions(scored.probabilities(), threshold)
     metrics |= evaluate(
-        test.labels, ours, compared, test.groups, subgroups, model.seed, test.weights, outcome
+        scored.labels, ours, compared, scored.groups, subgroups, model.seed, scored.weights, outcome
     )
     metrics["f1_threshold"] = threshold
-    if test.binary:
-        judge = Judge(test.labels, test.groups, model.seed, test.weights)
+    if scored.binary:
+        judge = Judge(scored.labels, scored.groups, model.seed, scored.weights)
         chosen = [*map(float, options.thresholds), *([] if threshold is None else [threshold])]
         metrics["thresholds"] = threshold_metrics(judge, ours.probabilities[:, 1], chosen)
-    if test.drift is not None:
-        metrics["drift"] = test.drift.to_dict("records")
-    if not test.black_box:
-        metrics["shift"] = shift_table(list(test.terms), test.values, test.weights).to_dict()
+    if scored.drift is not None:
+        metrics["drift"] = scored.drift.to_dict("records")
+    if not scored.black_box:
+        metrics["shift"] = shift_table(list(scored.terms), scored.values, scored.weights).to_dict()
     if verdict := _verdict(MODEL_NAMES[model.variant_], metrics, *outcome.measure):
         metrics["verdict"] = verdict
     if model.channel_scores_:
         metrics["channels"] = model.channel_scores_
-    findings = gather_findings(
-        Explainer(test, model.seed), model.variant_, compared, options.records, options.include_text
-    )
-    given = {"train": training, "validation": validation}
+    explainer, shown = Explainer(scored, model.seed), (options.records, options.include_text)
+    findings = gather_findings(explainer, model.variant_, compared, *shown)
+    given = {"train": training, "validation": held_out}
     splits = {name: split for name, split in given.items() if split is not None}
-    splits["test"] = Labelled(test.texts, test.labels, test.groups)
+    splits["test"] = Labelled(scored.texts, scored.labels, scored.groups)
     sizes = {name: len(split.labels) for name, split in splits.items()}
-    table = characteristics(splits, outcome, model.kinds_, options.include_text)
-    return Assessment(model, test, metrics, findings, sizes, table)
+    table = characteristics(splits, scored.outcome, model.kinds_, options.include_text)
+    return Assessment(model, scored, metrics, findings, sizes, table)
+
+
+def _predictions_of(other: Any, X: RecordTable, outcome: Outcome) -> Float[np.ndarray, "records _"]:
+    if outcome.classes:
+        if list(getattr(other, "classes_", ())) != list(outcome.classes):
+            raise InputError(f"black_box must have the classes {list(outcome.classes)}.")
+        return other.predict_proba(X)
+    predicted = np.asarray(other.predict(X), float).reshape(-1, 1)
+    if times := getattr(outcome, "times", ()):
+        return np.c_[predicted, 1 - other.predict_survival(X, times)]
+    return predicted
 
 
 def _verdict(model: str, metrics: Mapping[str, Any], key: str, measure: str) -> str:

@@ -9,7 +9,7 @@ from calm_jax.evaluation.summary import FEWEST_PATIENTS
 from calm_jax.inputs import Labelled
 from calm_jax.model.channels.kinds import infer_kinds
 from calm_jax.model.channels.numbers import Axis
-from calm_jax.model.outcomes import Outcome
+from calm_jax.outcomes import Outcome
 
 _MOST_VALUES = 8
 Cells = list[str]

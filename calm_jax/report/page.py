@@ -2,21 +2,23 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Any, Protocol
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from calm_jax import edits
+from calm_jax.estimator import CalmEstimator
 from calm_jax.evaluation import summary
-from calm_jax.explanations.scored import ScoredRecords
-from calm_jax.model.additive import AdditiveModel
-from calm_jax.report.findings import MODEL_NAMES, Findings, other_name, record_findings
+from calm_jax.inputs import RecordTable
+from calm_jax.report.assessment import Assessment
+from calm_jax.report.findings import MODEL_NAMES, other_name, record_findings
 from calm_jax.report.parts import explanation_parts
 from common_jax.reporting.bars import bars_from_zero
 from common_jax.reporting.bootstrap import RESAMPLES
 from common_jax.reporting.figures import figure_uri, history_image
-from common_jax.reporting.page import render_page
+from common_jax.reporting.page import write_page
 
 _METRIC_NAMES = {
     "auc_pr": ("AUC-PR", "Average precision; chance is the share of records in the class"),
@@ -57,23 +59,6 @@ _TITLES = {False: "CALM: a risk model that explains itself", True: "A black-box 
 _FEW_RECORDS, _SHIFTS = 10, 15
 
 
-class Estimator(Protocol):
-    """What a report reads of a fitted estimator."""
-
-    seed: int
-    class_weight: Any
-    model_: AdditiveModel
-    variant_: str
-    kinds_: dict[str, str]
-    channel_scores_: dict[str, float]
-    learnt_from_validation_: bool
-    history_: list[dict[str, float]]
-    selected_epoch_: int
-    edits_: tuple[edits.Edit, ...]
-
-    def get_params(self) -> dict[str, Any]: ...
-
-
 @dataclasses.dataclass(frozen=True)
 class Study:
     """What the page says of the data and the machine.
@@ -94,15 +79,9 @@ class Study:
     machine: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
 
-def render_report(
-    model: Estimator,
-    findings: Findings,
-    metrics: Mapping[str, Any],
-    study: Study,
-    split_sizes: Mapping[str, int],
-    characteristics: pd.DataFrame,
-) -> str:
-    """The page. `findings` describe the test records, and `metrics` is what metrics.json holds."""
+def write_report(path: Path, found: Assessment, study: Study) -> None:
+    """Writes the page of an assessment."""
+    model, findings, metrics = found.model, found.findings, found.metrics
     scored, variant = findings.scored, model.variant_
     history = [row for row in model.history_ if row.get("step") != 0]  # Without the frozen fit.
     assert scored.labels is not None
@@ -120,17 +99,18 @@ def render_report(
     ]
     if scored.classes:
         in_subgroups += ["mean_risk", "observed_rate"] if scored.binary else ["f1"]
-    return render_page(
+    write_page(
+        path,
         "calm_jax",
         "report.html",
         **vars(study) | {"title": study.title or _TITLES[scored.black_box]},
         model=MODEL_NAMES[variant],
-        split_sizes=split_sizes,
+        split_sizes=found.split_sizes,
         kinds=_kinds(model),
         channel_gains=_channel_gains(model.channel_scores_),
         learnt_from_validation=model.learnt_from_validation_,
         cuts_texts=model.model_.segmenter.pooling == "eos",
-        characteristics=characteristics,
+        characteristics=found.characteristics,
         weighted=scored.weights is not None,
         measure=measure_name,
         compared=[key for key in metrics["test"] if key.startswith(summary.COMPARED)],
@@ -164,9 +144,11 @@ def render_report(
     )
 
 
-def render_records(model: Estimator, scored: ScoredRecords, description: str) -> str:
-    """A page that explains each of some new records."""
-    return render_page(
+def write_records(path: Path, model: CalmEstimator, X: RecordTable, description: str) -> None:
+    """Writes a page that explains each of some new records."""
+    scored = model.explain(X).scored
+    write_page(
+        path,
         "calm_jax",
         "new_records.html",
         title="What the model makes of these records",
@@ -197,7 +179,7 @@ def _shifts(by_term: Mapping[str, float]) -> list[dict[str, Any]]:
     ]
 
 
-def _kinds(model: Estimator) -> list[dict[str, Any]]:
+def _kinds(model: CalmEstimator) -> list[dict[str, Any]]:
     """The components, by their kind and how they are read."""
     features, rows = model.model_.features, dict[tuple[str, str], list[str]]()
     for name, kind in model.kinds_.items():
@@ -217,7 +199,7 @@ def _channel_gains(scores: Mapping[str, float]) -> dict[str, float]:
     }
 
 
-def _shown_settings(model: Estimator, has_epochs: bool) -> dict[str, Any]:
+def _shown_settings(model: CalmEstimator, has_epochs: bool) -> dict[str, Any]:
     params, variant = model.get_params(), model.variant_
     names = _SETTINGS + (_EPOCH_SETTINGS if has_epochs else []) + _VARIANT_SETTINGS.get(variant, [])
     if variant == "distill" or params.get("teacher") is not None:

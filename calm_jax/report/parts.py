@@ -8,7 +8,7 @@ import pandas as pd
 from calm_jax.explanations.explanation import Explanation
 from calm_jax.explanations.record import condensed
 from calm_jax.explanations.values import selection_note
-from calm_jax.model.continuous import Continuous, Survival
+from calm_jax.outcomes.continuous import Continuous, Survival
 from calm_jax.report.findings import PHRASE_RECORDS, Example, Findings
 from common_jax.reporting.bars import bars_from_zero, waterfall
 from common_jax.reporting.figures import figure_uri

@@ -6,12 +6,12 @@ import hashlib
 import math
 from importlib import resources
 from pathlib import Path
-from typing import Any
-
-import jinja2
-from markupsafe import Markup
+from typing import TYPE_CHECKING, Any
 
 from common_jax.files import write_text
+
+if TYPE_CHECKING:
+    import jinja2
 
 _MISSING = "\N{EN DASH}"
 
@@ -25,7 +25,7 @@ def render_page(package: str, template: str, **values: Any) -> str:
     script = (resources.files(__package__) / "templates/picker.js").read_text(encoding="utf-8")
     script_hash = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     page = _environment(package).get_template(template)
-    return page.render(script=Markup(script), script_hash=script_hash, **values)
+    return page.render(script=script, script_hash=script_hash, **values)
 
 
 def write_page(path: str | Path, package: str, template: str, **values: Any) -> None:
@@ -34,7 +34,9 @@ def write_page(path: str | Path, package: str, template: str, **values: Any) -> 
 
 
 @functools.cache
-def _environment(package: str) -> jinja2.Environment:
+def _environment(package: str) -> "jinja2.Environment":
+    import jinja2
+
     environment = jinja2.Environment(
         loader=jinja2.ChoiceLoader([jinja2.PackageLoader(name) for name in (package, __package__)]),
         autoescape=True,

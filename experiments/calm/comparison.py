@@ -9,7 +9,7 @@ import pandas as pd
 from jaxtyping import Float, Int, Shaped
 
 from calm_jax.evaluation.metrics import paired_difference
-from calm_jax.model.outcomes import outcome_of
+from calm_jax.outcomes import outcome_of
 from common_jax.data.cohorts.cohort import Cohort
 from common_jax.errors import InputError
 from common_jax.files import read_json

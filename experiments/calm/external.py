@@ -11,7 +11,7 @@ import pandas as pd
 
 from calm_jax import edits
 from calm_jax.report.assessment import assess
-from calm_jax.report.page import render_records
+from calm_jax.report.page import write_records
 from common_jax.data.cohorts.cohort import Cohort
 from common_jax.data.cohorts.sources import read_labelled, read_records
 from common_jax.data.reading.cells import component_text
@@ -20,10 +20,9 @@ from common_jax.data.reading.read_options import OPTION_TYPES, ReadOptions
 from common_jax.data.reading.table_file import table_chunks
 from common_jax.data.splits import first_half
 from common_jax.errors import InputError
-from common_jax.files import write_text
 from common_jax.stored_model import StoredModel
 from experiments.calm.predict import load_estimator, stored_reader
-from experiments.calm.results import check_report_settings, scored_cohort, write_assessment
+from experiments.calm.results import check_report_settings, split_of, write_assessment
 from experiments.command_line.model_flags import Request, check_record_count
 
 logger = logging.getLogger(__name__)
@@ -36,23 +35,9 @@ def evaluate_calm(request: Request, workdir: Path, report: Mapping[str, Any]) ->
     options, formats = check_report_settings(report)
     cohort = _labelled_cohort(request)
     model = load_estimator(request.stored, **request.machine)
-    scored, others = options.judged(scored_cohort(model, cohort)), {}
-    if edits.in_force(model.edits_):
-        terms = model.unedited_contributions(cohort.texts).to_numpy().reshape(scored.values.shape)
-        others["unedited"] = scored.outcome.probabilities(
-            terms.sum(axis=1) + model.model_.intercept
-        )
-    found = assess(
-        model,
-        scored,
-        subgroups=cohort.subgroups,
-        training=None,
-        validation=None,
-        validation_logits=None,
-        others=others,
-        options=options,
-    )
-    write_assessment(workdir, model, cohort, found, formats)
+    test, subgroups = split_of(model, cohort), cohort.subgroups.set_axis(pd.Index(cohort.ids))
+    found = assess(model, test, None, None, subgroups, None, options, class_names=cohort.classes)
+    write_assessment(workdir, cohort, found, formats)
 
 
 def recalibrate_calm(request: Request, output: Path, reason: str, undo: bool) -> None:
@@ -64,11 +49,8 @@ def recalibrate_calm(request: Request, output: Path, reason: str, undo: bool) ->
             raise InputError(f"The model in {request.stored.folder} has no recalibration to undo.")
         model.undo_edit(made[-1].number, reason=reason)
     else:
-        cohort, classes = _labelled_cohort(request), model.model_.outcome.classes
-        labels = np.array(classes, object)[cohort.labels] if classes else cohort.labels
-        edit = model.recalibrate(
-            cohort.texts, labels, groups=cohort.groups, sample_weight=cohort.weights, reason=reason
-        )
+        X, y, groups, weights = split_of(model, _labelled_cohort(request))
+        edit = model.recalibrate(X, y, groups=groups, sample_weight=weights, reason=reason)
         logger.info(
             f"On the {edit.records:,} records that it was fitted to:\n{edit.metrics.round(3)}"
         )
@@ -83,8 +65,8 @@ def explain_calm(request: Request, output: Path, most: int) -> int:
     )
     check_record_count(request.input, len(records), most)
     model = load_estimator(request.stored, **request.machine)
-    scored = model.explain(records.texts.set_axis(pd.Index(records.ids))).scored
-    write_text(output, render_records(model, scored, f"The records of {request.input.name}."))
+    texts = records.texts.set_axis(pd.Index(records.ids))
+    write_records(output, model, texts, f"The records of {request.input.name}.")
     return len(records)
 
 

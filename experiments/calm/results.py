@@ -10,17 +10,15 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from calm_jax.estimator import CalmEstimator
+from calm_jax.estimator import CalmEstimator, RecordsAndLabels
 from calm_jax.explanations.scored import ScoredRecords, check_count
-from calm_jax.inputs import Labelled
-from calm_jax.model.outcomes import outcome_of
 from calm_jax.predictions import prediction_table
 from calm_jax.report.assessment import Assessment, ReportOptions, assess
-from calm_jax.report.page import Study
+from calm_jax.report.page import Study, write_report
 from common_jax.data.cohorts.cohort import Cohort
 from common_jax.data.splits import SPLITS
 from common_jax.errors import InputError
-from common_jax.files import write_json, write_text
+from common_jax.files import write_json
 from common_jax.reporting.figures import FORMATS
 from common_jax.reporting.spreadsheet import write_csv
 from experiments.command_line.command import numbers
@@ -64,35 +62,29 @@ def write_results(
     logger.info("Scoring and explaining the test records.")
     found = assess(
         model,
-        options.judged(scored_cohort(model, test)),
-        subgroups=test.subgroups,
-        training=_counted(train),
-        validation=_counted(validation),
-        validation_logits=model.validation_logits_.reshape(len(_counted(validation).labels), -1),
-        others={} if black_box is None else {"black_box": black_box},
-        options=options,
+        split_of(model, test),
+        split_of(model, train),
+        split_of(model, validation),
+        test.subgroups.set_axis(pd.Index(test.ids)),
+        black_box,
+        options,
+        class_names=cohort.classes,
+        validation_logits=model.validation_logits_,
     )
     found.metrics["resumed_from_step"] = model.resumed_from_step_
     if is_writer():
-        write_assessment(workdir, model, cohort, found, formats)
+        write_assessment(workdir, cohort, found, formats)
 
 
-def scored_cohort(model: CalmEstimator, cohort: Cohort) -> ScoredRecords:
-    """Its labels must index the model's classes. The result calls those as the cohort does."""
-    texts = cohort.texts.set_axis(pd.Index(cohort.ids))
-    scored = model.explain(texts, groups=cohort.groups, sample_weight=cohort.weights).scored
-    outcome = outcome_of(cohort.classes) if cohort.classes else scored.outcome
-    return dataclasses.replace(scored, outcome=outcome, labels=cohort.labels)
-
-
-def _counted(part: Cohort) -> Labelled:
-    """Without the records of weight 0, which `fit` left out too."""
-    records = Labelled(part.texts, part.labels, part.groups, part.weights)
-    return records if part.weights is None else records.take(part.weights > 0)
+def split_of(model: CalmEstimator, cohort: Cohort) -> RecordsAndLabels:
+    """A cohort as (X, y, groups, weights), indexed by id. Its labels index the model's classes."""
+    classes = model.model_.outcome.classes
+    y = np.array(classes, object)[cohort.labels] if classes else cohort.labels
+    return cohort.texts.set_axis(pd.Index(cohort.ids)), y, cohort.groups, cohort.weights
 
 
 def write_assessment(
-    workdir: Path, model: CalmEstimator, cohort: Cohort, found: Assessment, formats: Sequence[str]
+    workdir: Path, cohort: Cohort, found: Assessment, formats: Sequence[str]
 ) -> None:
     """The predictions, the report, the figures and, last, the metrics."""
     outcome = found.test.outcome
@@ -104,9 +96,9 @@ def write_assessment(
         counts=cohort.counts,
         warnings=cohort.warnings,
         section_report=cohort.section_report,
-        machine=_machine(model),
+        machine=_machine(found.model),
     )
-    write_text(workdir / "report.html", found.page(study))
+    write_report(workdir / "report.html", found, study)
     found.findings.save(workdir / "figures", formats)
     write_json(workdir / "metrics.json", found.metrics)
     if "verdict" in found.metrics:

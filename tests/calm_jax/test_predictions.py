@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from calm_jax.model.outcomes import outcome_of
+from calm_jax.outcomes import outcome_of
 from calm_jax.predictions import prediction_table
 
 

@@ -13,8 +13,7 @@ from sksurv.util import Surv
 
 from calm_jax.evaluation.summary import Judge, threshold_metrics
 from calm_jax.frozen.solver import penalised_logits
-from calm_jax.model.continuous import Regression, Survival
-from calm_jax.model.outcomes import outcome_of
+from calm_jax.outcomes import Regression, Survival, outcome_of
 
 
 def censored(seed, count=120):

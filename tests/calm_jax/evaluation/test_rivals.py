@@ -5,7 +5,7 @@ from sklearn.metrics import roc_auc_score
 
 from calm_jax.evaluation import rivals
 from calm_jax.inputs import Labelled
-from calm_jax.model.outcomes import outcome_of
+from calm_jax.outcomes import outcome_of
 from common_jax.errors import InputError
 
 

@@ -10,7 +10,7 @@ from sklearn import metrics as oracle
 
 from calm_jax import CalmClassifier
 from calm_jax.evaluation import metrics
-from calm_jax.model.outcomes import outcome_of
+from calm_jax.outcomes import outcome_of
 from calm_jax.predictions import prediction_table
 from common_jax.data.cohorts.cohort import Cohort, strings
 from common_jax.errors import InputError
