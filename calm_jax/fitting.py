@@ -16,12 +16,13 @@ from calm_jax.model.additive import AdditiveModel
 from calm_jax.model.calibration import calibrate
 from calm_jax.model.channels.kinds import channels_of, infer_kinds
 from calm_jax.model.outcomes import Outcome
-from calm_jax.model.scoring import Scorer, StateTable, mean_standardiser
 from calm_jax.model.segments import Segmented, Segmenter
+from calm_jax.model.states import StateTable, mean_standardiser, state_table
 from calm_jax.settings import Settings, make_segmenter, resolve, states_cache
 from calm_jax.tuning import network, transfer
 from calm_jax.tuning.batches import Sampler, cohort_targets
 from calm_jax.tuning.task import CalmTask
+from common_jax.backbones.encoder import Encoder
 from common_jax.backbones.lora import initial_adapters
 from common_jax.data.cohorts.leaks import leak_warnings
 from common_jax.errors import InputError
@@ -69,7 +70,7 @@ class Fit:
     training: Labelled
     validation: Labelled
     use_validation: bool
-    open_scorer: Callable[[], Scorer]
+    open_scorer: Callable[[], Encoder]
     teacher: transfer.Teacher | None = None
     start: StoredModel | None = None
 
@@ -114,16 +115,16 @@ class Fit:
         records = segmenter(training.texts, scorer.backbone)
         self._log_epochs(sampler, segmenter)
 
-        decoder = scorer.backbone.network(scorer.lora)
+        module = scorer.backbone.network(scorer.lora)
         kept = self.outcome.prevalence(training.labels, training.counts) / np.exp(
             sampler.prior_correction
         )
-        params = network.initial_params(decoder, columns, kept / kept.sum(), settings.seed, form)
+        params = network.initial_params(module, columns, kept / kept.sum(), settings.seed, form)
         params["lora"] = self._first_adapters(scorer)
 
         def states(adapters: Any, chosen: np.ndarray) -> StateTable:
             if records.own is None:
-                return scorer.states(adapters, records.take(chosen), columns)
+                return state_table(scorer.with_adapters(adapters), records.take(chosen), columns)
             return self._read(scorer, segmenter, training.texts.iloc[chosen], adapters)
 
         everyone, tables = np.arange(len(records)), None
@@ -302,10 +303,16 @@ class Fit:
         return bool(kept)
 
     def _read(
-        self, scorer: Scorer, segmenter: Segmenter, texts: pd.DataFrame, adapters: Any
+        self, scorer: Encoder, segmenter: Segmenter, texts: pd.DataFrame, adapters: Any
     ) -> StateTable:
-        records, cache = scorer.prepare(segmenter, texts), states_cache(self.settings)
-        return scorer.states(adapters, records, len(segmenter.joined), cache, self.settings.verbose)
+        records, cache = segmenter.prepare(texts, scorer.backbone), states_cache(self.settings)
+        return state_table(
+            scorer.with_adapters(adapters),
+            records,
+            len(segmenter.joined),
+            cache,
+            self.settings.verbose,
+        )
 
     def _calibrate(self, logits: np.ndarray, with_slope: bool) -> tuple[float, np.ndarray]:
         outcome, held_out = self.outcome, self.validation
@@ -327,7 +334,7 @@ class Fit:
             return None
         return self.teacher.soft_targets(self.training.texts, sampler, self.settings.epochs)
 
-    def _first_adapters(self, scorer: Scorer) -> Any:
+    def _first_adapters(self, scorer: Encoder) -> Any:
         if self.start is not None and "lora" in self.start.arrays:
             return self.start.arrays["lora"]
         return initial_adapters(scorer.backbone.spec, scorer.lora, self.settings.seed)
@@ -346,7 +353,7 @@ class Fit:
             + f"; {len(self.validation.labels):,} records are for validation."
         )
 
-    def _checkpoints(self, scorer: Scorer | None) -> Checkpoints | None:
+    def _checkpoints(self, scorer: Encoder | None) -> Checkpoints | None:
         settings = self.settings
         if settings.checkpoint_dir is None:
             return None

@@ -186,7 +186,7 @@ def make_segmenter(
         max_segment_tokens=settings.max_segment_tokens,
         max_record_tokens=settings.max_record_tokens,
         pooling=recipe.pooling,
-        groups=None if kinds is None else _read_groups(form, kinds, recipe),
+        encoded_components=None if kinds is None else _read_groups(form, kinds, recipe),
     )
 
 

@@ -12,10 +12,10 @@ from calm_jax.model.additive import AdditiveModel, Bags, Centres
 from calm_jax.model.channels.features import Features
 from calm_jax.model.channels.numbers import Axis
 from calm_jax.model.continuous import stored_outcome
-from calm_jax.model.scoring import Scorer
 from calm_jax.settings import Settings, make_segmenter
 from calm_jax.tuning.network import Standardiser
 from common_jax.backbones import Backbone, load_backbone
+from common_jax.backbones.encoder import Encoder
 from common_jax.backbones.lora import lora_spec
 from common_jax.settings import setting_values
 from common_jax.stored_model import Base, StoredModel
@@ -28,7 +28,7 @@ _PARAMETER_GROUPS = ("lora", "heads", "projections", "number_projections", "pair
 @memory_advice("Keep fewer layers (num_layers), or split the weights (fsdp_axis, tensor_axis).")
 def open_scorer(
     settings: Settings, revision: str | None = None, loaded: Backbone | None = None
-) -> Scorer:
+) -> Encoder:
     """The base checkpoint, unless it is `loaded`, with the adapters that the settings describe."""
     backbone = loaded or load_backbone(
         settings.backbone,
@@ -47,7 +47,7 @@ def open_scorer(
         alpha=settings.lora_alpha,
         dropout=settings.lora_dropout,
     )
-    return Scorer(backbone, lora, settings.token_budget)
+    return Encoder(backbone, lora, settings.token_budget)
 
 
 def stored_settings(settings: Settings, reader: Reader, has_base: bool) -> dict[str, Any]:
@@ -77,7 +77,7 @@ def model_description(model: AdditiveModel) -> dict[str, Any]:
     described: dict[str, Any] = {
         **model.outcome.description(),
         "pooling": model.segmenter.pooling,
-        "groups": model.segmenter.groups,
+        "groups": model.segmenter.encoded_components,
     }
     if (features := model.features) is not None:
         described["features"] = {
@@ -117,7 +117,7 @@ def restore_model(
     segmenter = dataclasses.replace(
         make_segmenter(settings, components),
         pooling=described.get("pooling", "eos"),
-        groups=None if groups is None else tuple(map(tuple, groups)),
+        encoded_components=None if groups is None else tuple(map(tuple, groups)),
     )
     # Format 1 has no axis for a single output, and no sparse channels.
     score_means = arrays["centres"]["score_means"].reshape(-1, outcome.outputs)

@@ -20,7 +20,7 @@ from calm_jax.model.channels.keys import Keys
 from calm_jax.model.channels.kinds import channels_of
 from calm_jax.model.channels.numbers import Axis
 from calm_jax.model.channels.words import Phrases
-from calm_jax.model.scoring import StateTable, spread_of
+from calm_jax.model.states import StateTable, spread_of
 
 # A phrase or a value has a weight only if this many groups have it, so none is one patient's own.
 FEWEST_GROUPS = 2

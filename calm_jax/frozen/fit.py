@@ -17,10 +17,11 @@ from calm_jax.model.additive import AdditiveModel, Bags
 from calm_jax.model.calibration import calibrate
 from calm_jax.model.channels.features import NUMBER_SHAPES
 from calm_jax.model.outcomes import Outcome
-from calm_jax.model.scoring import Scorer, StateTable, mean_standardiser
 from calm_jax.model.segments import Segmenter
+from calm_jax.model.states import StateTable, mean_standardiser
 from calm_jax.settings import Settings, resolve
 from calm_jax.tuning.network import initial_params
+from common_jax.backbones.encoder import Encoder
 
 logger = logging.getLogger(__name__)
 
@@ -119,7 +120,7 @@ class ChannelFit:
             "seconds": time.perf_counter() - started,
         }
 
-    def model(self, scorer: Scorer | None) -> AdditiveModel:
+    def model(self, scorer: Encoder | None) -> AdditiveModel:
         """The mean of the bags, centred on the records. Its adapters are as they begin."""
         outcome, form, texts = self._outcome, self._segmenter.form, self._records.texts
         mean = self._coefficients.mean(axis=1, keepdims=True)

@@ -15,10 +15,11 @@ from jaxtyping import Float
 from calm_jax.labels import Weights
 from calm_jax.model.channels.features import Features
 from calm_jax.model.outcomes import Outcome
-from calm_jax.model.scoring import Scorer, StateTable
 from calm_jax.model.segments import Segmenter
+from calm_jax.model.states import StateTable, state_table
 from calm_jax.model.variants import Form
 from calm_jax.tuning.network import Readings, Standardiser, with_numbers
+from common_jax.backbones.encoder import Encoder
 from common_jax.training.step import Params
 
 TermValues = Float[np.ndarray, "records terms outputs"]
@@ -78,7 +79,7 @@ class AdditiveModel:
     """
 
     outcome: Outcome
-    scorer: Scorer | None
+    scorer: Encoder | None
     segmenter: Segmenter
     params: Params
     standardiser: Standardiser
@@ -118,8 +119,9 @@ class AdditiveModel:
         if warn := table is None:  # Only training knows a table, and its texts are not new.
             table = StateTable.empty(len(texts), columns := len(self.form.joined))
             if self.scorer is not None:
-                records = self.scorer.prepare(self.segmenter, texts)
-                table = self.scorer.states(self.params["lora"], records, columns, self.cache)
+                records = self.segmenter.prepare(texts, self.scorer.backbone)
+                encoder = self.scorer.with_adapters(self.params["lora"])
+                table = state_table(encoder, records, columns, self.cache)
         assert table is not None
         if self.features is None or self.weights is None:
             shape = len(texts), len(self.form.weights), self.outcome.outputs

@@ -90,8 +90,8 @@ class Segmenter:
 
     Attributes:
         pooling: "eos" cuts a long text and takes its last state. "mean" reads all of it.
-        groups: for each column of the form, the components that the backbone reads in it. By
-            default they are the form's. A column with none is not read.
+        encoded_components: for each column of the form, the components that the backbone reads in
+            it. By default they are the form's. A column with none is not read.
     """
 
     form: Form
@@ -99,11 +99,11 @@ class Segmenter:
     max_segment_tokens: int
     max_record_tokens: int | None = None
     pooling: str = "eos"
-    groups: tuple[tuple[int, ...], ...] | None = None
+    encoded_components: tuple[tuple[int, ...], ...] | None = None
 
     @property
     def joined(self) -> tuple[tuple[int, ...], ...]:
-        return self.form.joined if self.groups is None else self.groups
+        return self.form.joined if self.encoded_components is None else self.encoded_components
 
     def lead(self, component: str) -> str:
         """What the backbone reads before a component's text: "Age:", or "How old?"."""
@@ -113,20 +113,26 @@ class Segmenter:
     def lines(self, texts: pd.DataFrame, positions: int) -> list[Lines]:
         """Each column's texts. `positions` is the most tokens that the backbone can read."""
         found, names = [], self.form.components
-        for place, group in enumerate(self.joined):
+        for place, components in enumerate(self.joined):
             lead, limit = "", self.max_record_tokens or positions
-            if not group:
+            if not components:
                 cells = [""] * len(texts)
             elif place < len(names) and not self.form.whole:
                 lead, limit = self.lead(names[place]), self.max_segment_tokens
                 cells = texts[names[place]].tolist()
             else:
-                parts = [(self.lead(names[i]), texts[names[i]]) for i in group]
+                parts = [(self.lead(names[i]), texts[names[i]]) for i in components]
                 by_part = [[_line(start, text) for text in column] for start, column in parts]
                 cells = ["\n".join(record) for record in zip(*by_part, strict=True)]
             codes, distinct = pd.factorize(np.array([cell or None for cell in cells], object))
             found.append(Lines(lead, list(distinct), codes, min(limit, positions)))
         return found
+
+    def prepare(self, texts: pd.DataFrame, backbone: Backbone) -> Segmented | list[Lines]:
+        """The records as `state_table` takes them, which is the same for any adapters."""
+        if self.pooling == "mean":
+            return self.lines(texts, backbone.spec.max_positions)
+        return self(texts, backbone)
 
     def __call__(self, texts: pd.DataFrame, backbone: Backbone) -> Segmented:
         """The records as token ids. Logs any truncation."""
@@ -148,7 +154,7 @@ class Segmenter:
         tokens = (records.lengths + lost)[records.index]
         cure = "max_segment_tokens" if limit < positions else None
         warnings = _truncation_warnings(records, lost, list(texts.columns), limit, cure)
-        read = [column for column, group in enumerate(self.joined) if group]
+        read = [column for column, components in enumerate(self.joined) if components]
         if self.form.whole or len(self.joined) > len(prompts):
             limit = min(self.max_record_tokens or positions, positions)
             records, lost = _join(records, [self.joined[i] for i in read], tokenizer, limit)
@@ -211,21 +217,21 @@ def _tokenise(
 
 
 def _join(
-    records: Segmented, groups: Sequence[Sequence[int]], tokenizer: SegmentTokenizer, limit: int
+    records: Segmented, joined: Sequence[Sequence[int]], tokenizer: SegmentTokenizer, limit: int
 ) -> tuple[Segmented, Int[np.ndarray, "segments"]]:
-    """A column for each group of components, and the tokens that each segment lost.
+    """A column for each list of components, and the tokens that each segment lost.
 
     Joining tokens, not texts, keeps the first text's tokens as they are, for the tree to share.
     """
     segments: list[Segment] = []
-    lost, index = [], np.empty((len(records), len(groups)), np.int64)
-    for column, group in enumerate(groups):
-        distinct, codes = np.unique(records.index[:, list(group)], axis=0, return_inverse=True)
+    lost, index = [], np.empty((len(records), len(joined)), np.int64)
+    for column, components in enumerate(joined):
+        distinct, codes = np.unique(records.index[:, list(components)], axis=0, return_inverse=True)
         index[:, column] = len(segments) + codes.ravel()
         for parts in distinct:
-            joined = tokenizer.join([records.segments[part] for part in parts])
-            lost.append(max(len(joined) - limit, 0))
-            segments.append(np.delete(joined, slice(limit - 1, -1)) if lost[-1] else joined)
+            ids = tokenizer.join([records.segments[part] for part in parts])
+            lost.append(max(len(ids) - limit, 0))
+            segments.append(np.delete(ids, slice(limit - 1, -1)) if lost[-1] else ids)
     return Segmented(segments, index), np.array(lost, np.int64)
 
 

@@ -53,12 +53,12 @@ def text_spans(model: AdditiveModel, component: str, texts: Sequence[str], by: s
             lengths = np.diff(bounds[place])
             found[place].amounts[:] += whole[place] * lengths / lengths.sum()
 
-    segmenter, scorer = model.segmenter, model.scorer
-    if scorer is not None and segmenter.pooling == "mean" and segmenter.joined[column]:
-        reader = scorer.mean_reader(model.params["lora"], segmenter.max_segment_tokens)
-        scores = reader.token_scores(
+    segmenter, encoder = model.segmenter, model.scorer
+    if encoder is not None and segmenter.pooling == "mean" and segmenter.joined[column]:
+        scores = encoder.with_adapters(model.params["lora"]).token_scores(
             segmenter.lead(component),
             texts,
+            segmenter.max_segment_tokens,
             direction=model.direction(column),
             centre=np.asarray(model.standardiser.means[column]),
         )

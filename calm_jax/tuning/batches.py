@@ -11,8 +11,8 @@ import jax
 import numpy as np
 from jaxtyping import Float, Int, Shaped
 
-from calm_jax.model.scoring import StateTable
 from calm_jax.model.segments import Segmented
+from calm_jax.model.states import StateTable
 from calm_jax.tuning.network import (
     PackedRecords,
     Pooling,

@@ -1,7 +1,6 @@
 """Trains a model's network by gradient descent: its heads, its pairs and its adapters."""
 
 import dataclasses
-import hashlib
 import itertools
 import logging
 import os
@@ -15,8 +14,8 @@ from jaxtyping import Float, Int
 
 from calm_jax.inputs import Labelled
 from calm_jax.model.additive import AdditiveModel, Read
-from calm_jax.model.scoring import StateTable
 from calm_jax.model.segments import Segmented
+from calm_jax.model.states import StateTable, state_table
 from calm_jax.settings import Settings
 from calm_jax.tuning import network
 from calm_jax.tuning.batches import BatchPacker, FrozenPacker, Sampler
@@ -59,11 +58,11 @@ class CalmTask:
         tables: tuple[StateTable, StateTable] | None = None,
     ) -> None:
         self._settings, self._model, self._sampler = settings, model, sampler
-        self._validation, self._validated = validation, dict[bytes, Read]()
+        self._validation, self._validated = validation, dict[tuple[str, ...], Read]()
         self.metric, self._metric_name = model.outcome.measure
         self.steps_per_epoch = -(-int(sampler.kept.sum()) // settings.batch_size)
         self._timed: list[float] = []
-        scorer, form = model.scorer, model.form
+        encoder, form = model.scorer, model.form
         self.mesh = make_mesh(settings.data_axis, settings.fsdp_axis, settings.tensor_axis)
         objective = network.Objective(
             form,
@@ -84,13 +83,13 @@ class CalmTask:
             self.loss = network.Loss(None, objective)
             return
 
-        assert scorer is not None and records is not None
-        backbone, decoder = scorer.backbone, scorer.backbone.network(scorer.lora)
+        assert encoder is not None and records is not None
+        backbone, module = encoder.backbone, encoder.backbone.network(encoder.lora)
         self._held_out = model.read(validation.texts, StateTable.empty(0, 0))
-        self._unread = scorer.prepare(model.segmenter, validation.texts)
+        self._unread = model.segmenter.prepare(validation.texts, backbone)
         standardiser = replicate(model.standardiser, self.mesh)
         self.frozen = {"weights": backbone.weights, "standardiser": standardiser}
-        spreader = Spreader(decoder, objective)
+        spreader = Spreader(module, objective)
         planned = (b for done in range(settings.epochs) for b in self._split_epoch(1 + done))
         typical = int(np.clip(_TYPICAL_RECORDS // settings.batch_size, *_TYPICAL_BATCHES))
         self._packer = BatchPacker(
@@ -98,13 +97,13 @@ class CalmTask:
             records,
             targets,
             itertools.islice(planned, typical),
-            scorer.token_budget,
+            encoder.token_budget,
             settings.share_prefixes,
             spreader,
             self.frozen,
         )
         self._packer.log_long_records()
-        self.loss = spreader if self._packer.spreads else network.Loss(decoder, objective)
+        self.loss = spreader if self._packer.spreads else network.Loss(module, objective)
 
     def train(self, checkpoints: Checkpoints | None, head_rate: float = 1.0) -> Trained:
         """Runs the epochs. `head_rate` is the share of their rate that the linear heads take."""
@@ -170,11 +169,9 @@ class CalmTask:
         """Each epoch's states are kept, so that the selected one's need no second pass."""
         if self._unread is None or self._model.scorer is None:
             return self._held_out
-        digest = hashlib.sha256()
-        for leaf in jax.tree.leaves(adapters):
-            digest.update(leaf.tobytes())
-        if (key := digest.digest()) not in self._validated:
-            table = self._model.scorer.states(adapters, self._unread, len(self._model.form.joined))
+        encoder = self._model.scorer.with_adapters(adapters)
+        if (key := encoder.fingerprint) not in self._validated:
+            table = state_table(encoder, self._unread, len(self._model.form.joined))
             self._validated[key] = self._held_out._replace(table=table)
         return self._validated[key]
 

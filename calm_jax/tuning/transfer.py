@@ -11,11 +11,11 @@ import pandas as pd
 from jaxtyping import Float
 
 from calm_jax.model.additive import AdditiveModel
-from calm_jax.model.scoring import Scorer
 from calm_jax.settings import Folder, Settings
 from calm_jax.token_cache import remembered
 from calm_jax.tuning.batches import Sampler
 from calm_jax.tuning.network import Standardiser
+from common_jax.backbones.encoder import Encoder
 from common_jax.backbones.lora import lora_spec
 from common_jax.errors import InputError
 from common_jax.stored_model import StoredModel, read_model
@@ -75,16 +75,16 @@ def read_start(settings: Settings, classes: Sequence[Any]) -> StoredModel | None
     return stored
 
 
-def check_adapters(start: StoredModel, scorer: Scorer) -> None:
+def check_adapters(start: StoredModel, encoder: Encoder) -> None:
     """Refuses a saved model whose adapters would not mean the same on this backbone."""
-    theirs, spec = start.description["settings"], scorer.backbone.spec
-    if start.base is None or start.base.weights_fingerprint != scorer.backbone.fingerprint:
+    theirs, spec = start.description["settings"], encoder.backbone.spec
+    if start.base is None or start.base.weights_fingerprint != encoder.backbone.fingerprint:
         raise InputError(
             f"init_from: the model in {start.folder} was trained on other base weights, or with "
             f"another num_layers ({theirs['num_layers']}). Use the same backbone and num_layers."
         )
     targets, rank, alpha = theirs["lora_targets"], theirs["lora_rank"], theirs["lora_alpha"]
-    if lora_spec(spec, targets, rank, alpha, scorer.lora.dropout) != scorer.lora:
+    if lora_spec(spec, targets, rank, alpha, encoder.lora.dropout) != encoder.lora:
         raise InputError(
             f"init_from: the model in {start.folder} has lora_targets, lora_rank and lora_alpha "
             f"{[targets, rank, alpha]}. Set the same, so that its adapters fit."

@@ -1,6 +1,5 @@
 """THCM-CAL's frozen encoder: a text's [CLS] vector, computed once and kept on disk."""
 
-import logging
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,16 +10,12 @@ from jaxtyping import Float
 
 from common_jax.backbones.backbone import load_bert
 from common_jax.backbones.checkpoints.hub import Checkpoint
-from common_jax.backbones.vector_cache import VectorCache
+from common_jax.backbones.encoder import Encoder
 from common_jax.cache_folder import cache_folder
 from common_jax.errors import InputError
 from common_jax.training.mesh import make_mesh
 
 DEFAULT_BERT = "google-bert/bert-base-uncased"
-
-_TEXTS_AT_ONCE = 4096
-
-logger = logging.getLogger(__name__)
 
 
 class TextEncoder:
@@ -46,13 +41,13 @@ class TextEncoder:
         # Hosts may find different texts in their caches, so none may wait for another.
         mesh = make_mesh(devices=jax.local_devices())
         bert = load_bert(Checkpoint(name, revision), num_layers, mesh=mesh, dtype="float32")
-        self._bert, self._arguments = bert, (bert.name, num_layers, cache, bert.revision)
+        self._encoder, self._arguments = (
+            Encoder(bert),
+            (bert.name, num_layers, cache, bert.revision),
+        )
         self.name, self.revision, self.fingerprint = bert.name, bert.revision, bert.fingerprint
         self.hidden, self.tokenizer = bert.spec.hidden, bert.tokenizer
-        self._cache = None
-        if cache is not False:
-            root = cache_folder() if cache is True else Path(cache).expanduser()
-            self._cache = VectorCache(root, self.fingerprint + self.tokenizer.fingerprint())
+        self._cache = None if cache is False else cache_folder() if cache is True else Path(cache)
 
     def __reduce__(self) -> tuple[type, tuple]:
         return type(self), self._arguments
@@ -63,33 +58,6 @@ class TextEncoder:
             raise InputError("encode takes a list of strings.")
         places: dict[str, int] = {}
         rows = [places.setdefault(text, len(places)) for text in texts]
-        # A lone surrogate, which JSON can carry, has no UTF-8 form.
-        distinct = [_without_surrogates(text) for text in places]
-        vectors = np.empty((len(distinct), self.hidden), np.float32)
-        lost = np.full(len(distinct), -1, np.int32)
-        for found, stored, stored_lost in self._cache.find(distinct) if self._cache else ():
-            vectors[found], lost[found] = stored, stored_lost
-
-        missing = np.flatnonzero(lost < 0)
-        for first in range(0, len(missing), _TEXTS_AT_ONCE):
-            logger.info(
-                f"Encoding texts with {self.name}: {len(missing) - first:,} of "
-                f"{len(distinct):,} distinct ones are left."
-            )
-            batch = missing[first : first + _TEXTS_AT_ONCE]
-            new = [distinct[index] for index in batch]
-            ids, lost[batch] = self.tokenizer.tokenize(new)
-            vectors[batch] = self._bert.embed(ids)
-            if self._cache:
-                self._cache.add(new, vectors[batch], lost[batch])
-
-        if truncated := np.count_nonzero(lost):
-            logger.warning(
-                f"Truncated {truncated:,} of {len(distinct):,} distinct texts to BERT's "
-                f"{self._bert.spec.max_positions} tokens, which leaves out {lost.sum():,} tokens."
-            )
-        return vectors if len(rows) == len(distinct) else vectors[rows]
-
-
-def _without_surrogates(text: str) -> str:
-    return text.encode(errors="replace").decode()
+        limit = self._encoder.backbone.spec.max_positions
+        vectors = self._encoder.states([("", list(places))], limit, "token", self._cache)
+        return np.asarray(vectors)[rows]

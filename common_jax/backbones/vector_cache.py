@@ -19,8 +19,6 @@ from safetensors import SafetensorError, safe_open
 from common_jax.errors import InputError
 from common_jax.files import write_bytes
 
-FORMAT_VERSION = 1
-
 Vectors = Float[np.ndarray, "texts hidden"]
 LostTokens = Int[np.ndarray, " texts"]
 
@@ -30,16 +28,10 @@ logger = logging.getLogger(__name__)
 
 
 class VectorCache:
-    """The vectors under `root` of the model whose identity is `model`.
+    """The vectors under `root` of the model whose identity is `model`."""
 
-    `kind` says what the vectors are, and in which version.
-    """
-
-    def __init__(
-        self, root: Path, model: str, kind: str = f"text-vectors-v{FORMAT_VERSION}"
-    ) -> None:
-        name = hashlib.sha256(model.encode()).hexdigest()[:32]
-        self.folder = root / kind / name
+    def __init__(self, root: Path, model: str) -> None:
+        self.folder = root / hashlib.sha256(model.encode()).hexdigest()[:32]
         self._writable = True
 
     def find(self, texts: Iterable[str]) -> Iterator[tuple[list[int], Vectors, LostTokens]]:

@@ -14,15 +14,15 @@ import numpy as np
 
 from common_jax.backbones import load_backbone
 from common_jax.backbones.batching import split_batch
+from common_jax.backbones.encoder import Encoder
 from common_jax.backbones.lora import initial_adapters, lora_spec
-from common_jax.backbones.mean_states import MeanReader
 from common_jax.training.mesh import make_mesh, place_shards, replicate, shard_count
 
 TEXTS = [f"day {day}: " + "no fever, " * (day % 7) for day in range(12)]
 
 
-def reader(backbone, cache):
-    return MeanReader(backbone, 40, token_budget=64, cache=cache)
+def states(backbone, texts, cache):
+    return Encoder(backbone, token_budget=64).states([("Note:", texts)], 40, cache=cache)
 
 
 def gradients(backbone, own):
@@ -40,8 +40,8 @@ def gradients(backbone, own):
         return tree.pack(records, 64, 8), by_slot
 
     def objective(adapters, weights, rows, by_slot):
-        states = backbone.network(lora).apply({"params": weights, "lora": adapters}, rows)
-        return (states * by_slot).sum()
+        pooled = backbone.network(lora).apply({"params": weights, "lora": adapters}, rows)
+        return (pooled * by_slot).sum()
 
     arguments = replicate(adapters, mesh), backbone.weights, *place_shards(pack, mesh)
     everywhere = jax.NamedSharding(mesh, jax.P())
@@ -50,9 +50,10 @@ def gradients(backbone, own):
 
 
 def results(backbone, cache):
-    scored = reader(backbone, None).token_scores("Note:", TEXTS, np.eye(32), np.zeros(32))
+    encoder = Encoder(backbone, token_budget=64)
+    scored = encoder.token_scores("Note:", TEXTS, 40, np.eye(32), np.zeros(32))
     return {
-        "states": reader(backbone, cache).states([("Note:", TEXTS)]),
+        "states": states(backbone, TEXTS, cache),
         "scores": np.concatenate([scores for _, scores in scored]),
         "mean_gradients": gradients(backbone, own=[[1, 4]] * 6),
         "token_gradients": gradients(backbone, own=None),

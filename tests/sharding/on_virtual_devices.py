@@ -11,9 +11,10 @@ import sys
 
 import jax
 
-from calm_jax.model.scoring import Scorer
+from calm_jax.model.states import state_table
 from calm_kernels import packed_attention
 from common_jax.backbones import execution, load_backbone
+from common_jax.backbones.encoder import Encoder
 from common_jax.backbones.packing import PrefixTree
 from common_jax.training.mesh import make_mesh
 from experiments.running.hosts import join_hosts
@@ -34,8 +35,9 @@ def results(checkpoint, axes, attention="auto", **options):
     state = problem.step.initial_state(problem.params)
     longest = max(batch.microbatches, key=lambda part: len(part.rows.tokens))
     program = problem.step.accumulate.compile(state.sums, state.params, problem.frozen, longest)
-    scorer = Scorer(backbone, problem.lora, token_budget=64)
-    scores = scorer.read(problem.params, problem.standardiser, problem.records).logits
+    encoder = Encoder(backbone, problem.lora, 64).with_adapters(problem.params["lora"])
+    table = state_table(encoder, problem.records, problem.records.index.shape[1])
+    scores = table.readings(problem.params, problem.standardiser).logits
     query = backbone.weights["layers_0"]["q_proj"]["weight"]
     return {
         "step": [x.tolist() for x in jax.tree.leaves(problem.loss_and_gradients(batch))],

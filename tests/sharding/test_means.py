@@ -7,7 +7,7 @@ import pytest
 
 from common_jax.backbones import load_backbone
 from tests.processes import finish, free_port, start
-from tests.sharding.means_on_virtual_devices import TEXTS, reader, results
+from tests.sharding.means_on_virtual_devices import TEXTS, results, states
 from tests.tiny_bert import save_bert
 
 WORKER = "tests.sharding.means_on_virtual_devices"
@@ -32,8 +32,8 @@ def test_every_axis_gives_one_devices_results(kind, tiny_checkpoint, tmp_path):
 def test_hosts_with_different_caches_get_the_same_states(tmp_path):
     bert = load_backbone(save_bert(tmp_path / "bert", layers=1))
     folders, port = [tmp_path / "first", tmp_path / "second"], free_port()
-    reader(bert, folders[0]).states([("Note:", TEXTS[:3])])
-    reader(bert, folders[1]).states([("Note:", TEXTS[2:])])
+    states(bert, TEXTS[:3], folders[0])
+    states(bert, TEXTS[2:], folders[1])
     finish(*(start(WORKER, bert.name, "[2, 1, 1]", folders[i], port, i) for i in (0, 1)))
     assert_agrees(folders[1], results(bert, None))
     first, second = (np.load(folder / "results.npz")["states"] for folder in folders)

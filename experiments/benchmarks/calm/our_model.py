@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from calm_jax.model.scoring import Scorer
 from calm_jax.model.segments import Segmented
 from calm_jax.tuning import network
 from common_jax.backbones import load_decoder
+from common_jax.backbones.encoder import Encoder
 from common_jax.backbones.lora import lora_spec
 from common_jax.backbones.packing import Segment
 from common_jax.training.mesh import make_mesh
@@ -19,7 +19,7 @@ from experiments.benchmarks.records import Record, token_ids
 _DENSE_ROW = 2048
 
 
-def load_scorer(job: Job, attention: str, mesh: tuple[int, int, int] = (1, 1, 1)) -> Scorer:
+def load_encoder(job: Job, attention: str, mesh: tuple[int, int, int] = (1, 1, 1)) -> Encoder:
     """The backbone on a mesh of these sizes, with LoRA on every matrix."""
     settings = job.settings
     backbone = load_decoder(
@@ -32,7 +32,7 @@ def load_scorer(job: Job, attention: str, mesh: tuple[int, int, int] = (1, 1, 1)
     )
     lora = lora_spec(backbone.spec, "all", settings.lora_rank, LORA_ALPHA, settings.lora_dropout)
     dense_row = _DENSE_ROW if attention == "reference" else None
-    return Scorer(backbone, lora, settings.token_budget or dense_row)
+    return Encoder(backbone, lora, settings.token_budget or dense_row)
 
 
 def segmented(records: Sequence[Record]) -> Segmented:

@@ -1,4 +1,4 @@
-"""Our scorer, from a cohort's texts to its components' logits."""
+"""Our scoring, from a cohort's texts to its components' logits."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from calm_jax.model.states import state_table
 from common_jax.backbones import Backbone
 from common_jax.backbones.packing import PrefixTree, Segment
 from experiments.benchmarks.calm.job import Job, sample_label
-from experiments.benchmarks.calm.our_model import load_scorer, no_standardising, segmented
+from experiments.benchmarks.calm.our_model import load_encoder, no_standardising, segmented
 from experiments.benchmarks.calm.work import Work, count_work
 from experiments.benchmarks.records import Record, texts_of, token_count
 from experiments.benchmarks.timing.contender import Contender
@@ -21,13 +22,15 @@ class Scoring(Contender):
 
     def __init__(self, job: Job, attention: str = "auto", share: bool = True) -> None:
         self._job, self._share, self._clock = job, share, CompileClock()
-        self._scorer = load_scorer(job, attention)
+        self._encoder = load_encoder(job, attention)
         self._records = job.records
         if not share:
-            backbone = self._scorer.backbone
-            self._records = _sample(job, self._scorer.token_budget or backbone.default_token_budget)
+            backbone = self._encoder.backbone
+            self._records = _sample(
+                job, self._encoder.token_budget or backbone.default_token_budget
+            )
             fields = {f.name: getattr(backbone, f.name) for f in dataclasses.fields(backbone)}
-            self._scorer = dataclasses.replace(self._scorer, backbone=_Unshared(**fields))
+            self._encoder = dataclasses.replace(self._encoder, backbone=_Unshared(**fields))
 
     def outputs(self) -> list[np.ndarray]:
         with self._clock.running():
@@ -46,11 +49,14 @@ class Scoring(Contender):
     def _score(self) -> np.ndarray:
         records = segmented(self._records)
         records = records if self._share else records.unshared()
-        return self._scorer.read(self._job.params, no_standardising(self._job), records).logits
+        params, standardiser = self._job.params, no_standardising(self._job)
+        encoder = self._encoder.with_adapters(params["lora"])
+        table = state_table(encoder, records, len(standardiser.scales))
+        return table.readings(params, standardiser).logits
 
 
 class _Unshared(Backbone):
-    """`Scorer` has no switch for the paper's packing, since it changes nothing but the time."""
+    """`Encoder` has no switch for the paper's packing, since it changes nothing but the time."""
 
     def tree(
         self, segments: Sequence[Segment], share: bool = True, own: np.ndarray | None = None

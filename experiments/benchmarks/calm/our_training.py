@@ -20,7 +20,7 @@ from experiments.benchmarks.calm.job import (
     Job,
     sample_label,
 )
-from experiments.benchmarks.calm.our_model import load_scorer, no_standardising, segmented
+from experiments.benchmarks.calm.our_model import load_encoder, no_standardising, segmented
 from experiments.benchmarks.calm.work import Work, count_work
 from experiments.benchmarks.collectives import count_collectives
 from experiments.benchmarks.records import texts_of
@@ -43,12 +43,12 @@ class Training(Contender):
         sampled: bool = True,
     ) -> None:
         self._job, self._share, self._clock = job, share, CompileClock()
-        scorer = load_scorer(job, attention, mesh)
-        backbone, self._mesh = scorer.backbone, scorer.backbone.execution.mesh
-        self._decoder = backbone.network(scorer.lora)
+        encoder = load_encoder(job, attention, mesh)
+        backbone, self._mesh = encoder.backbone, encoder.backbone.execution.mesh
+        self._decoder = backbone.network(encoder.lora)
         typical = np.arange(len(job.records)).reshape(-1, job.settings.records)
         records, targets = segmented(job.records), cohort_targets(job.labels)
-        self._packer = BatchPacker(backbone, records, targets, typical, scorer.token_budget, share)
+        self._packer = BatchPacker(backbone, records, targets, typical, encoder.token_budget, share)
         params, self._form = job.params if form is None else self._with_pairs(form), form
         rates = dict.fromkeys(params, LEARNING_RATES["heads"]) | LEARNING_RATES
         loss = network.Loss(self._decoder, network.Objective(form))

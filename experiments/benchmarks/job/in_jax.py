@@ -8,7 +8,7 @@ import numpy as np
 
 from calm_jax import CalmClassifier
 from common_jax.backbones import load_decoder
-from common_jax.backbones.mean_states import MeanReader
+from common_jax.backbones.encoder import Encoder
 from experiments.benchmarks.job.table import BATCH_SIZE, MAX_TOKENS, TableJob
 from experiments.benchmarks.timing.contender import Contender
 
@@ -19,16 +19,16 @@ class Reading(Contender):
     def __init__(self, job: TableJob) -> None:
         settings = job.settings
         backbone = load_decoder(job.checkpoint, settings.layers or None, dtype=settings.dtype)
-        self._job, self._reader = job, MeanReader(backbone, MAX_TOKENS)
+        self._job, self._encoder = job, Encoder(backbone)
 
     def outputs(self) -> list[np.ndarray]:
-        return [self._reader.states(self._job.columns(checked=True))]
+        return [self._encoder.states(self._job.columns(checked=True), MAX_TOKENS)]
 
     def warm_up(self) -> None:
         self.run(0)
 
     def run(self, turn: int) -> None:
-        self._reader.states(self._job.columns())
+        self._encoder.states(self._job.columns(), MAX_TOKENS)
 
 
 def frozen_job(job: TableJob) -> float:

@@ -8,9 +8,10 @@ import numpy as np
 import optax
 import pytest
 
-from calm_jax.model.scoring import Scorer
+from calm_jax.model.states import state_table
 from calm_jax.tuning import network
 from common_jax.backbones import load_backbone
+from common_jax.backbones.encoder import Encoder
 from common_jax.backbones.packing import PackedRows
 from tests.packed_problem import Problem, largest_relative_error
 
@@ -62,8 +63,9 @@ def test_packed_loss_and_gradients_equal_separate_passes(problem, separately, bu
 
 
 def test_scoring_in_chunks_equals_separate_passes(problem, separately):
-    scorer = Scorer(problem.backbone, problem.lora, token_budget=64)
-    terms = scorer.read(problem.params, problem.standardiser, problem.records).logits
+    encoder = Encoder(problem.backbone, problem.lora, 64).with_adapters(problem.params["lora"])
+    table = state_table(encoder, problem.records, problem.records.index.shape[1])
+    terms = table.readings(problem.params, problem.standardiser).logits
     logits = terms.mean(axis=1) + problem.params["heads"]["bias"]
     assert largest_relative_error(logits, separately[2]) < 1e-5
 

@@ -5,10 +5,11 @@ import pandas as pd
 import pytest
 from scipy.special import log_softmax
 
-from calm_jax.model.scoring import Scorer
 from calm_jax.model.segments import Segmenter
+from calm_jax.model.states import state_table
 from calm_jax.model.variants import choose_form
 from common_jax.backbones import load_decoder
+from common_jax.backbones.encoder import Encoder
 from tests.packed_problem import Problem, largest_relative_error
 
 TEXTS = pd.DataFrame(
@@ -32,8 +33,8 @@ def test_a_step_has_the_scored_loss_and_one_gradient_however_it_is_packed(tiny_c
     limit = 16 if pooling == "mean" else 60
     segmenter = Segmenter(choose_form("calm", "abc"), {}, limit, None, pooling, ((0,), (), (2,)))
     problem.records, params = segmenter(TEXTS, backbone), problem.params
-    scorer = Scorer(backbone, problem.lora, token_budget=64)
-    table = scorer.states(params["lora"], scorer.prepare(segmenter, TEXTS), 3)
+    encoder = Encoder(backbone, problem.lora, token_budget=64).with_adapters(params["lora"])
+    table = state_table(encoder, segmenter.prepare(TEXTS, backbone), 3)
     z = table.readings(params, problem.standardiser).logits.mean(axis=1) + params["heads"]["bias"]
 
     whole = problem.loss_and_gradients(problem.batch(budget=256))

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from common_jax.backbones import Bert, load_backbone, text_vectors
+from common_jax.backbones import load_backbone
+from common_jax.backbones.encoder import Encoder
 from common_jax.backbones.text_vectors import TextEncoder
 from common_jax.errors import InputError
 from tests.tiny_bert import save_bert
@@ -28,13 +29,13 @@ def expected(folder):
 @pytest.fixture
 def embedded(monkeypatch):
     """How many texts each call gave to BERT."""
-    embed, counts = Bert.embed, []
+    embed, counts = Encoder.segment_states, []
 
-    def counting(self, lists):
+    def counting(self, lists, advance):
         counts.append(len(lists))
-        return embed(self, lists)
+        return embed(self, lists, advance)
 
-    monkeypatch.setattr(Bert, "embed", counting)
+    monkeypatch.setattr(Encoder, "segment_states", counting)
     return counts
 
 
@@ -55,7 +56,7 @@ def test_the_cache_holds_no_text_and_is_private(folder, tmp_path):
     [file] = cache_files(tmp_path)
     assert b"fever" not in file.read_bytes() + bytes(file.relative_to(tmp_path))
     assert file.parent.stat().st_mode & 0o077 == 0
-    assert file.parent.parent.name == "text-vectors-v1"
+    assert file.parent.parent.name == "token-states-v1"
 
 
 @pytest.mark.parametrize("change", ["one weight", "layers", "case"])
@@ -75,21 +76,23 @@ def test_another_model_in_the_same_folder_shares_no_vector(tmp_path, change, emb
 
 
 def test_an_interrupted_run_keeps_its_finished_batches(folder, expected, tmp_path, monkeypatch):
-    embed, calls = Bert.embed, []
+    embed, calls = Encoder.segment_states, []
 
-    def interrupted(self, lists):
+    def interrupted(self, lists, advance):
         calls.append(lists)
         if len(calls) == 2:
             raise KeyboardInterrupt
-        return embed(self, lists)
+        return embed(self, lists, advance)
 
-    monkeypatch.setattr(text_vectors, "_TEXTS_AT_ONCE", 2)
-    monkeypatch.setattr(Bert, "embed", interrupted)
+    # Blocks of 10 characters, in rows of 2,560 tokens.
+    monkeypatch.setattr("common_jax.backbones.encoder._BLOCK_CHARACTERS_PER_ROW_TOKEN", 1 / 256)
+    monkeypatch.setattr(Encoder, "segment_states", interrupted)
     encoder = TextEncoder(folder, cache=tmp_path)
     with pytest.raises(KeyboardInterrupt):
         encoder.encode(TEXTS)
     np.testing.assert_allclose(encoder.encode(TEXTS), expected, atol=1e-5)
-    assert list(map(len, calls)) == [2, 2, 2, 1]
+    assert len(calls) > 2
+    assert sum(map(len, calls)) == len(set(TEXTS)) + len(calls[1])
 
 
 def test_runs_can_share_a_cache_at_the_same_time(folder, expected, tmp_path, embedded):
@@ -129,7 +132,12 @@ def test_truncation_is_counted_also_from_the_cache(folder, tmp_path, caplog):
     encoder = TextEncoder(folder, cache=tmp_path)
     for _ in range(2):
         encoder.encode(["a " * 130, "a " * 126])
-    assert caplog.text.count("1 of 2 distinct texts to BERT's 128 tokens, which leaves out 4") == 2
+    assert caplog.text.count("1 of 2 distinct texts to 128 tokens, which leaves out 4") == 2
+
+
+def test_a_lone_surrogate_is_read_as_a_question_mark(folder, tmp_path):
+    broken, plain = TextEncoder(folder, cache=tmp_path).encode(["fever \ud800", "fever ?"])
+    np.testing.assert_array_equal(broken, plain)
 
 
 def test_an_encoder_survives_pickling(folder, expected):
