@@ -43,7 +43,7 @@ setup(
         "networkx",
         "numpy",
         "openpyxl",
-        "optax",
+        "optax>=0.2.5",
         "orbax-checkpoint>=0.12.13",
         "pandas",
         "pyarrow",
