@@ -78,7 +78,7 @@ def write_json(path: str | Path, value: Any) -> None:
 def read_json(path: str | Path) -> Any:
     """Reads a JSON file, or raises `InputError` saying what is wrong with it."""
     try:
-        return json.loads(Path(path).expanduser().read_text(encoding="utf-8-sig"))
+        return json.loads(Path(path).expanduser().read_bytes())
     except FileNotFoundError as error:
         raise InputError(f"{path} does not exist. Check the path.") from error
     except OSError as error:

@@ -2,12 +2,15 @@
 
 import itertools
 import logging
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from common_jax.data.reading.limits import check_columns
 from common_jax.data.reading.text_formats import SAMPLE_ROWS, Grid, usual_width
 from common_jax.errors import InputError
+
+_MOST_COMMENTS = 1000
 
 logger = logging.getLogger(__name__)
 
@@ -32,10 +35,18 @@ def under_header(
         )
     if not head:
         raise InputError(f"{path} is empty. It needs a header and a row a record.")
+    # Comments must not crowd the table out of the sample.
+    for first in range(_MOST_COMMENTS):
+        if not (_is_comment(head[first][1]) and (more := next(grid, None))):
+            break
+        head.append(more)
     rows = [row for _, row in head]
-    width = max(map(len, rows)) if ragged else usual_width(rows)
+    table = list(itertools.dropwhile(_is_comment, rows)) or rows
+    width = max(map(len, rows)) if ragged else usual_width(table)
     check_columns(width, path)
     titles = 0 if header_row is not None else _count_titles(rows, width, ragged)
+    if header_row is None and _is_comment(rows[titles]):
+        titles += _count_comments(head[titles:], width, ragged, f"{path}, {unit}")
     header_place, header = head[titles]
     if titles:
         logger.warning(
@@ -75,6 +86,57 @@ def _count_titles(rows: list[list[str]], width: int, ragged: bool) -> int:
         if columns and 2 * count > len(used) and not is_a_note:
             return number
     return 0
+
+
+def _count_comments(head: list[tuple[int, list[str]]], width: int, ragged: bool, where: str) -> int:
+    """Counts the rows above the header, where the first starts with "#", as a name also may."""
+    rows = [row for _, row in head]
+    comments = len(list(itertools.takewhile(_is_comment, rows)))
+    if comments == len(rows):
+        return next((n for n, row in enumerate(rows) if _names_ids(row)), 0)
+    below = comments + _count_titles(rows[comments:], width, ragged)
+    names, values = _names_and_values(rows[below], rows[below + 1 :])
+    if names > 2 * values:
+        return below
+    filled = sum(
+        not _is_blank(column) for column in itertools.zip_longest(*rows[below:], fillvalue="")
+    )
+    wide = [n for n in range(comments) if filled <= sum(map(bool, rows[n])) <= width]
+    of_ids = [n for n in wide if _names_ids(rows[n])]
+    if len(of_ids) == 1 or (len(wide) == 1 and values > 2 * names):
+        return (of_ids or wide)[0]
+    if not wide and not values:
+        return below
+    raise InputError(
+        f"{where} {head[0][0]} starts with #, and could be a comment or the header. Set "
+        f"data.header_row={head[below][0]} if the column names are below such rows, or else the "
+        "number of the row that holds them."
+    )
+
+
+def _names_and_values(row: list[str], others: list[list[str]]) -> tuple[int, int]:
+    """Counts the cells of `row` that stand out from their column, and those that belong in it."""
+
+    def form(cell: str) -> str:
+        return re.sub(r"[-+]?[0-9][0-9.,]*", "0", cell.strip())
+
+    names = values = 0
+    columns = itertools.zip_longest(row, *(o for o in others if o != row), fillvalue="")
+    for cell, *column in (map(form, cells) for cells in columns):
+        forms = list(filter(None, column))
+        if cell and (cell == "0" or cell in forms):
+            values += 1
+        elif cell and forms:  # Nothing stands out from free text.
+            names += set(forms) == {"0"} or 2 * len(set(forms)) <= len(forms)
+    return names, values
+
+
+def _names_ids(row: Sequence[str]) -> bool:
+    return len(row) > 1 and row[0].replace(" ", "").lower() in ("#", "#id")
+
+
+def _is_comment(row: Sequence[str]) -> bool:
+    return _is_blank(row) or row[0].lstrip().startswith("#")
 
 
 def _is_blank(row: Sequence[str]) -> bool:

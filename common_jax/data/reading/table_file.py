@@ -24,6 +24,7 @@ from common_jax.data.reading.ids import missing_ids, rounded_ids
 from common_jax.data.reading.json_rows import json_lines_rows, json_rows, keyed_json_rows
 from common_jax.data.reading.limits import WidthCheck, check_columns, within_memory
 from common_jax.data.reading.read_options import FILE_OPTIONS, ReadOptions
+from common_jax.data.reading.statistics_formats import sas_transport_rows, stata_rows
 from common_jax.data.reading.text_formats import Grid, Rows, delimited_grid
 from common_jax.errors import InputError
 
@@ -71,6 +72,10 @@ _FORMATS = {
     ".ndjson": _JSON_LINES,
     ".parquet": _Format(lambda path, *_: parquet_rows(path), "row", ()),
     ".xlsx": _Format(_workbook_rows, "row", ("sheet", "header_row")),
+    ".dta": _Format(lambda path, options, _: stata_rows(path, options), "row", ("encoding",)),
+    ".xpt": _Format(
+        lambda path, options, _: sas_transport_rows(path, options), "row", ("encoding",)
+    ),
 }
 
 

@@ -32,14 +32,10 @@ Rows: TypeAlias = Iterator[tuple[int, Sequence[Any]]]
 Grid: TypeAlias = Iterator[tuple[int, list[str]]]
 
 _BLOCK_BYTES = 2**16
-# Clinical text is full of symbols, so it is judged only by whether it decodes, and not by its look.
+# Judged by its look, UTF-8 such as "café €3" loses to Windows-1252 or UTF-16. So these are judged
+# by whether they decode, and UTF-16 without a byte-order mark is offered only for a zero byte.
 _NARROW = {"cp_isolation": ["utf_32", "utf_16", "utf_8", "cp1252"], "chunk_size": 1}
-# Most bytes decode as UTF-16, so it needs a byte-order mark, or a zero in its first character.
 _WIDE = {"cp_isolation": ["utf_32", "utf_16_le", "utf_16_be"], "chunk_size": 512}
-_NAMES = {"utf_8": "UTF-8", "cp1252": "Windows-1252"}
-# Western words do not have four accented letters in a row; misread Cyrillic or Chinese does.
-_OTHER_SCRIPT = re.compile("[\xc0-\xff]{4}")
-_OPENS_AS_UTF8 = re.compile(rb"[\0-\x7f]*+(?:[\xc2-\xdf]|[\xe0-\xf4][\x80-\xbf])[\x80-\xbf]")
 _SAMPLE_CHARACTERS = 2**18
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
 
@@ -51,37 +47,32 @@ def text_blocks(path: Path, encoding: str | None = None) -> Iterator[str]:
 
     Without `encoding`, the first block that is not plain ASCII decides it, however late it comes.
     """
-    decoder, guessed, line = _decoder(encoding or "utf-8"), False, 1
+    decoder, line = _decoder(encoding or "ascii"), 1
     for number, block in enumerate(itertools.chain(_byte_blocks(path), [b""])):
-        wide = not number and 0 in block[:2]
-        if not encoding and (wide or not block.isascii()):
-            encoding = _encoding_of(block, _WIDE if wide else _NARROW)
-            decoder, guessed = _decoder(encoding), encoding == "Windows-1252"
-            if guessed:
-                logger.warning(
-                    "%s is not UTF-8, so it is read as Windows-1252. If it is in another "
-                    "encoding, name that in data.encoding.",
-                    path,
-                )
+        if not encoding and (not block.isascii() or (not number and 0 in block[:2])):
+            decoder = _decoder(encoding := encoding_of(block, path))
         try:
             text = decoder.decode(block, final=not block)
         except UnicodeError as error:
             line += block.count(b"\n", 0, getattr(error, "start", 0))
-            raise _wrong_encoding(path, line, encoding) from None
-        if guessed and (found := _OTHER_SCRIPT.search(text)):
-            raise _wrong_encoding(path, line + text.count("\n", 0, found.start()), encoding)
+            raise wrong_encoding(f"{path}, line {line}", encoding) from None
         line += text.count("\n")
         yield text if number else text.lstrip("\ufeff")
 
 
-def _encoding_of(block: bytes, search: dict[str, Any]) -> str:
-    match = charset_normalizer.from_bytes(
-        block, threshold=math.inf, steps=1, preemptive_behaviour=False, **search
-    ).best()
-    # Decoding as UTF-8 refuses other bytes, or a mixture, at the line where they begin.
-    if match is None or _OPENS_AS_UTF8.match(block):
-        return "UTF-8"
-    return _NAMES.get(match.encoding, match.encoding)
+def encoding_of(content: bytes, path: Path) -> str:
+    """Returns the encoding of bytes from `path`: one of Unicode's, or else Windows-1252."""
+    search: dict[str, Any] = _WIDE if 0 in content[:2] else _NARROW
+    match = charset_normalizer.from_bytes(content, steps=1, threshold=math.inf, **search).best()
+    if match is None:
+        raise wrong_encoding(path, "UTF-8, UTF-16 or Windows-1252")
+    if match.encoding == "cp1252":
+        logger.warning(
+            "%s is not UTF-8, so it is read as Windows-1252. If it is in another encoding, name "
+            "that in data.encoding.",
+            path,
+        )
+    return match.encoding
 
 
 def _byte_blocks(path: Path) -> Iterator[bytes]:
@@ -107,9 +98,9 @@ def _decoder(encoding: str) -> codecs.IncrementalDecoder:
     return codecs.getincrementaldecoder(encoding)()
 
 
-def _wrong_encoding(path: Path, line: int, encoding: str | None) -> InputError:
+def wrong_encoding(where: object, encoding: str | None) -> InputError:
     return InputError(
-        f"{path}, line {line}: this is not {encoding or 'UTF-8'} text. Save the file as UTF-8, or "
+        f"{where}: this is not {encoding} text. Save the file as UTF-8, or "
         "name its encoding in data.encoding, such as latin-1, cp1251 or shift-jis."
     )
 
@@ -152,7 +143,12 @@ def delimited_grid(path: Path, options: ReadOptions) -> Grid:
         )
     if hint := _EXCEL_HINT.fullmatch(head[0] if head else ""):
         head[0] = "\n"
-    separator = _given(options.separator) or (hint[1] if hint else _likeliest(head, path))
+    comments = len(list(itertools.takewhile(lambda line: line[0] in "#\r\n", head)))
+    # The last of them may be the header, as may the first if every line starts so.
+    last = [line.replace('"', "") for line in head[:comments][-1:]]
+    table = last + head[comments:] if head[comments:] else head
+    separator = _given(options.separator) or (hint[1] if hint else _likeliest(table, path))
+    head[:comments] = (_without_prose_quotes(line, separator) for line in head[:comments])
     reader = _reader(itertools.chain(head, lines), separator)
     line, warned = 1, False
     try:
@@ -174,6 +170,15 @@ def delimited_grid(path: Path, options: ReadOptions) -> Grid:
             f"{path}, line {line}: {problem}. Close each quoted cell right before a {separator!r} "
             'or a line end, and write a quote inside one as "".'
         ) from None
+
+
+def _without_prose_quotes(comment: str, separator: str) -> str:
+    """Returns the line without its quotes, if they come in pairs and yet enclose no cell."""
+    try:
+        next(_reader([comment], separator))
+    except csv.Error:
+        return comment if comment.count('"') % 2 else comment.replace('"', "")
+    return comment
 
 
 def _holds_rows(row: list[str], separator: str) -> bool:

@@ -92,10 +92,10 @@ def test_an_option_that_the_format_lacks_is_named(read, caplog):
     assert "data.sheet has no effect on a .csv file" in warning
 
 
-def test_another_script_must_name_its_encoding(read):
+def test_another_script_must_name_its_encoding(read, caplog):
     content = "id,a\n1,кашель\n".encode("cp1251")
-    with pytest.raises(InputError, match=r"line 2.*data\.encoding"):
-        read(content)
+    read(content)
+    assert "name that in data.encoding" in caplog.text
     assert read(content, encoding="cp1251")["a"] == ["кашель"]
 
 
@@ -189,7 +189,7 @@ def test_a_very_long_cell_is_read_whole(tmp_path):
         ("t.csv", b"a,a\n1,2\n", "two columns are named 'a'"),
         ("t.csv", b",a\nx,2\n", "column 1 has no name"),
         ("t.csv", b"a,b,c\n1,x,\n2,x,\n3,x, y,\n", "line 4: 4 cells"),
-        ("t.csv", b"a,b\n1,\xc3\xa9\n2,\xe9\n", "line 3: this is not UTF-8"),
+        ("t.csv", b"a,b\n1,\x81\n", "not UTF-8, UTF-16 or Windows-1252"),
         ("t.jsonl", b'{"a": "\\ud83d"}', "line 1.*half of a character"),
         ("t.xlsx", b"a,b", "as a workbook"),
         ("t.csv.gz", gzip.compress(b"a,b\n1,2\n", mtime=0)[:-9], "Cannot read"),

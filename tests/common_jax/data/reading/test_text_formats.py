@@ -1,3 +1,5 @@
+import gzip
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -33,6 +35,19 @@ def test_characters_may_straddle_blocks(tmp_path, encoding, padding):
     assert decoded(tmp_path, text.encode(encoding)) == text
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+@pytest.mark.parametrize("rows", [0, 50_000])
+def test_a_gzipped_file_may_have_its_only_accents_at_the_end(tmp_path, encoding, rows):
+    text = "#,note\r\n" + "1,ok\r\n" * rows + "7,café €3\r\n"
+    assert decoded(tmp_path, gzip.compress(text.encode(encoding))) == text
+
+
+def test_a_late_change_of_encoding_is_refused_at_its_line(tmp_path):
+    content = ("id,note\n1,é\n" + "2,ok\n" * 20_000).encode() + "3,é\n".encode("cp1252")
+    with pytest.raises(InputError, match=r"line 20003.*data\.encoding"):
+        decoded(tmp_path, content)
+
+
 def test_japanese_must_name_its_encoding(tmp_path):
-    with pytest.raises(InputError, match=r"line 2.*data\.encoding"):
+    with pytest.raises(InputError, match=r"data\.encoding"):
         decoded(tmp_path, "id,note\n1,頭痛、発熱\n".encode("shift-jis"))
