@@ -11,6 +11,7 @@ from common_jax.data.reading.text_formats import SAMPLE_ROWS, Grid, usual_width
 from common_jax.errors import InputError
 
 _MOST_COMMENTS = 1000
+_TOTALS = ("total", "totals", "grand total", "sum")
 
 logger = logging.getLogger(__name__)
 
@@ -56,6 +57,13 @@ def under_header(
     names = header + [""] * (width - len(header))
     yield header_place, names
 
+    records = [(place, row) for place, row in head[titles + 1 :] if not _is_blank(row)]
+    if len(records) > 2:
+        odd, usual = _names_and_values(records[0][1], [row for _, row in records[1:]])
+        if odd > 1 and not usual:
+            _warn_of_row(f"{path}, {unit} {records[0][0]}", "units or more column names")
+
+    last = header_place, header
     gap: list[int] = []
     for place, row in itertools.chain(head[titles + 1 :], grid):
         if not row or (len(row) != len(names) and _is_blank(row)):
@@ -65,6 +73,8 @@ def under_header(
         if gap:
             yield from ((empty, [""] * len(names)) for empty in gap)
             gap.clear()
+        if row[0]:
+            last = place, row
         if row == header and len(header) > 1:
             logger.warning("%s, %s %d: skipped a repeat of the header", path, unit, place)
         elif len(row) == len(names):
@@ -73,6 +83,15 @@ def under_header(
             yield place, row + [""] * (len(names) - len(row))
         else:
             raise _misaligned(f"{path}, {unit} {place}", len(row), len(header), header_place)
+    # "total" is also a value, as of a gastrectomy, but then other records have it.
+    word = last[1][0].strip(" :").lower()
+    others = (row[0].strip().lower() for place, row in records if place != last[0])
+    if word in _TOTALS and last[0] > header_place and word not in others:
+        _warn_of_row(f"{path}, {unit} {last[0]}", "totals")
+
+
+def _warn_of_row(where: str, content: str) -> None:
+    logger.warning(f"{where} seems to hold {content}, but is read as a record. If so, remove it.")
 
 
 def _count_titles(rows: list[list[str]], width: int, ragged: bool) -> int:
@@ -118,7 +137,7 @@ def _names_and_values(row: list[str], others: list[list[str]]) -> tuple[int, int
     """Counts the cells of `row` that stand out from their column, and those that belong in it."""
 
     def form(cell: str) -> str:
-        return re.sub(r"[-+]?[0-9][0-9.,]*", "0", cell.strip())
+        return re.sub(r"[-+]?[0-9][0-9.,]*", "0", cell[:100].strip())
 
     names = values = 0
     columns = itertools.zip_longest(row, *(o for o in others if o != row), fillvalue="")

@@ -85,3 +85,20 @@ def test_an_ambiguous_file_must_name_its_header(read, content, row, names):
     with pytest.raises(InputError, match=r"line 1 starts with #.*data\.header_row"):
         read(content)
     assert list(read(content, header_row=row)) == names
+
+
+@pytest.mark.parametrize(
+    ("content", "warning"),
+    [
+        (TABLE.replace("\n", "\nmmHg\t\tflag\n", 1), "line 2 seems to hold units"),
+        (TABLE + "Total\t\t1\n\t\t\n", "line 5 seems to hold totals"),
+    ],
+)
+def test_a_row_that_is_no_record_is_named(read, caplog, content, warning):
+    read(content)
+    assert warning in caplog.text
+
+
+def test_total_may_be_a_value(read, caplog):
+    read("resection,age\ntotal,61\npartial,70\ntotal,55\n")
+    assert not caplog.text
