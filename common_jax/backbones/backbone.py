@@ -12,10 +12,10 @@ import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Float, Int
 
-from common_jax.backbones.bert.network import BertEncoder
-from common_jax.backbones.bert.spec import BertSpec, family_of, is_bert, read_bert_spec
-from common_jax.backbones.bert.weights import bert_fingerprint, read_bert_weights
 from common_jax.backbones.checkpoints.hub import Checkpoint
+from common_jax.backbones.classic.network import ClassicTransformer
+from common_jax.backbones.classic.spec import ClassicSpec, classic_type, is_bert, read_classic_spec
+from common_jax.backbones.classic.weights import classic_fingerprint, read_classic_weights
 from common_jax.backbones.decoder.network import Decoder
 from common_jax.backbones.decoder.spec import read_spec
 from common_jax.backbones.decoder.weights import Weights, random_weights, read_weights
@@ -35,10 +35,10 @@ _CPU_BUDGET = 2560  # A longer row takes more memory, and saves little more padd
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Backbone:
-    """Frozen weights, with all that is needed to run them. `Bert` has the same interface."""
+    """A pretrained model's frozen weights on their devices, with all that is needed to run them."""
 
     name: str
-    spec: Any  # a `Spec`: here a `DecoderSpec`
+    spec: Any  # a `DecoderSpec`, or a `ClassicBackbone`'s `ClassicSpec`
     execution: Execution
     weights: Weights = dataclasses.field(repr=False)
     revision: str | None = None
@@ -52,10 +52,6 @@ class Backbone:
     def default_token_budget(self) -> int:
         """The tokens in a device's row, unless the user says otherwise."""
         return self.execution.token_budget or _CPU_BUDGET
-
-    def training_token_budget(self, sharing: float) -> int:
-        """The same: one length suits a batch whatever its `sharing`."""
-        return self.default_token_budget
 
     def network(self, lora: LoraSpec | None = None) -> Network:
         """The Flax module over `PackedRows`.
@@ -91,14 +87,14 @@ class Backbone:
         return PrefixTree(arrays, self.spec.long_after, share, own)
 
 
-class Bert(Backbone):
-    """A BERT or a GPT-2. Every device gets all of its weights, when they are first used."""
+class ClassicBackbone(Backbone):
+    """A classic Transformer. Every device gets all of its weights, when they are first used."""
 
     checkpoint: Checkpoint
-    spec: BertSpec
+    spec: ClassicSpec
 
     def __init__(
-        self, checkpoint: Checkpoint, spec: BertSpec, execution: Execution, fingerprint: str
+        self, checkpoint: Checkpoint, spec: ClassicSpec, execution: Execution, fingerprint: str
     ) -> None:
         vars(self).update(  # The class is frozen, and `weights` must stay unset.
             checkpoint=checkpoint,
@@ -110,17 +106,17 @@ class Bert(Backbone):
         )
 
     @functools.cached_property
-    def tokenizer(self) -> Any:
+    def tokenizer(self) -> SegmentTokenizer:
         return _tokenizer(self.checkpoint, self.spec)
 
     @functools.cached_property
     def weights(self) -> Weights:  # type: ignore[override]
-        weights = read_bert_weights(self.checkpoint, self.spec, jnp.dtype(self.execution.dtype))
+        weights = read_classic_weights(self.checkpoint, self.spec, jnp.dtype(self.execution.dtype))
         logger.info(f"Loaded {self.spec.depth} layers of {self.name} {self.execution}.")
         return replicate(weights, self.execution.mesh)
 
     def network(self, lora: LoraSpec | None = None) -> Network:
-        return BertEncoder(self.spec, lora or LoraSpec(), self.execution)
+        return ClassicTransformer(self.spec, lora or LoraSpec(), self.execution)
 
     def _tree(self, arrays: list[np.ndarray], share: bool, own: np.ndarray | None) -> PrefixTree:
         lengths = np.array([len(ids) for ids in arrays])
@@ -129,7 +125,11 @@ class Bert(Backbone):
                 f"Segment {lengths.argmax()} has {lengths.max():,} token ids, but {self.name} has "
                 f"{self.spec.max_positions} positions. Shorten it."
             )
-        return PrefixTree(arrays, share=share, own=own, causal=self.spec.causal)
+        return PrefixTree(arrays, share=share, own=own, causal=self.spec.family.causal)
+
+
+class Bert(ClassicBackbone):
+    """A bidirectional encoder, BERT or Megatron BERT, whose `embed` gives the [CLS] state."""
 
 
 def load_backbone(
@@ -178,38 +178,39 @@ def load_decoder(
     return _load(checkpoint, num_layers, **execution)
 
 
-def load_bert(checkpoint: Checkpoint, num_layers: int | None = None, **settings: Any) -> Bert:
+def load_bert(checkpoint: Checkpoint, num_layers: int | None = None, **settings: Any) -> Backbone:
     """`load_backbone`, for a caller that needs a BERT. It checks every tensor."""
     if not is_bert(checkpoint.settings):
         raise InputError(
             f"{checkpoint.name}: The model type is {checkpoint.settings.get('model_type')!r}, and "
             "this needs 'bert'. Name a BERT checkpoint, such as google-bert/bert-base-uncased."
         )
-    return _read_bert(checkpoint, num_layers, **settings)
+    return _read_classic(checkpoint, num_layers, **settings)
 
 
 def _load(checkpoint: Checkpoint, num_layers: int | None, **settings: Any) -> Backbone:
-    read = _read_bert if family_of(checkpoint.settings) else _read_decoder
+    read = _read_classic if classic_type(checkpoint.settings) else _read_decoder
     return read(checkpoint, num_layers, **settings)
 
 
-def _tokenizer(checkpoint: Checkpoint, spec: BertSpec) -> SegmentTokenizer:
+def _tokenizer(checkpoint: Checkpoint, spec: ClassicSpec) -> SegmentTokenizer:
     return (
         SegmentTokenizer(checkpoint)
-        if spec.causal
+        if spec.family.causal
         else BertTokenizer(checkpoint, spec.max_positions)
     )
 
 
-def _read_bert(checkpoint: Checkpoint, num_layers: int | None, **settings: Any) -> Bert:
-    spec = _named_spec(read_bert_spec, checkpoint, num_layers)
+def _read_classic(checkpoint: Checkpoint, num_layers: int | None, **settings: Any) -> Backbone:
+    spec = _named_spec(read_classic_spec, checkpoint, num_layers)
     execution = choose_execution(spec, **settings)
     if (repeats := execution.mesh.shape["tensor"]) > 1:
         logger.warning(
             f"This model's matrices are not split, so the {repeats} devices of the tensor axis "
             "repeat each other's work. Leave them to the data axis."
         )
-    return Bert(checkpoint, spec, execution, bert_fingerprint(checkpoint, spec))
+    kind = ClassicBackbone if spec.family.causal else Bert
+    return kind(checkpoint, spec, execution, classic_fingerprint(checkpoint, spec))
 
 
 def load_without_weights(
@@ -217,8 +218,8 @@ def load_without_weights(
 ) -> tuple[Spec, SegmentTokenizer]:
     """The spec and the tokenizer that `load_backbone` would give."""
     checkpoint = Checkpoint(name_or_folder)
-    if family_of(checkpoint.settings):
-        spec = _named_spec(read_bert_spec, checkpoint, num_layers)
+    if classic_type(checkpoint.settings):
+        spec = _named_spec(read_classic_spec, checkpoint, num_layers)
         return spec, _tokenizer(checkpoint, spec)
     return _named_spec(read_spec, checkpoint, num_layers), SegmentTokenizer(checkpoint)
 

@@ -10,14 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from common_jax.backbones.bert.network import BertEncoder
+from common_jax.backbones.classic.network import ClassicTransformer
 from common_jax.backbones.decoder.network import Decoder
 from common_jax.backbones.execution import Execution
 from common_jax.backbones.packing import PackedRows, PrefixTree
 from common_jax.training.mesh import constrain, place_shards, shard_count
 from common_jax.training.stages import Staged
 
-Network = Decoder | BertEncoder
+Network = Decoder | ClassicTransformer
 Chunk = Int[np.ndarray, "segments"]
 Encoded = tuple[Chunk, Float[np.ndarray, "segments hidden"]]
 

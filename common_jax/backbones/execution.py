@@ -44,12 +44,12 @@ class Execution:
     dtype: str
     attention: str
     remat: bool = False
-    folds: bool = False  # projections that share an input, and their adapters, are one product
+    joins_products: bool = False  # projections of one input, and their adapters, are one product
     token_budget: int | None = None  # on an accelerator, by default the row that fits its memory
 
     @property
-    def narrow(self) -> str:
-        """The type of activations. A CPU's fast bfloat16 product has a float32 result."""
+    def activation_dtype(self) -> str:
+        """`dtype`, but float32 on a CPU, whose fast bfloat16 product has a float32 result."""
         return "float32" if mesh_platform(self.mesh) == "cpu" else self.dtype
 
     def __str__(self) -> str:
@@ -85,9 +85,9 @@ class Execution:
         """
         inputs, outputs = ("tensor", None) if reducing else (None, "tensor")
         weights = [constrain(weight, self.mesh, outputs, inputs) for weight in weights]
-        # Folding copies the input once, to spare two passes over the output.
-        folds = self.folds and lows and sum(map(len, weights)) > x.shape[1]
-        ys = (_as_one_product if folds else _as_many_products)(x, weights, lows, ups)
+        # Joining copies the input once, to spare two passes over the output.
+        joins = self.joins_products and lows and sum(map(len, weights)) > x.shape[1]
+        ys = (_as_one_product if joins else _as_many_products)(x, weights, lows, ups)
         return [constrain(y, self.mesh, SHARDS, outputs) for y in ys]
 
     def layouts(
@@ -102,7 +102,9 @@ class Execution:
 
         def prepared(layout: AttentionLayout) -> AttentionLayout:
             for window in dict.fromkeys(windows):
-                layout = prepare_layout(layout, head_dim, self.narrow, window, self.attention)
+                layout = prepare_layout(
+                    layout, head_dim, self.activation_dtype, window, self.attention
+                )
             return layout
 
         def local(rows: PackedRows, wanted: Array | None) -> tuple[AttentionLayout, ...]:
@@ -125,7 +127,7 @@ class Execution:
         """Attention on each device's own tokens and heads, with no traffic between devices."""
 
         def local(q: Array, k: Array, v: Array, layout: AttentionLayout) -> Array:
-            stream, (q, k, v) = q.dtype, (x.astype(self.narrow) for x in (q, k, v))
+            stream, (q, k, v) = q.dtype, (x.astype(self.activation_dtype) for x in (q, k, v))
             return packed_attention(q, k, v, layout, scale, window, self.attention).astype(stream)
 
         heads = P(SHARDS, None if k.shape[1] % self.mesh.shape["tensor"] else "tensor")
@@ -205,7 +207,7 @@ def choose_execution(
         dtype=dtype,
         attention=_choose_attention(attention, device, dtype, spec.head_dim),
         remat=bool(remat),
-        folds=platform != "cpu" and mesh.shape["tensor"] == 1,
+        joins_products=platform != "cpu" and mesh.shape["tensor"] == 1,
         token_budget=token_budget,
     )
 

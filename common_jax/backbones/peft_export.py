@@ -10,9 +10,9 @@ import numpy as np
 import safetensors.numpy
 from flax.traverse_util import flatten_dict
 
-from common_jax.backbones.backbone import Backbone, Bert
-from common_jax.backbones.bert.weights import NAMES
+from common_jax.backbones.backbone import Backbone
 from common_jax.backbones.checkpoints.hub import Checkpoint
+from common_jax.backbones.classic.spec import ClassicSpec
 from common_jax.backbones.lora import LoraSpec
 from common_jax.errors import InputError
 from common_jax.files import write_bytes, write_json
@@ -28,6 +28,7 @@ def write_adapters(
     if not lora.targets:
         raise InputError("This model has no adapters to export: its lora_targets is 'none'.")
     stack, modules = _module_names(backbone)
+    classic = backbone.spec.family if isinstance(backbone.spec, ClassicSpec) else None
 
     tensors = {}
     for (layer, adapter, factor), values in flatten_dict(dict(adapters)).items():
@@ -44,8 +45,8 @@ def write_adapters(
         targets = {"target_modules": rf"{re.escape(stack)}\.({numbers})\.({names})"}
     config = {
         "peft_type": "LORA",
-        "task_type": "FEATURE_EXTRACTION" if stack == "encoder.layer" else "CAUSAL_LM",
-        **({"fan_in_fan_out": True} if stack == "transformer.h" else {}),
+        "task_type": "FEATURE_EXTRACTION" if classic and not classic.causal else "CAUSAL_LM",
+        **({"fan_in_fan_out": True} if classic and classic.transposed else {}),
         "base_model_name_or_path": backbone.name,
         "revision": backbone.revision,
         "r": lora.rank,
@@ -62,9 +63,9 @@ def write_adapters(
 
 def _module_names(backbone: Backbone) -> tuple[str, Mapping[str, str]]:
     """transformers' names for the list of layers, and for each matrix within a layer."""
-    if isinstance(backbone, Bert):
-        spec = backbone.spec
-        return "transformer." * spec.causal + NAMES[spec.family][0], spec.stored_matrices
+    if isinstance(backbone.spec, ClassicSpec):
+        family = backbone.spec.family
+        return (family.prefix if family.causal else "") + family.layers, family.matrices
     groups = backbone.spec.matrix_groups
     modules = {matrix: f"self_attn.{matrix}" for matrix in groups["attention"]}
     modules |= {matrix: f"mlp.{matrix}" for matrix in groups["mlp"]}

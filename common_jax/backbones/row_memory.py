@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 
-from common_jax.backbones.decoder.spec import DecoderSpec
+from common_jax.backbones.classic.spec import ClassicSpec
 from common_jax.backbones.spec import Spec
 
 # An accelerator needs long rows to be busy. Remat costs a third more work, so down to 4,096
@@ -13,7 +13,7 @@ from common_jax.backbones.spec import Spec
 _ROWS = {False: (16384, 8192, 4096), True: (16384, 8192, 4096, 2048, 1024)}
 _FILLED = 0.9  # the rest is for the adapters, the optimizer, and gaps between arrays
 _WORKING_LAYERS = 4  # a layer's own passes need this many times what it stores
-_BERT_BYTES = 12  # for each number that a decoder would store: BERT stores more, and in float32
+_CLASSIC_BYTES = 12  # for each number that `Decoder` would store: these store more, and in float32
 
 
 class Row(NamedTuple):
@@ -44,11 +44,11 @@ def fitting_row(
 
 def step_bytes(spec: Spec, dtype: str, mesh_shape: Mapping[str, int], row: Row) -> int:
     """An estimate of one device's memory in training, which errs on the high side."""
-    size, decoder = jnp.dtype(dtype).itemsize, isinstance(spec, DecoderSpec)
+    size, is_classic = jnp.dtype(dtype).itemsize, isinstance(spec, ClassicSpec)
     shapes = [spec.shape(name) for group in spec.matrix_groups.values() for name in group]
     weights = spec.vocab_size * spec.hidden + spec.depth * sum(a * b for a, b in shapes)
-    parts = mesh_shape["fsdp"] * mesh_shape["tensor"] if decoder else 1
+    parts = 1 if is_classic else mesh_shape["fsdp"] * mesh_shape["tensor"]
     # A layer stores about as many numbers a token as its matrices read and write.
-    by_layer = sum(a + b for a, b in shapes) * (size if decoder else _BERT_BYTES)
+    by_layer = sum(a + b for a, b in shapes) * (_CLASSIC_BYTES if is_classic else size)
     stored = 4 * spec.hidden if row.remat else by_layer
     return size * weights // parts + row.tokens * (spec.depth * stored + _WORKING_LAYERS * by_layer)

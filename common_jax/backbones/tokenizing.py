@@ -149,9 +149,9 @@ class SegmentTokenizer:
     @functools.cached_property
     def _fingerprint(self) -> str:
         vocabulary = sorted(self._tokenizer.get_vocab().items())
-        return hashlib.sha256(json.dumps([vocabulary, *self._habits()]).encode()).hexdigest()
+        return hashlib.sha256(json.dumps([vocabulary, *self._probed_ids()]).encode()).hexdigest()
 
-    def _habits(self) -> list[Any]:
+    def _probed_ids(self) -> list[Any]:
         return [self._start, *self._end, self._encode([_PROBE])]
 
     @functools.cached_property
@@ -210,18 +210,17 @@ class BertTokenizer(SegmentTokenizer):
         self._start, self._end, self._positions = frame[:1], frame[1:], max_tokens
         self._special = set()  # WordPiece splits "[SEP]" at its brackets
 
-    def tokenize(self, texts: Sequence[str], max_tokens: int | None = None) -> tuple[Any, Any]:
-        """As a decoder's. Without `max_tokens`, the segments and the counts are plain lists."""
-        if max_tokens is not None:
-            return super().tokenize(texts, min(max_tokens, self._positions))
-        segments, lost = super().tokenize(texts, self._positions)
-        return [segment.tolist() for segment in segments], lost.tolist()
+    def tokenize(
+        self, texts: Sequence[str], max_tokens: int
+    ) -> tuple[list[Int[np.ndarray, "_"]], Int[np.ndarray, "texts"]]:
+        """Each text between [CLS] and [SEP], and how many of its last tokens it lost."""
+        return super().tokenize(texts, min(max_tokens, self._positions))
 
     def pieces(self, lead: str, texts: Sequence[str], max_tokens: int) -> list[list[Piece]]:
-        """As a decoder's, with each piece between [CLS] and [SEP]."""
+        """Each text in consecutive segments of [CLS], `lead`, a stretch of the text and [SEP]."""
         return super().pieces(lead, texts, min(max_tokens, self._positions))
 
-    def _habits(self) -> list[Any]:
+    def _probed_ids(self) -> list[Any]:
         return [self._tokenizer.encode(_BERT_PROBE).ids]
 
     def _encode(self, texts: Sequence[str]) -> list[list[int]]:

@@ -17,9 +17,9 @@ _SIZES = (
 )
 
 
-def _shape(family: str, *sizes: int, tied: bool = True, **habits: Any) -> dict[str, Any]:
+def _shape(family: str, *sizes: int, tied: bool = True, **options: Any) -> dict[str, Any]:
     named = dict(zip(_SIZES, sizes, strict=True))
-    return {"model_type": family, **named, "tie_word_embeddings": tied, **habits}
+    return {"model_type": family, **named, "tie_word_embeddings": tied, **options}
 
 
 # Any frequencies cost the same, so only LongRoPE's presence is kept, and not its factors.

@@ -162,8 +162,8 @@ class Decoder(nn.Module):
         spec, execution = self.spec, self.execution
         wanted = None if by_token or rows.own is not None else rows.pooled
         # A mean needs a float32 stream. To score, the products' results are kept in float32 too.
-        stream = "float32" if wanted is None else execution.narrow
-        dtype = "float32" if by_token else execution.narrow
+        stream = "float32" if wanted is None else execution.activation_dtype
+        dtype = "float32" if by_token else execution.activation_dtype
         windows = [layer.window for layer in spec.layers]
         every, final = execution.layouts(rows, wanted, spec.head_dim, windows, causal=True)
         ropes = dict.fromkeys(layer.rope for layer in spec.layers)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
+from common_jax.backbones.classic.spec import CLASSIC_FAMILIES
 from common_jax.backbones.spec import ACTIVATIONS, kept_layers
 from common_jax.errors import InputError
 
@@ -46,7 +47,7 @@ class LayerSpec:
 
 @dataclasses.dataclass(frozen=True)
 class DecoderSpec:
-    """A decoder's shapes and its family's habits."""
+    """A decoder's shapes and its architectural options."""
 
     vocab_size: int
     hidden: int
@@ -78,7 +79,7 @@ class DecoderSpec:
         """The length past which a segment takes LongRoPE's long frequencies."""
         return self.layers[0].rope.long_after
 
-    def habits(self) -> list[Any]:
+    def fingerprinted_settings(self) -> list[Any]:
         """All that changes the output beside the weights, as JSON. Stored models hash it."""
         layers = []
         for layer in self.layers:
@@ -115,7 +116,7 @@ class DecoderSpec:
 class _Family(NamedTuple):
     """How a model type differs from the plainest decoder. The functions read its config."""
 
-    habits: Callable[[Any], dict[str, Any]] = lambda config: {}  # fields of `DecoderSpec`
+    options: Callable[[Any], dict[str, Any]] = lambda config: {}  # fields of `DecoderSpec`
     layer_type: Callable[[Any, int], str] = lambda config, index: _FULL
     partial_rotary: bool = False  # it honours partial_rotary_factor
 
@@ -163,10 +164,10 @@ def read_spec(settings: Mapping[str, Any], num_layers: int | None = None) -> Dec
     layers = kept_layers(num_layers, config.num_hidden_layers)
     head_dim = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
     family = _FAMILIES[config.model_type]
-    habits = {"activation": getattr(config, "hidden_act", None)} | family.habits(config)
-    if habits["activation"] not in ACTIVATIONS:
+    options = {"activation": getattr(config, "hidden_act", None)} | family.options(config)
+    if options["activation"] not in ACTIVATIONS:
         raise InputError(
-            f"The activation {habits['activation']!r} is not supported; "
+            f"The activation {options['activation']!r} is not supported; "
             f"the supported ones are {', '.join(ACTIVATIONS)}."
         )
     return DecoderSpec(
@@ -179,7 +180,7 @@ def read_spec(settings: Mapping[str, Any], num_layers: int | None = None) -> Dec
         max_positions=config.max_position_embeddings,
         norm_epsilon=config.rms_norm_eps,
         layers=tuple(_layer(config, family, index, head_dim) for index in range(layers)),
-        **habits,  # type: ignore[arg-type]
+        **options,  # type: ignore[arg-type]
     )
 
 
@@ -189,7 +190,7 @@ def _text_config(settings: Mapping[str, Any]) -> Any:
     if kind != "gemma3" and kind not in _FAMILIES:
         raise InputError(
             f"The model type {kind!r} is not supported; the supported ones are "
-            f"gemma3, {', '.join(_FAMILIES)}, gpt2, bert and megatron-bert."
+            f"gemma3, {', '.join([*_FAMILIES, *CLASSIC_FAMILIES])}."
         )
     from transformers import AutoConfig
 

@@ -53,7 +53,7 @@ def read_weights(
     asked for are downloaded.
     """
     open_tensor, weights = tensor_opener(checkpoint, lambda name: _PREFIX.sub("", name)), {}
-    digest = hashlib.sha256(json.dumps(spec.habits()).encode())
+    digest = hashlib.sha256(json.dumps(spec.fingerprinted_settings()).encode())
     for path, wanted in sorted(flatten_dict(abstract_weights(spec, execution)).items()):
         name, first_row, stored_rows = _stored_name(path, spec, wanted.shape[0])
         tensor = open_tensor(name, (stored_rows, *wanted.shape[1:]))

@@ -23,7 +23,7 @@ def folder(tmp_path_factory):
 @pytest.fixture(scope="module")
 def expected(folder):
     bert = load_backbone(folder)
-    return np.concatenate([bert.embed(bert.tokenizer.tokenize([text])[0]) for text in TEXTS])
+    return np.concatenate([bert.embed(bert.tokenizer.tokenize([text], 128)[0]) for text in TEXTS])
 
 
 @pytest.fixture

@@ -54,7 +54,7 @@ def test_real_weights_and_tokens_match_transformers(name):
     bert = load_backbone(name)
     tokenizer = transformers.AutoTokenizer.from_pretrained(bert.name)
     ids = tokenizer(TEXTS, truncation=True, max_length=512, split_special_tokens=True).input_ids
-    assert bert.tokenizer.tokenize(TEXTS)[0] == ids
+    assert [each.tolist() for each in bert.tokenizer.tokenize(TEXTS, 512)[0]] == ids
     error = np.abs(bert.embed(ids) - expected_states(bert.name, ids)).max()
     print(f"{name}: largest difference {error:.1e}")
     assert error < 1e-4
@@ -132,12 +132,13 @@ def test_tokens_are_those_of_transformers(tmp_path, lower, file):
         (tmp_path / "tokenizer.json").unlink()
         (tmp_path / "vocab.txt").write_text("\n".join(WORDS))
     oracle = transformers.AutoTokenizer.from_pretrained(tmp_path)
-    found, lost = load_backbone(tmp_path).tokenizer.tokenize(TEXTS)
+    segments, lost = load_backbone(tmp_path).tokenizer.tokenize(TEXTS, 512)
+    found = [ids.tolist() for ids in segments]
     assert (
         found == oracle(TEXTS, truncation=True, max_length=128, split_special_tokens=True).input_ids
     )
     assert all(ids.count(CLS) == ids.count(SEP) == 1 for ids in found)
-    assert lost == [0, 0, 0, 0, len(oracle(TEXTS[-1]).input_ids) - 128]
+    assert lost.tolist() == [0, 0, 0, 0, len(oracle(TEXTS[-1]).input_ids) - 128]
 
 
 @pytest.mark.slow

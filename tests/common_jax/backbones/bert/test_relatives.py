@@ -7,7 +7,7 @@ import pytest
 import torch
 import transformers
 
-from common_jax.backbones import load_backbone
+from common_jax.backbones import Bert, load_backbone
 from common_jax.backbones.encoding import encode
 from common_jax.backbones.lora import initial_adapters, lora_spec
 from common_jax.backbones.peft_export import write_adapters
@@ -41,6 +41,7 @@ def saved(kind, folder):
 @pytest.mark.parametrize(("kind", "pooled"), [("gpt2", -1), ("megatron-bert", 0)])
 def test_states_with_exported_adapters_are_pefts(kind, pooled, tmp_path):
     model, backbone = saved(kind, tmp_path), load_backbone(tmp_path)
+    assert isinstance(backbone, Bert) == (kind != "gpt2")
     lora, random = lora_spec(backbone.spec, "all", 4, 6, 0), np.random.default_rng(1)
     adapters = jax.tree.map(
         lambda x: np.float32(0.1 * random.normal(size=x.shape)),

@@ -64,4 +64,4 @@ def test_folded_products_equal_separate_ones(family, targets):
         total, arguments, _ = objective({"model_type": family}, 2, targets, **execution)
         return jax.jit(total)(*arguments)
 
-    assert largest_relative_error(run(folds=True, remat=True), run()) < 1e-4
+    assert largest_relative_error(run(joins_products=True, remat=True), run()) < 1e-4

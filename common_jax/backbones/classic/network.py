@@ -1,4 +1,4 @@
-"""BERT over packed rows, in which each segment sees only itself; and its relatives in `spec.py`.
+"""BERT, Megatron BERT and GPT-2 over packed rows, in which each segment sees only itself.
 
 "BERT: Pre-training of Deep Bidirectional Transformers for Language Understanding" (Devlin et al.).
 """
@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, Int, UInt32
 
 from calm_kernels import AttentionLayout
 from calm_kernels.counter_hash import mix
-from common_jax.backbones.bert.spec import BertSpec
+from common_jax.backbones.classic.spec import ClassicSpec
 from common_jax.backbones.execution import Execution
 from common_jax.backbones.lora import Adapter, LoraSpec, layer_dropout
 from common_jax.backbones.packing import PackedRows
@@ -44,10 +44,10 @@ class LayerNorm(nn.Module):
         return (unit * weight + bias).astype(x.dtype)
 
 
-class BertLayer(nn.Module):
+class ClassicLayer(nn.Module):
     """Attention and an MLP, each added to its input, with a norm before or after."""
 
-    spec: BertSpec
+    spec: ClassicSpec
     lora: LoraSpec
     execution: Execution
 
@@ -75,11 +75,12 @@ class BertLayer(nn.Module):
             return x if wanted is None else take_rows(x, wanted, execution.mesh)
 
         def attention(x: Array) -> Array:
-            if spec.causal:
+            if "qkv" in spec.family.matrices:
                 q, k, v = jnp.split(project("qkv", x), 3, axis=-1)
-                q = keep(q / (index + 1).astype(q.dtype) if spec.scale_by_layer else q)
+                q = keep(q)
             else:
                 q, k, v = project("query", keep(x)), project("key", x), project("value", x)
+            q = q / (index + 1).astype(q.dtype) if spec.scale_by_layer else q
             q, k, v = (y.reshape(len(y), spec.heads, -1) for y in (q, k, v))
             mixed = execution.attend(q, k, v, layout, scale=None, window=None)
             return project("mix", mixed.reshape(len(q), -1))
@@ -90,21 +91,21 @@ class BertLayer(nn.Module):
         first, second = (
             LayerNorm(spec.norm_epsilon, name=name) for name in ("attention_norm", "output_norm")
         )
-        if spec.norms_first:
+        if spec.family.norms_first:
             x = keep(x) + attention(first(x))
             return x + mlp(second(x))
         x = first(keep(x) + attention(x))
         return second(x + mlp(x))
 
 
-class BertEncoder(nn.Module):
-    """Packed rows to a state for each pooled slot: its first token's, GPT-2's last, or a mean.
+class ClassicTransformer(nn.Module):
+    """Packed rows to a state for each pooled slot: BERT's first token's, GPT-2's last, or a mean.
 
     Variables: a checkpoint's frozen weights in "params", and the adapters in "lora". All layers
     but the last are stacked and run as a loop, so compiling costs the same at any depth.
     """
 
-    spec: BertSpec
+    spec: ClassicSpec
     lora: LoraSpec
     execution: Execution
 
@@ -114,21 +115,21 @@ class BertEncoder(nn.Module):
         """`seed` turns LoRA's dropout on. `by_token` gives the states that a mean would pool."""
         spec, execution, weights = self.spec, self.execution, self.variables["params"]
         wanted = None if by_token or rows.own is not None else rows.pooled
-        if wanted is not None and not spec.causal:
+        if wanted is not None and not spec.family.causal:
             wanted -= take_rows(rows.positions, rows.pooled, execution.mesh)
-        dtype = "float32" if wanted is None else execution.narrow
-        every, final = execution.layouts(rows, wanted, spec.head_dim, [None], spec.causal)
+        dtype = "float32" if wanted is None else execution.activation_dtype
+        every, final = execution.layouts(rows, wanted, spec.head_dim, [None], spec.family.causal)
 
         x: Any = weights["words"][rows.tokens].astype(dtype)
         x += weights["types"][0] if spec.token_types else 0
         x += weights["positions"][rows.positions]
         norm = LayerNorm(spec.norm_epsilon, parent=None).bind({"params": weights["outer_norm"]})
-        x = constrain(x if spec.norms_first else norm(x), execution.mesh, SHARDS)
+        x = constrain(x if spec.family.norms_first else norm(x), execution.mesh, SHARDS)
 
         adapters = [
             self.variables.get("lora", {}).get(f"layers_{i}", {}) for i in range(spec.depth)
         ]
-        block = BertLayer(spec, self.lora, execution, parent=None)
+        block = ClassicLayer(spec, self.lora, execution, parent=None)
 
         def layer(x: Array, variables: dict, index: Any, layout: Any, wanted: Any) -> Any:
             own_seed = None if seed is None else mix(seed) + index
@@ -142,5 +143,5 @@ class BertEncoder(nn.Module):
             x, _ = jax.lax.scan(lambda x, step: (run(x, *step, every, None), None), x, steps)
         variables = {"params": weights["last_layer"], "lora": adapters[last]}
         x = run(x, variables, jnp.uint32(last), final, wanted)
-        x = norm(x) if spec.norms_first else x
+        x = norm(x) if spec.family.norms_first else x
         return x if by_token or rows.own is None else execution.means(x, rows)

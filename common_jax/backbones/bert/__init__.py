@@ -1,1 +1,0 @@
-"""BERT: its network, its spec and its weights."""
