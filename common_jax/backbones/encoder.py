@@ -352,7 +352,7 @@ class _Progress:
 
 
 def _reopen(
-    name: str, axes: list[int], options: dict[str, Any], fields: tuple, fingerprint: tuple[str, ...]
+    name: str, axes: list[Any], options: dict[str, Any], fields: tuple, fingerprint: tuple[str, ...]
 ) -> Encoder:
     encoder = Encoder(load_backbone(name, mesh=make_mesh(*axes), **options), *fields)
     if encoder.fingerprint != fingerprint:
