@@ -26,13 +26,13 @@ def prediction_table(
     class, ending `:<class>`. A quantity has `prediction` in place of `probability` and `logit`.
     A time to an event has `event`, `time`, `log_hazard_ratio` and `risk_by:<time>`.
     """
-    logits, suffixes = values.sum(axis=1) + intercept, outcome.suffixes()
+    logits, reporting = values.sum(axis=1) + intercept, outcome.reporting
+    suffixes = [f":{name}" for name in outcome.output_names] if outcome.outputs > 1 else [""]
     first: dict[str, Any] = {"id": np.asarray(ids)}
     if labels is not None:
-        first |= outcome.label_columns(np.asarray(labels))
-    summed = outcome.prediction_columns(logits) | {
-        "intercept": np.broadcast_to(intercept, logits.shape)
-    }
+        first |= reporting.label_columns(np.asarray(labels))
+    summed = reporting.prediction_columns(logits)
+    summed["intercept"] = np.broadcast_to(intercept, logits.shape)
     names = [*summed, *(f"contribution:{term}" for term in terms)]
     totals = np.stack(list(summed.values()), axis=1)
     columns = [name + suffix for name in names for suffix in suffixes]

@@ -1,1 +1,1 @@
-"""How well a model predicts: metrics with intervals, subgroups and the TF-IDF baseline."""
+"""How well a model predicts, whatever its outcome: intervals, subgroups and rivals."""

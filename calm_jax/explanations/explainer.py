@@ -4,8 +4,6 @@ from collections.abc import Iterable
 from typing import Any
 
 from calm_jax.explanations import influence, pairs, phrases, record, values, what_if, wording
-from calm_jax.explanations.continuous_curves import continuous_curves
-from calm_jax.explanations.curves import performance_curves
 from calm_jax.explanations.explanation import Explanation
 from calm_jax.explanations.scored import ScoredRecords, check_count
 from common_jax.data.reading.cells import component_text
@@ -123,15 +121,11 @@ class Explainer:
         A regressor has "predictions", "residuals" and "errors", and a survival model
         "kaplan_meier" and "calibration".
         """
-        labels = self.scored.labels
-        if not self.scored.classes:
-            if labels is None:
-                raise InputError("Curves need the outcomes: call explain(X, y).")
-            return continuous_curves(self.scored)
-        if labels is None or labels.min() == labels.max():
-            raise InputError("Curves need outcomes of two classes or more: call explain(X, y).")
-        models = {"Model": self.scored.probabilities()}
-        return performance_curves(labels, models, self.scored.classes, self.scored.weights)
+        scored = self.scored
+        if scored.labels is None:
+            raise InputError("Curves need outcomes: call explain(X, y).")
+        models = {"Model": scored.probabilities()}
+        return scored.outcome.reporting.curves(scored.labels, models, scored.counts)
 
     def __repr__(self) -> str:
         return f"Explainer(records={len(self.scored.texts)}, terms={len(self.scored.terms)})"

@@ -5,15 +5,11 @@ import html
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from common_jax.reporting.figures import figure_uri, save_figure
+from common_jax.reporting import figures
 from common_jax.reporting.spreadsheet import write_csv
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 NO_TEXT = "(no text)"
 
@@ -24,9 +20,9 @@ class Explanation:
 
     title: str
     table: pd.DataFrame
-    draw: Callable[[str, pd.DataFrame], "Figure"] = dataclasses.field(repr=False)
+    draw: Callable[[str, pd.DataFrame], "figures.Figure"] = dataclasses.field(repr=False)
 
-    def figure(self) -> "Figure":
+    def figure(self) -> "figures.Figure":
         """A new Matplotlib figure, unknown to pyplot."""
         return self.draw(self.title, self.table)
 
@@ -36,10 +32,10 @@ class Explanation:
             unnamed = self.table.index.name is None
             write_csv(Path(path), self.table.reset_index(drop=unnamed, allow_duplicates=True))
         else:
-            save_figure(self.figure(), path)
+            figures.save_figure(self.figure(), path)
 
     def _repr_html_(self) -> str:
-        return f'<img src="{figure_uri(self.figure())}" alt="{html.escape(self.title)}">'
+        return f'<img src="{figures.figure_uri(self.figure())}" alt="{html.escape(self.title)}">'
 
 
 class Explanations(dict[str, Explanation]):
@@ -49,6 +45,6 @@ class Explanations(dict[str, Explanation]):
         return " ".join(each._repr_html_() for each in self.values())
 
 
-def leading(title: str, shown: int, rows: int) -> str:
+def truncated_title(title: str, shown: int, rows: int) -> str:
     """`title`, with a note if the figure leaves rows out."""
     return title if shown >= rows else f"{title} (first {shown:,} of {rows:,})"

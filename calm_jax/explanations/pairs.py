@@ -2,37 +2,34 @@
 
 import functools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Float, Shaped
 
 from calm_jax.explanations.explanation import NO_TEXT, Explanation
-from calm_jax.explanations.influence import mean_sizes, ranking
+from calm_jax.explanations.influence import influence_table, ranking
 from calm_jax.explanations.scored import ScoredRecords, check_component
-from calm_jax.explanations.values import distinct_values, mostly_repeats, quantities, spread
+from calm_jax.explanations.values import distinct_values, evenly_spaced, mostly_repeats, quantities
 from common_jax.errors import InputError
 from common_jax.reporting import figures
 from common_jax.reporting.page import signed
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _MOST_IN_MATRIX = 60
 _CANDIDATES = 10  # Free texts are drawn from this many times as many records as are shown.
 
 
 def pair_ranking(scored: ScoredRecords, of_class: Any, show: int, seed: int) -> Explanation:
-    """See `Explainer.pairs`."""
+    """The pair terms, ranked by their mean absolute contribution."""
     pairs = _required_pairs(scored)
-    table = mean_sizes(scored, list(pairs), of_class, seed).rename_axis("pair")
+    table = influence_table(scored, list(pairs), of_class, seed).rename_axis("pair")
     table[["first", "second"]] = list(pairs.values())
     return ranking("Strength of each pair", scored, table, of_class, show)
 
 
 def pair_matrix(scored: ScoredRecords) -> Explanation:
-    """See `Explainer.pair_matrix`."""
+    """Each pair's mean absolute contribution, in a table with a row and a column a component."""
     pairs, names = _required_pairs(scored), scored.texts.columns
     strengths = np.abs(scored.values).mean(axis=(0, 2))[list(pairs)]
     first, second = (names.get_indexer(list(side)) for side in zip(*pairs.values(), strict=True))
@@ -46,7 +43,7 @@ def pair_matrix(scored: ScoredRecords) -> Explanation:
 def pair_heatmap(
     scored: ScoredRecords, first: str, second: str, of_class: Any, show: int
 ) -> Explanation:
-    """See `Explainer.pair`."""
+    """One pair's term, computed on a grid of its two components' texts."""
     for name in (first, second):
         check_component(name, scored.components)
     places = [at for at, parts in _required_pairs(scored).items() if {*parts} == {first, second}]
@@ -89,16 +86,18 @@ def _levels(
     if numbers is not None:
         rows = numbers.dropna().sort_values().index
         each_record = rows.repeat(table["records"][rows].to_numpy())
-        rows = rows if len(rows) <= show else spread(each_record, 2 * show + 1)[1::2].unique()
+        rows = (
+            rows if len(rows) <= show else evenly_spaced(each_record, 2 * show + 1)[1::2].unique()
+        )
         return table["value"][rows].to_numpy(object), True
     if mostly_repeats(table):
         return table["value"][:show].to_numpy(object), False
     strongest = np.argsort(-np.abs(seen), kind="stable")[: _CANDIDATES * show]
     texts = pd.Index(scored.texts[component].iloc[strongest]).unique()
-    return spread(texts, show).to_numpy(object), False
+    return evenly_spaced(texts, show).to_numpy(object), False
 
 
-def _draw_matrix(title: str, table: pd.DataFrame, unit: str) -> "Figure":
+def _draw_matrix(title: str, table: pd.DataFrame, unit: str) -> "figures.Figure":
     strongest = table.max().dropna().nlargest(_MOST_IN_MATRIX).index
     if len(strongest) < table.notna().any().sum():
         title = f"{title} among the {len(strongest)} components in the strongest"
@@ -117,11 +116,10 @@ def _draw_matrix(title: str, table: pd.DataFrame, unit: str) -> "Figure":
         legend = axes.inset_axes((1 + 0.15 / side, 0, 0.12 / side, min(1, 2.5 / side)))
         bar = figures.figure_of(axes).colorbar(image, legend, label=f"Mean absolute {unit}")
         bar.outline.set_visible(False)  # type: ignore[operator]
-        figures.add_title(axes, title)
-        return figures.figure_of(axes)
+        return figures.titled_figure(axes, title)
 
 
-def _draw_heatmap(title: str, table: pd.DataFrame, unit: str) -> "Figure":
+def _draw_heatmap(title: str, table: pd.DataFrame, unit: str) -> "figures.Figure":
     from matplotlib.colors import LinearSegmentedColormap
 
     rows, columns = _labels(table.index, 2.6, 3), _labels(table.columns, 0.85, 7)
@@ -145,8 +143,7 @@ def _draw_heatmap(title: str, table: pd.DataFrame, unit: str) -> "Figure":
         axes.tick_params(length=0)
         axes.invert_yaxis()
         axes.grid(False)
-        figures.add_title(axes, f"{title} ({unit})")
-        return figures.figure_of(axes)
+        return figures.titled_figure(axes, f"{title} ({unit})")
 
 
 def _labels(texts: Sequence[str] | pd.Index, inches: float, lines: int) -> list[str]:

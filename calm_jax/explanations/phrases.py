@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,11 +11,9 @@ import pandas as pd
 from calm_jax.explanations.explanation import Explanation
 from calm_jax.explanations.scored import ScoredRecords
 from common_jax.errors import InputError
+from common_jax.reporting import figures
 from common_jax.reporting.page import render_page, signed
 from common_jax.reporting.row_figure import Row, row_figure
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _LONGEST_PHRASE, _FEWEST_RECORDS, _MOST_PHRASES = 3, 2, 200
 # A word's shade runs from 1 to _SHADES, which its text's strongest word has.
@@ -43,7 +41,7 @@ class Highlights:
     def of(
         cls, scored: ScoredRecords, spans: pd.DataFrame, row: int, of_class: Any
     ) -> "Highlights":
-        """From `word_spans` that include this row. The class is by default its likeliest."""
+        """One record's highlights, from its `word_spans`. The default class is its likeliest."""
         output = scored.output(of_class, scored.logits(scored.values[[row]])[0])
         table = _of_output(scored, spans[spans["record"] == row], output)
         words = table[table["component"].isin(scored.text_components) & (table["text"] != "")]
@@ -80,7 +78,7 @@ def word_spans(
 def leading_phrases(
     scored: ScoredRecords, spans: pd.DataFrame, component: str, of_class: Any, show: int
 ) -> Explanation:
-    """Those of the `word_spans` that several records have, the most raising first."""
+    """The phrases that several records' `word_spans` have, ranked from raising to lowering."""
     sizes = np.abs(scored.values[:, scored.main_term(component)]).sum(axis=0)
     output = scored.output(of_class, sizes)
     own = spans[(spans["component"] == component) & (spans["text"] != "")]
@@ -131,7 +129,7 @@ def _stretches(text: str, words: pd.DataFrame) -> list[Stretch]:
     return [*found, Stretch(text[done:])]
 
 
-def _draw(title: str, table: pd.DataFrame, unit: str) -> "Figure":
+def _draw(title: str, table: pd.DataFrame, unit: str) -> "figures.Figure":
     shown = table.loc[table["shown"], ["phrase", "records", "contribution"]]
     rows = [
         Row([phrase, f"n = {records:,}"], 0, amount, signed(amount))

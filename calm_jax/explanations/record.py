@@ -1,7 +1,7 @@
 """One record's way from the intercept to its prediction."""
 
 import functools
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,11 +9,9 @@ import pandas as pd
 from calm_jax.explanations.explanation import NO_TEXT, Explanation
 from calm_jax.explanations.scored import ScoredRecords
 from calm_jax.outcomes import Outcome
+from common_jax.reporting import figures
 from common_jax.reporting.page import signed
 from common_jax.reporting.row_figure import Row, row_figure
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 
 def waterfall(scored: ScoredRecords, row: int, of_class: Any, show: int, name: Any) -> Explanation:
@@ -31,7 +29,7 @@ def waterfall(scored: ScoredRecords, row: int, of_class: Any, show: int, name: A
             "text": ["", *("" if parts[i][1:] else texts[parts[i][0]] for i in order)],
             "contribution": np.r_[scored.intercept[output], values[order, output]],
             "logit": totals[:, output],
-            scored.outcome.predicted[0]: scored.risks(totals)[:, output],
+            scored.outcome.reporting.column: scored.outcome.risks(totals)[:, output],
         }
     )
     draw = functools.partial(_draw, outcome=scored.outcome, show=show)
@@ -50,10 +48,10 @@ def condensed(table: pd.DataFrame, keep: pd.Series) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=columns)
 
 
-def _draw(title: str, table: pd.DataFrame, outcome: Outcome, show: int) -> "Figure":
+def _draw(title: str, table: pd.DataFrame, outcome: Outcome, show: int) -> "figures.Figure":
     origin, end = table["logit"].iloc[[0, -1]]
-    column, name = outcome.predicted
-    before, after = map(outcome.format_prediction, table[column].iloc[[0, -1]])
+    column, name = outcome.reporting.column, outcome.reporting.name
+    before, after = map(outcome.reporting.format_prediction, table[column].iloc[[0, -1]])
     rows = [Row(["Intercept", f"{name} {before}"], None, origin, signed(origin))]
     steps, total = condensed(table, pd.Series(table.index <= show)), origin
     for _, term, kind, text, step in steps.itertuples():

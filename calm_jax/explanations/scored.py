@@ -68,14 +68,6 @@ class ScoredRecords:
         return self.outcome.outputs == 1
 
     @property
-    def classes(self) -> Sequence[Any]:
-        return list(self.outcome.classes)
-
-    @property
-    def binary(self) -> bool:
-        return self.outcome.binary
-
-    @property
     def unit(self) -> str:
         return self.outcome.unit
 
@@ -97,12 +89,8 @@ class ScoredRecords:
         """The intercept plus the terms, of these records or of others."""
         return (self.values if values is None else values).sum(axis=1) + self.intercept
 
-    def risks(self, logits: Float[np.ndarray, "... outputs"]) -> Float[np.ndarray, "... outputs"]:
-        """Each output's prediction, such as the probability of its class."""
-        return self.outcome.risks(logits)
-
     def probabilities(self, values: TermValues | None = None) -> Float[np.ndarray, "records all"]:
-        """A column a class, as `predict_proba` has."""
+        """The predictions that metrics are computed from, of these records or of others."""
         return self.outcome.probabilities(self.logits(values))
 
     def require_terms(self) -> None:
@@ -129,25 +117,26 @@ class ScoredRecords:
         """The output of `of_class` or, if that is None, the one with the greatest weight."""
         if of_class is None:
             return int(np.argmax(weights))
-        explained = list(self.outcome.explained)
-        if of_class not in explained:
-            raise InputError(f"of_class must be one of {explained}, not {of_class!r}.")
-        return explained.index(of_class)
+        names = list(self.outcome.output_names)
+        if of_class not in names:
+            raise InputError(f"of_class must be one of {names}, not {of_class!r}.")
+        return names.index(of_class)
 
     def class_of(self, output: int) -> Any:
-        return self.outcome.explained[output]
+        return self.outcome.output_names[output]
 
     def titled(self, title: str, output: int) -> str:
         """`title`, with the class that it concerns where there is a choice."""
-        return title if self.single else f"Class “{self.class_of(output)}” · {title}"
+        noun = self.outcome.reporting.output.capitalize()
+        return title if self.single else f"{noun} “{self.class_of(output)}” · {title}"
 
     def with_class(self, table: pd.DataFrame, output: int) -> pd.DataFrame:
         """`table`, with a column for the class that it concerns where there is a choice."""
         return table if self.single else table.assign(**{"class": self.class_of(output)})
 
 
-def margin(errors: Float[np.ndarray, "... bags"]) -> Float[np.ndarray, "..."]:
-    """Half the width of the 95% interval that the bags' errors in some figure give it."""
+def half_width(errors: Float[np.ndarray, "... bags"]) -> Float[np.ndarray, "..."]:
+    """Half the width of an estimate's 95% interval, from each bag's deviation from it."""
     return stdtrit(errors.shape[-1] - 1, 0.975) * np.sqrt(np.mean(errors**2, axis=-1))
 
 

@@ -20,7 +20,7 @@ def span_table(
     by: str,
     components: Sequence[str] | None = None,
 ) -> pd.DataFrame:
-    """`values` are the records' terms, after the edits in `log`."""
+    """A row for each span of each record. `values` are the terms after the edits in `log`."""
     if model.form.whole:
         raise InputError(BLACK_BOX_HAS_NO_TERMS)
     if by not in UNITS:
@@ -60,5 +60,5 @@ def span_table(
         }
     )
     if outputs > 1:
-        table["class"] = list(model.outcome.explained) * len(rows)
+        table["class"] = list(model.outcome.output_names) * len(rows)
     return table

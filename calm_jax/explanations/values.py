@@ -2,20 +2,17 @@
 
 import functools
 import re
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
 from calm_jax.explanations.explanation import NO_TEXT, Explanation
-from calm_jax.explanations.scored import ScoredRecords, margin
+from calm_jax.explanations.scored import ScoredRecords, half_width
 from common_jax.reporting import figures
 from common_jax.reporting.page import signed
 from common_jax.reporting.row_figure import Row, row_figure
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 # One number and its unit, as in "38.5 C". A leading zero marks a code, not a quantity.
 _QUANTITY = re.compile(r"([^\d<>+\-.]{0,24}?)([+-]?(?:(?:0|[1-9]\d*)(?:\.\d+)?|\.\d+))(\D{0,24})")
@@ -33,16 +30,15 @@ def risk_by_value(scored: ScoredRecords, component: str, of_class: Any, show: in
     if scored.errors is not None:
         texts = scored.texts[component].reset_index(drop=True).drop_duplicates()
         rows = texts.index[pd.Index(texts).get_indexer(pd.Index(table["value"]))]
-        half = margin(scored.errors[rows, scored.main_term(component), :, output])
+        half = half_width(scored.errors[rows, scored.main_term(component), :, output])
         table["low"], table["high"] = table["contribution"] - half, table["contribution"] + half
-    predicted = "risk" if scored.classes else scored.outcome.predicted[0]
-    table[predicted] = scored.risks(by_value + scored.intercept)[:, output]
+    predicted, observed = scored.outcome.reporting.value_columns
+    table[predicted] = scored.outcome.risks(by_value + scored.intercept)[:, output]
     if scored.labels is not None:
-        observed = scored.outcome.targets(scored.labels)[:, output]
-        sums = pd.DataFrame({"observed": scored.counts * observed, "all": scored.counts})
+        targets = scored.outcome.targets(scored.labels)[:, output]
+        sums = pd.DataFrame({"observed": scored.counts * targets, "all": scored.counts})
         sums = sums.groupby(scored.texts[component].to_numpy()).sum()
-        name = "observed_mean" if scored.outcome.kind == "regression" else "observed_rate"
-        table[name] = table["value"].map(sums["observed"] / sums["all"])
+        table[observed] = table["value"].map(sums["observed"] / sums["all"])
 
     axis = f"Contribution, {scored.unit}"
     numbers, unit = quantities(table)
@@ -100,7 +96,7 @@ def mostly_repeats(table: pd.DataFrame) -> bool:
     return bool(records[:_COMMON].sum() >= _MOST_RECORDS * records.sum())
 
 
-def spread(rows: pd.Index, count: int) -> pd.Index:
+def evenly_spaced(rows: pd.Index, count: int) -> pd.Index:
     """At most `count` of `rows`, evenly spaced from the first to the last."""
     return rows[np.linspace(0, len(rows) - 1, min(count, len(rows))).round().astype(int)]
 
@@ -110,7 +106,7 @@ def _choose(table: pd.DataFrame, show: int) -> pd.Series:
     shown = pd.Series("", index=table.index, dtype=object)
     common = table[:_COMMON]
     if mostly_repeats(table):
-        shown[spread(common.sort_values("contribution").index, show)] = "common"
+        shown[evenly_spaced(common.sort_values("contribution").index, show)] = "common"
         return shown
     repeated = common.index[common["records"] > 1][: max(0, min(show // 3, show - 2))]
     shown[repeated] = "common"
@@ -134,7 +130,7 @@ def selection_note(table: pd.DataFrame) -> str:
     return f"{which} of {len(table):,} texts"
 
 
-def _draw_rows(title: str, table: pd.DataFrame, axis: str) -> "Figure":
+def _draw_rows(title: str, table: pd.DataFrame, axis: str) -> "figures.Figure":
     shown = table.loc[table["shown"] != "", ["value", "records", "contribution"]]
     rows = [
         Row([value or NO_TEXT, f"n = {records:,}"], 0, contribution, signed(contribution))
@@ -143,7 +139,7 @@ def _draw_rows(title: str, table: pd.DataFrame, axis: str) -> "Figure":
     return row_figure(f"{title} ({selection_note(table)})", axis, rows)
 
 
-def _draw_curve(title: str, table: pd.DataFrame, axis: str, unit: str) -> "Figure":
+def _draw_curve(title: str, table: pd.DataFrame, axis: str, unit: str) -> "figures.Figure":
     from matplotlib.ticker import MaxNLocator
 
     curve, levels = table[table["shown"] == "curve"], table[table["shown"] == "common"]
@@ -172,6 +168,6 @@ def _draw_curve(title: str, table: pd.DataFrame, axis: str, unit: str) -> "Figur
         area = "; larger dots have more records" if title and len(x) <= 150 else ""
         axes.set_xlabel(figures.printable(f"Value ({unit})" if unit else "Value") + area)
         axes.set_ylabel(axis)
-        if title:
-            figures.add_title(axes, f"{title} ({selection_note(table)})")
-        return figures.figure_of(axes)
+        if not title:
+            return figures.figure_of(axes)
+        return figures.titled_figure(axes, f"{title} ({selection_note(table)})")

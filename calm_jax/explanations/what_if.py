@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,10 +11,8 @@ from jaxtyping import Float
 from calm_jax.explanations.explanation import NO_TEXT, Explanation
 from calm_jax.explanations.scored import ScoredRecords, check_component
 from calm_jax.outcomes import Outcome
+from common_jax.reporting import figures
 from common_jax.reporting.row_figure import Row, row_figure
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 Change = tuple[int, str, str]  # A record's place, a component, and its new text.
 
@@ -47,8 +45,8 @@ def _explain(
     rows, components, texts = zip(*changes, strict=True)
     (now,) = scored.logits(scored.values[[rows[0]]])
     output = scored.output(of_class, now)
-    before, after = scored.risks(now)[output], scored.risks(logits)[:, output]
-    column = scored.outcome.predicted[0]
+    before, after = scored.outcome.risks(now)[output], scored.outcome.risks(logits)[:, output]
+    column = scored.outcome.reporting.column
     table = pd.DataFrame(
         {
             "component": components,
@@ -66,22 +64,16 @@ def _explain(
     )
 
 
-def _draw(title: str, table: pd.DataFrame, outcome: Outcome) -> "Figure":
-    column, name = outcome.predicted
-    scale, axis = (100, f"{name}, %") if outcome.classes else (1, name)
-    now, rows = table[column].iloc[0], []
+def _draw(title: str, table: pd.DataFrame, outcome: Outcome) -> "figures.Figure":
+    words = outcome.reporting
+    scale, axis = (100, f"{words.name}, %") if words.in_percent else (1, words.name)
+    now, rows = table[words.column].iloc[0], []
+
+    def row(labels: list[str], start: float | None, risk: float) -> Row:
+        return Row(labels, start, scale * risk, words.format_prediction(risk))
+
     for component, changes in table.groupby("component", sort=False):
-        written = changes["text"].iloc[0] or NO_TEXT
-        rows.append(
-            Row([str(component), "is", written], None, scale * now, outcome.format_prediction(now))
-        )
-        rows += [
-            Row(
-                ["", "if", text or NO_TEXT],
-                scale * now,
-                scale * risk,
-                outcome.format_prediction(risk),
-            )
-            for text, risk in zip(changes["new_text"], changes[f"new_{column}"], strict=True)
-        ]
+        rows.append(row([str(component), "is", changes["text"].iloc[0] or NO_TEXT], None, now))
+        for text, risk in changes[["new_text", f"new_{words.column}"]].to_numpy():
+            rows.append(row(["", "if", text or NO_TEXT], scale * now, risk))
     return row_figure(title, axis, rows, line_at=scale * now)

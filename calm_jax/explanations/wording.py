@@ -1,20 +1,17 @@
 """The wording audit: values that are nearly the same, yet add different risks."""
 
 import functools
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from calm_jax.explanations.explanation import NO_TEXT, Explanation, leading
+from calm_jax.explanations.explanation import NO_TEXT, Explanation, truncated_title
 from calm_jax.explanations.near_duplicates import near_duplicates
 from calm_jax.explanations.scored import ScoredRecords
 from calm_jax.explanations.values import distinct_values
+from common_jax.reporting import figures
 from common_jax.reporting.page import signed
 from common_jax.reporting.row_figure import Row, row_figure
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 LEAST_GAP = 0.05
 _COLUMNS = ["component", "usual", "variant", "differs_in", "usual_records", "variant_records"]
@@ -41,7 +38,7 @@ def wording_audit(scored: ScoredRecords, least_gap: float, show: int) -> Explana
     return Explanation(title, table, functools.partial(_draw, unit=scored.unit, show=show))
 
 
-def _draw(title: str, table: pd.DataFrame, unit: str, show: int) -> "Figure":
+def _draw(title: str, table: pd.DataFrame, unit: str, show: int) -> "figures.Figure":
     rows = [
         Row(
             [found["component"], found["usual"] or NO_TEXT, found["variant"] or NO_TEXT],
@@ -52,4 +49,4 @@ def _draw(title: str, table: pd.DataFrame, unit: str, show: int) -> "Figure":
         for found in table[:show].to_dict("records")
     ]
     axis = f"From the first wording to the second, {unit}"
-    return row_figure(leading(title, show, len(table)), axis, rows)
+    return row_figure(truncated_title(title, show, len(table)), axis, rows)

@@ -13,11 +13,10 @@ from calm_jax import edits
 from calm_jax.drift import shift_table
 from calm_jax.estimator import CalmEstimator, RecordsAndLabels, read_split
 from calm_jax.evaluation.rivals import RIVALS, choose_rivals, rival_predictions
-from calm_jax.evaluation.summary import THRESHOLDS, Judge, Predictions, evaluate, threshold_metrics
-from calm_jax.explanations.explainer import Explainer
+from calm_jax.evaluation.summary import THRESHOLDS, Judge, Predictions, evaluate
 from calm_jax.explanations.scored import ScoredRecords
-from calm_jax.inputs import Labelled, RecordTable, aligned, weighed
-from calm_jax.outcomes import Outcome, Survival, outcome_of
+from calm_jax.inputs import Labelled, aligned, weighed
+from calm_jax.outcomes import Outcome, outcome_of
 from calm_jax.report.characteristics import characteristics
 from calm_jax.report.findings import MODEL_NAMES, Findings, gather_findings
 from calm_jax.token_cache import remembered
@@ -27,7 +26,7 @@ from common_jax.settings import SHARE
 
 @dataclasses.dataclass(frozen=True)
 class ReportOptions:
-    """As in `CalmClassifier.write_report`."""
+    """What a report holds. `CalmClassifier.write_report` describes each field."""
 
     records: int | Sequence[Any] = 30
     include_text: bool = True
@@ -42,20 +41,10 @@ class ReportOptions:
                 f"thresholds must list risks between 0 and 1, not {self.thresholds!r}."
             )
 
-    def judged(self, scored: ScoredRecords) -> ScoredRecords:
-        """The records, with their outcome judged at `times` if there are any."""
-        if not np.size(self.times):
-            return scored
-        if not isinstance(scored.outcome, Survival):
-            raise InputError(
-                "times has no effect, since the outcome is no time to an event. Unset it."
-            )
-        return dataclasses.replace(scored, outcome=scored.outcome.at(self.times))
-
 
 @dataclasses.dataclass(frozen=True)
 class Assessment:
-    """`metrics` is what metrics.json holds."""
+    """All that a report shows. `metrics` is what metrics.json holds."""
 
     model: CalmEstimator
     test: ScoredRecords
@@ -88,50 +77,49 @@ def assess(
     """
     if train is not None and validation is None:
         raise InputError("The rivals are tuned on `validation`. Give that too.")
-    X, scored = test[0], options.judged(model.explain(*test).scored)
+    X, scored = test[0], model.explain(*test).scored
     assert scored.labels is not None
-    outcome, subgroups = scored.outcome, aligned(subgroups, X, "subgroups")
+    outcome = scored.outcome.at(options.times) if np.size(options.times) else scored.outcome
+    subgroups = aligned(subgroups, X, "subgroups")
     subgroups = pd.DataFrame(index=scored.texts.index) if subgroups is None else subgroups
     if not isinstance(subgroups, pd.DataFrame) or len(subgroups) != len(scored.texts):
         raise InputError("subgroups must be a DataFrame with a row for each record of X.")
-    training = read_split(model.texts, train, outcome, "training") if train else None
-    held_out = read_split(model.texts, validation, outcome, "validation") if validation else None
-    if black_box is not None and not isinstance(black_box, np.ndarray):
-        black_box = _predictions_of(black_box, X, outcome)
-    others = {} if black_box is None else {"black_box": black_box}
+    splits = {
+        name: read_split(model.texts, given, outcome, where)
+        for name, where, given in [
+            ("train", "training", train),
+            ("validation", "validation", validation),
+        ]
+        if given
+    }
+    judge = Judge(scored.labels, scored.groups, model.seed, scored.weights, outcome)
+    named = outcome_of(class_names) if class_names else outcome
+    named.check(scored.labels[scored.counts > 0], "test")
+    scored, reporting = dataclasses.replace(scored, outcome=named), outcome.reporting
+
+    others = {}
+    if isinstance(black_box, np.ndarray):
+        others["black_box"] = Predictions(black_box)
+    elif black_box is not None:
+        others["black_box"] = Predictions(reporting.predictions_of(black_box, X))
     if edits.in_force(model.edits_):
         terms = model.unedited_contributions(X).to_numpy().reshape(scored.values.shape)
-        others["unedited"] = outcome.probabilities(terms.sum(axis=1) + model.model_.intercept)
-    if class_names:
-        scored = dataclasses.replace(scored, outcome=outcome_of(class_names))
-    scored.outcome.check(scored.labels[scored.counts > 0], "test")
-    threshold, compared, metrics = None, dict[str, Predictions](), dict[str, Any]()
-    if held_out is not None:
-        labels, weights = held_out.labels, held_out.weights
+        logits = terms.sum(axis=1) + model.model_.intercept
+        others["unedited"] = Predictions(outcome.probabilities(logits))
+    if train:
+        others = _rivals(model, outcome, options.rivals, splits, scored.texts) | others
+
+    threshold, metrics = None, dict[str, Any]()
+    if (held_out := splits.get("validation")) is not None:
         if validation_logits is None:
             validation_logits = scored.logits(scored.score(held_out.texts))
-        logits = validation_logits.reshape(len(labels), -1)
-        threshold = outcome.threshold(labels, outcome.probabilities(logits), weights)
-        metrics["validation"] = outcome.metrics(labels, logits, threshold, weights)
-    if training is not None and held_out is not None:
-        names = choose_rivals(options.rivals, outcome.kind)
-        choices = model.learnt_from_validation_, model.seed
-        data = *weighed(training, held_out, outcome, model.class_weight), scored.texts
-        fit = functools.partial(rival_predictions, names, outcome, *data, *choices)
-        compared |= remembered(
-            fit, names, choices, outcome.description(), *data[0], *data[1], scored.texts
-        )
-    compared |= {name: Predictions(probabilities) for name, probabilities in others.items()}
-
+        predicted = outcome.probabilities(validation_logits.reshape(len(held_out.labels), -1))
+        chooser = Judge(held_out.labels, held_out.groups, model.seed, held_out.weights, outcome)
+        threshold = reporting.threshold(chooser, predicted)
+        metrics["validation"] = chooser.metrics(Predictions(predicted, threshold))
     ours = Predictions(scored.probabilities(), threshold)
-    metrics |= evaluate(
-        scored.labels, ours, compared, scored.groups, subgroups, model.seed, scored.weights, outcome
-    )
-    metrics["f1_threshold"] = threshold
-    if scored.binary:
-        judge = Judge(scored.labels, scored.groups, model.seed, scored.weights)
-        chosen = [*map(float, options.thresholds), *([] if threshold is None else [threshold])]
-        metrics["thresholds"] = threshold_metrics(judge, ours.probabilities[:, 1], chosen)
+    metrics |= evaluate(judge, ours, others, subgroups) | {"f1_threshold": threshold}
+    metrics |= reporting.further_metrics(judge, ours, options.thresholds)
     if scored.drift is not None:
         metrics["drift"] = scored.drift.to_dict("records")
     if not scored.black_box:
@@ -140,29 +128,33 @@ def assess(
         metrics["verdict"] = verdict
     if model.channel_scores_:
         metrics["channels"] = model.channel_scores_
-    explainer, shown = Explainer(scored, model.seed), (options.records, options.include_text)
-    findings = gather_findings(explainer, model.variant_, compared, *shown)
-    given = {"train": training, "validation": held_out}
-    splits = {name: split for name, split in given.items() if split is not None}
-    splits["test"] = Labelled(scored.texts, scored.labels, scored.groups)
+
+    findings = gather_findings(
+        scored, model.seed, model.variant_, others, options.records, options.include_text
+    )
+    splits["test"] = Labelled(scored.texts, judge.labels, scored.groups)
     sizes = {name: len(split.labels) for name, split in splits.items()}
-    table = characteristics(splits, scored.outcome, model.kinds_, options.include_text)
+    table = characteristics(splits, named, model.kinds_, options.include_text)
     return Assessment(model, scored, metrics, findings, sizes, table)
 
 
-def _predictions_of(other: Any, X: RecordTable, outcome: Outcome) -> Float[np.ndarray, "records _"]:
-    if outcome.classes:
-        if list(getattr(other, "classes_", ())) != list(outcome.classes):
-            raise InputError(f"black_box must have the classes {list(outcome.classes)}.")
-        return other.predict_proba(X)
-    predicted = np.asarray(other.predict(X), float).reshape(-1, 1)
-    if times := getattr(outcome, "times", ()):
-        return np.c_[predicted, 1 - other.predict_survival(X, times)]
-    return predicted
+def _rivals(
+    model: CalmEstimator,
+    outcome: Outcome,
+    chosen: str | Sequence[str],
+    splits: Mapping[str, Labelled],
+    test: pd.DataFrame,
+) -> dict[str, Predictions]:
+    """Each rival's predictions for `test`, from the records and weights that the model had."""
+    names = choose_rivals(chosen, outcome.reporting.rivals)
+    training, held_out = weighed(splits["train"], splits["validation"], outcome, model.class_weight)
+    choices = model.learnt_from_validation_, model.seed
+    fit = functools.partial(rival_predictions, names, outcome, training, held_out, test, *choices)
+    return remembered(fit, names, choices, outcome.description(), *training, *held_out, test)
 
 
 def _verdict(model: str, metrics: Mapping[str, Any], key: str, measure: str) -> str:
-    """Whether the model beat the rival with the best test score."""
+    """A sentence on whether the model beat the rival with the best test score; or nothing."""
     rivals = {name: x[key] for name, x in metrics["baselines"].items() if name in RIVALS}
     if not rivals:
         return ""

@@ -10,6 +10,7 @@ from calm_jax.inputs import Labelled
 from calm_jax.model.channels.kinds import infer_kinds
 from calm_jax.model.channels.numbers import Axis
 from calm_jax.outcomes import Outcome
+from common_jax.reporting.page import significant
 
 _MOST_VALUES = 8
 Cells = list[str]
@@ -23,8 +24,11 @@ def characteristics(
     rows = [
         ("Records", "n", [f"{len(part.labels):,}" for part in parts]),
         ("Patients", "n", [f"{len(pd.unique(part.groups)):,}" for part in parts]),
-        *(("Outcome", *row) for row in _outcome_rows(outcome, [part.labels for part in parts])),
     ]
+    by_part = [outcome.reporting.characteristics(part.labels) for part in parts]
+    for measure, values in by_part[0].items():
+        summarise = _count_and_share if values.dtype == bool else _quartiles
+        rows.append(("Outcome", measure, [summarise(own[measure]) for own in by_part]))
     everyone = pd.concat([part.texts for part in parts], ignore_index=True)
     groups = np.concatenate([part.groups.astype(object) for part in parts])
     cuts = np.cumsum([len(part.labels) for part in parts])[:-1]
@@ -36,32 +40,22 @@ def characteristics(
     return pd.DataFrame(table, columns=["characteristic", "measure", *splits])
 
 
-def _outcome_rows(outcome: Outcome, labels: list[np.ndarray]) -> Iterator[tuple[str, Cells]]:
-    for place, name in enumerate(outcome.classes):
-        yield f"{name}, n (%)", [_share(own == place) for own in labels]
-    if outcome.kind == "survival":
-        yield "events, n (%)", [_share(own[:, 0] > 0) for own in labels]
-        yield "follow-up, median (quartiles)", [_middle(own[:, 1]) for own in labels]
-    elif outcome.kind == "regression":
-        yield "median (quartiles)", [_middle(own) for own in labels]
-
-
 def _component_rows(
     column: pd.Series, kind: str, groups: np.ndarray, cuts: np.ndarray, with_values: bool
 ) -> Iterator[tuple[str, Cells]]:
     def shares(marks: np.ndarray) -> Cells:
-        return [_share(own) for own in np.split(np.asarray(marks), cuts)]
+        return [_count_and_share(own) for own in np.split(np.asarray(marks), cuts)]
 
     codes, distinct = pd.factorize(column)
     if kind == "number":
         axis = Axis.fit(distinct.tolist(), np.bincount(codes), 0)
         numbers = axis.read(distinct.tolist())[0][codes]
         if not axis.coded:
-            yield "median (quartiles)", [_middle(own) for own in np.split(numbers, cuts)]
+            yield "median (quartiles)", [_quartiles(own) for own in np.split(numbers, cuts)]
         kind = "category" if axis.coded else kind
     if kind == "text":
         words = np.array([len(text.split()) or np.nan for text in distinct])[codes]
-        yield "words, median (quartiles)", [_middle(own) for own in np.split(words, cuts)]
+        yield "words, median (quartiles)", [_quartiles(own) for own in np.split(words, cuts)]
     elif kind == "category" and with_values:
         patients = pd.Series(groups).groupby(column.to_numpy()).nunique().drop("", errors="ignore")
         for value in sorted(patients[patients >= FEWEST_PATIENTS].nlargest(_MOST_VALUES).index):
@@ -70,15 +64,12 @@ def _component_rows(
         yield "missing, n (%)", shares(empty)
 
 
-def _share(marks: np.ndarray) -> str:
+def _count_and_share(marks: np.ndarray) -> str:
     return f"{marks.sum():,} ({marks.mean():.1%})"
 
 
-def _middle(values: np.ndarray) -> str:
+def _quartiles(values: np.ndarray) -> str:
     if np.isnan(values).all():
         return ""
-    low, middle, high = (
-        f"{x:,.0f}" if abs(x) >= 1000 else f"{x:.4g}"
-        for x in np.nanpercentile(values, [25, 50, 75])
-    )
+    low, middle, high = map(significant, np.nanpercentile(values, [25, 50, 75]))
     return f"{middle} ({low} to {high})"

@@ -26,31 +26,9 @@ def choose_examples(scored: ScoredRecords, records: int | Iterable[Any]) -> dict
     labels, logits = scored.labels, scored.logits()
     assert labels is not None
     distinct = np.flatnonzero(~pd.DataFrame(np.c_[logits, labels]).duplicated())
-    height = logits[:, 0] if scored.single else scored.risks(logits).max(axis=1)
+    height = logits[:, 0] if scored.single else scored.outcome.risks(logits).max(axis=1)
     down = distinct[np.argsort(-height[distinct], kind="stable")]
-    up = down[::-1]
-    if scored.binary:
-        ends = {
-            "Highest risk": down,
-            "Lowest risk": up,
-            "Highest risk without the outcome": down[labels[down] == 0],
-            "Lowest risk with the outcome": up[labels[up] == 1],
-        }
-    elif scored.outcome.kind == "survival":
-        ends = {
-            "Highest risk": down,
-            "Lowest risk": up,
-            "Lowest risk with an event": up[labels[up, 0] > 0],
-        }
-    elif scored.outcome.kind == "regression":
-        misses = down[np.argsort(-np.abs(labels - height)[down], kind="stable")]
-        ends = {"Highest prediction": down, "Lowest prediction": up, "Largest error": misses}
-    else:
-        ends = {
-            "Most confident": down,
-            "Least confident": up,
-            "Most confident mistakes": down[labels[down] != logits[down].argmax(axis=1)],
-        }
+    ends = scored.outcome.reporting.extremes(labels, logits, down)
     chosen: dict[int, str] = {}
     for _, (reason, rows) in itertools.product(range(max(1, count // 6)), ends.items()):
         row = next((int(row) for row in rows if row not in chosen), None)

@@ -9,29 +9,22 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from calm_jax.evaluation.summary import Predictions
-from calm_jax.explanations.continuous_curves import continuous_curves
-from calm_jax.explanations.curves import performance_curves
+from calm_jax.evaluation.rivals import RIVALS
 from calm_jax.explanations.explainer import Explainer
 from calm_jax.explanations.explanation import Explanation
 from calm_jax.explanations.phrases import Highlights, leading_phrases, word_spans
 from calm_jax.explanations.record import waterfall
 from calm_jax.explanations.scored import ScoredRecords
 from calm_jax.explanations.what_if import what_if
+from calm_jax.outcomes.metrics import Predictions
 from calm_jax.report.examples import choose_examples, opposite_changes
 
-MODEL_NAMES = {
+MODEL_NAMES = RIVALS | {
     "calm": "CALM",
     "calm2": "CALM²",
     "text_pairs": "CALM, text pairs",
     "distill": "CALM-Distill",
     "black_box": "Black box",
-    "tfidf": "TF-IDF",
-    "logistic": "Logistic regression",
-    "boosted_trees": "Boosted trees",
-    "ebm": "EBM",
-    "ridge": "Ridge regression",
-    "cox": "Cox regression",
     "unedited": "Before edits",
 }
 _MOST_COMPONENTS, _VALUES, _HEATMAPS, _HEATMAP_SIDE, _TERMS = 50, 9, 3, 6, 15
@@ -45,7 +38,7 @@ _FILE_NAME = re.compile(
 
 @dataclasses.dataclass(frozen=True)
 class Example:
-    """A record, by its place. A black box has neither explanation of it."""
+    """A record, by its place. A black box has no explanation of it."""
 
     row: int
     reason: str
@@ -100,31 +93,28 @@ class Findings:
 
 
 def gather_findings(
-    explainer: Explainer,
+    scored: ScoredRecords,
+    seed: int,
     variant: str,
     others: Mapping[str, Predictions],
     records: int | Sequence[Any],
     include_text: bool,
 ) -> Findings:
-    """Explains labelled records. `records` is how many to take singly, or their labels."""
-    scored, labels = explainer.scored, explainer.scored.labels
+    """The explanations of labelled records. `records` is how many to take singly, or which."""
+    labels = scored.labels
     assert labels is not None
     chosen = choose_examples(scored, records)
     if not include_text:
         # What no later step is given, none can leak.
         blank = pd.DataFrame("", range(len(labels)), scored.texts.columns, dtype=object)
         scored = dataclasses.replace(scored, texts=blank)
-        explainer = Explainer(scored, explainer.seed)
 
     models = {MODEL_NAMES[variant]: scored.probabilities()}
     models |= {other_name(name, variant): each.probabilities for name, each in others.items()}
-    if scored.classes:
-        curves = performance_curves(labels, models, scored.classes, scored.weights)
-    else:
-        curves = continuous_curves(scored)
-    found = Findings(scored, include_text, curves)
+    curves = scored.outcome.reporting.curves(labels, models, scored.counts)
+    found, explainer = Findings(scored, include_text, curves), Explainer(scored, seed)
     if scored.black_box:
-        found.examples = [Example(*each) for each in chosen.items()]
+        found.examples = _examples(scored, chosen, None, {})
         return found
 
     found.influence = explainer.influence()
@@ -139,45 +129,45 @@ def gather_findings(
         found.heatmaps = [explainer.pair(*pair, show=_HEATMAP_SIDE) for pair in strongest.values]
     changes = opposite_changes(scored, list(chosen), found.values)
     changed = dict(zip(changes, what_if(scored, list(changes.values())), strict=True))
-    ids, shaded = scored.texts.index, {}
+    spans = None
     if include_text and scored.spans is not None:
-        sample = np.random.default_rng(explainer.seed).permutation(len(ids))[:PHRASE_RECORDS]
+        sample = np.random.default_rng(seed).permutation(len(labels))[:PHRASE_RECORDS]
         spans = word_spans(scored, sorted({*chosen, *sample.tolist()}), scored.text_components)
-        shaded = {row: Highlights.of(scored, spans, row, None) for row in chosen}
         counted = spans[spans["record"].isin(sample)]
         texts = [name for name in found.influence.table.index if name in scored.text_components]
         for name in texts[:_PHRASE_COMPONENTS]:
             if len((each := leading_phrases(scored, counted, name, None, _PHRASES)).table):
                 found.phrases[name] = each
-    found.examples = [
-        Example(
-            row,
-            reason,
-            waterfall=waterfall(scored, row, None, _TERMS, ids[row]),
-            what_if=changed.get(row),
-            highlights=shaded.get(row),
-        )
-        for row, reason in chosen.items()
-    ]
+    found.examples = _examples(scored, chosen, spans, changed)
     return found
 
 
 def record_findings(scored: ScoredRecords) -> Findings:
     """Every record's own explanation, and nothing of them as a cohort."""
-    rows, ids = range(len(scored.texts)), scored.texts.index
-    found = Findings(scored, True, {}, [Example(row, "") for row in rows])
-    if not scored.black_box:
-        spans = None if scored.spans is None else word_spans(scored, rows, scored.text_components)
-        found.examples = [
-            Example(
-                row,
-                "",
-                waterfall=waterfall(scored, row, None, _TERMS, ids[row]),
-                highlights=None if spans is None else Highlights.of(scored, spans, row, None),
-            )
-            for row in rows
-        ]
-    return found
+    rows, spans = dict.fromkeys(range(len(scored.texts)), ""), None
+    if scored.spans is not None and not scored.black_box:
+        spans = word_spans(scored, rows, scored.text_components)
+    return Findings(scored, True, {}, _examples(scored, rows, spans, {}))
+
+
+def _examples(
+    scored: ScoredRecords,
+    reasons: Mapping[int, str],
+    spans: pd.DataFrame | None,
+    what_ifs: Mapping[int, Explanation],
+) -> list[Example]:
+    if scored.black_box:
+        return [Example(row, reason) for row, reason in reasons.items()]
+    return [
+        Example(
+            row,
+            reason,
+            waterfall=waterfall(scored, row, None, _TERMS, scored.texts.index[row]),
+            what_if=what_ifs.get(row),
+            highlights=None if spans is None else Highlights.of(scored, spans, row, None),
+        )
+        for row, reason in reasons.items()
+    ]
 
 
 def other_name(key: str, variant: str) -> str:

@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from calm_jax import edits
@@ -20,33 +19,6 @@ from common_jax.reporting.bootstrap import RESAMPLES
 from common_jax.reporting.figures import figure_uri, history_image
 from common_jax.reporting.page import write_page
 
-_METRIC_NAMES = {
-    "auc_pr": ("AUC-PR", "Average precision; chance is the share of records in the class"),
-    "auc_roc": ("AUC-ROC", "How often a record in the class outranks one outside it"),
-    "f1": ("F1", "The harmonic mean of precision and recall"),
-    "brier": ("Brier score", "The probabilities' mean squared error; lower is better"),
-    "mean_risk": ("Mean predicted risk", "Should be close to the observed rate"),
-    "observed_rate": ("Observed rate", "The share of records with the outcome"),
-    "calibration_slope": ("Calibration slope", "1 is ideal; below 1, risks are too extreme"),
-    "calibration_intercept": ("Calibration intercept", "0 is ideal; below 0, risks are too high"),
-    "r2": ("R²", "The share of the outcome's variance that the predictions explain"),
-    "rmse": ("RMSE", "The root of the mean squared error; lower is better"),
-    "mae": ("MAE", "The mean absolute error; lower is better"),
-    "mean_prediction": ("Mean prediction", "Should be close to the observed mean"),
-    "observed_mean": ("Observed mean", ""),
-    "concordance": ("Concordance", "How often the earlier of two events has the higher risk"),
-}
-_SUBGROUP_METRICS = {
-    "classes": ("auc_pr", "auc_roc", "brier"),
-    "regression": ("r2", "rmse", "mean_prediction", "observed_mean"),
-    "survival": ("concordance", "brier"),
-}
-_HISTORY_NAMES_AND_DIGITS = {
-    "step": ("Step", 0),
-    "loss": ("Training loss", 4),
-    "seconds": ("Seconds", 1),
-    "tokens_per_second": ("Tokens a second", 0),
-}
 _SETTINGS = ["recipe", "backbone", "num_layers", "lora_targets", "seed"]
 _EPOCH_SETTINGS = ["epochs", "batch_size", "balance", "learning_rate", "head_learning_rate"]
 _EPOCH_SETTINGS += ["lora_rank", "lora_alpha"]
@@ -56,7 +28,7 @@ _VARIANT_SETTINGS = {
 }
 _DISTILLATION_SETTINGS = ["distill_temperature", "distill_alpha"]
 _TITLES = {False: "CALM: a risk model that explains itself", True: "A black-box risk model"}
-_FEW_RECORDS, _SHIFTS = 10, 15
+_SHIFTS = 15
 
 
 @dataclasses.dataclass(frozen=True)
@@ -84,21 +56,15 @@ def write_report(path: Path, found: Assessment, study: Study) -> None:
     model, findings, metrics = found.model, found.findings, found.metrics
     scored, variant = findings.scored, model.variant_
     history = [row for row in model.history_ if row.get("step") != 0]  # Without the frozen fit.
-    assert scored.labels is not None
-    outcome, (measure, measure_name) = scored.outcome, scored.outcome.measure
-    class_counts = [(name, np.sum(scored.labels == at)) for at, name in enumerate(scored.classes)]
-    by_class = []
-    if not scored.single:
-        by_class = summary.class_metrics(scored.labels, scored.probabilities(), scored.weights)
-    validation = {f"validation_{measure}": (f"Validation {measure_name}", 3)}
-    history_columns = (
-        dict(list(_HISTORY_NAMES_AND_DIGITS.items())[:2]) | validation | _HISTORY_NAMES_AND_DIGITS
-    )
-    in_subgroups = [
-        key for key in metrics["test"] if key.startswith(_SUBGROUP_METRICS[outcome.kind])
-    ]
-    if scored.classes:
-        in_subgroups += ["mean_risk", "observed_rate"] if scored.binary else ["f1"]
+    words, (measure, measure_name) = scored.outcome.reporting, scored.outcome.measure
+    history_columns = {
+        "step": ("Step", 0),
+        "loss": ("Training loss", 4),
+        f"validation_{measure}": (f"Validation {measure_name}", 3),
+        "seconds": ("Seconds", 1),
+        "tokens_per_second": ("Tokens a second", 0),
+    }
+    keys = list(metrics["test"])
     write_page(
         path,
         "calm_jax",
@@ -113,19 +79,17 @@ def write_report(path: Path, found: Assessment, study: Study) -> None:
         characteristics=found.characteristics,
         weighted=scored.weights is not None,
         measure=measure_name,
-        compared=[key for key in metrics["test"] if key.startswith(summary.COMPARED)],
-        subgroup_keys=in_subgroups,
+        compared=[key for key in keys if key.startswith(words.compared)],
+        subgroup_keys=[
+            key for start in words.in_subgroups for key in keys if key.startswith(start)
+        ],
         shifts=_shifts(metrics.get("shift", {})),
         patients=len(pd.unique(scored.groups)),
         components=len(scored.components),
-        class_counts=class_counts,
-        few_records=_FEW_RECORDS,
-        rare_classes=[name for name, count in class_counts if count < _FEW_RECORDS],
         metrics=metrics,
-        metric_names={key: _metric_name(key) for key in [*_METRIC_NAMES, *metrics["test"]]},
+        metric_names={key: _metric_name(key, words.metrics) for key in [*words.metrics, *keys]},
         other_names={key: other_name(key, variant) for key in metrics["baselines"]},
         resamples=RESAMPLES,
-        by_class=by_class,
         fewest_patients=summary.FEWEST_PATIENTS,
         most_subgroups=summary.MOST_SUBGROUPS,
         curves={curve.title: figure_uri(curve.figure()) for curve in findings.curves.values()},
@@ -136,7 +100,7 @@ def write_report(path: Path, found: Assessment, study: Study) -> None:
         history_columns=history_columns,
         history_curves={
             history_columns[key][0]: history_image(history, key, model.selected_epoch_)
-            for key in ("loss", *validation)
+            for key in ("loss", f"validation_{measure}")
             if history
         },
         selected_epoch=model.selected_epoch_,
@@ -162,14 +126,14 @@ def write_records(path: Path, model: CalmEstimator, X: RecordTable, description:
     )
 
 
-def _metric_name(key: str) -> tuple[str, str]:
+def _metric_name(key: str, names: Mapping[str, tuple[str, str]]) -> tuple[str, str]:
     plain, _, time = key.partition("_at_")
-    name, meaning = _METRIC_NAMES[plain]
+    name, meaning = names[plain]
     return f"{name} by {time}" if time else name, meaning
 
 
 def _shifts(by_term: Mapping[str, float]) -> list[dict[str, Any]]:
-    """The largest, and then the sum of the others."""
+    """Rows for the largest shifts, and one for the sum of the others."""
     items = list(by_term.items())
     shown, rest = items[:_SHIFTS], [shift for _, shift in items[_SHIFTS:]]
     shown += [(f"{len(rest):,} other terms", sum(rest))] if rest else []

@@ -8,7 +8,6 @@ import pandas as pd
 from calm_jax.explanations.explanation import Explanation
 from calm_jax.explanations.record import condensed
 from calm_jax.explanations.values import selection_note
-from calm_jax.outcomes.continuous import Continuous, Survival
 from calm_jax.report.findings import PHRASE_RECORDS, Example, Findings
 from common_jax.reporting.bars import bars_from_zero, waterfall
 from common_jax.reporting.figures import figure_uri
@@ -20,27 +19,25 @@ _COMPONENTS_OF_RECORD, _PAIRS_OF_RECORD = 60, 5
 def explanation_parts(found: Findings) -> dict[str, Any]:
     """The values that the templates of explanations read; None for a part that is left out."""
     audit, pairs = found.wording_audit, found.pairs
-    scored, outcome = found.scored, found.scored.outcome
+    scored, words = found.scored, found.scored.outcome.reporting
     return {
+        "scored": scored,
+        "words": words,
         "black_box": scored.black_box,
         "include_text": found.include_text,
-        "kind": outcome.kind,
-        "classes": scored.classes,
-        "binary": scored.binary,
         "single": scored.single,
         "unit": scored.unit,
-        "predicted": "Risk" if scored.binary else outcome.predicted[1],
-        "noun": outcome.predicted[1].lower(),
-        "format_prediction": outcome.format_prediction,
         "tested": len(scored.texts),
-        "long_names": np.median([len(name) for name in found.scored.components]) > 24,
+        "long_names": np.median([len(name) for name in scored.components]) > 24,
         "influences": found.influence and _ranked(found.influence.table),
-        "cards": [_card(name, each) for name, each in found.values.items()],
-        "phrases": [_phrase_card(name, each.table) for name, each in found.phrases.items()],
+        "cards": [_card(name, each, words.output) for name, each in found.values.items()],
+        "phrases": [
+            _phrase_card(name, each.table, words.output) for name, each in found.phrases.items()
+        ],
         "phrase_records": PHRASE_RECORDS,
-        "has_bands": found.scored.errors is not None,
+        "has_bands": scored.errors is not None,
         "pairs": pairs and _ranked(pairs.table[:_PAIRS]),
-        "pair_count": len(found.scored.pairs),
+        "pair_count": len(scored.pairs),
         "pair_matrix": found.pair_matrix and figure_uri(found.pair_matrix.figure()),
         "heatmaps": [{"label": h.title, "image": figure_uri(h.figure())} for h in found.heatmaps],
         "audit": audit and {"title": audit.title, "count": len(audit.table)},
@@ -59,9 +56,9 @@ def _ranked(table: pd.DataFrame) -> list[dict[str, Any]]:
     return _with_bars(table.assign(name=table.index), "influence", table[["low", "high"]])
 
 
-def _card(name: str, values: Explanation) -> dict[str, Any]:
+def _card(name: str, values: Explanation, output: str) -> dict[str, Any]:
     table = values.table
-    of_class = f"; class “{table['class'].iloc[0]}”" if "class" in table else ""
+    of_class = f"; {output} “{table['class'].iloc[0]}”" if "class" in table else ""
     card = {"name": name, "note": selection_note(table) + of_class}
     if "number" in table:
         return card | {"image": figure_uri(values.draw("", table))}
@@ -69,8 +66,8 @@ def _card(name: str, values: Explanation) -> dict[str, Any]:
     return card | {"rows": rows, "long": max(len(row["value"]) for row in rows) > 80}
 
 
-def _phrase_card(name: str, table: pd.DataFrame) -> dict[str, Any]:
-    note = f"class “{table['class'].iloc[0]}”" if "class" in table else ""
+def _phrase_card(name: str, table: pd.DataFrame, output: str) -> dict[str, Any]:
+    note = f"{output} “{table['class'].iloc[0]}”" if "class" in table else ""
     shown = table[table["shown"]].sort_values("contribution", ascending=False)
     rows = _with_bars(shown.rename(columns={"phrase": "value"}), "contribution")
     return {"name": name, "note": note, "rows": rows, "long": False}
@@ -78,26 +75,20 @@ def _phrase_card(name: str, table: pd.DataFrame) -> dict[str, Any]:
 
 def _record(found: Findings, number: int, example: Example) -> dict[str, Any]:
     scored, row = found.scored, example.row
-    outcome, column = scored.outcome, scored.outcome.predicted[0]
+    outcome, words = scored.outcome, scored.outcome.reporting
     logits = scored.logits(scored.values[[row]])
-    (risks,) = scored.risks(logits)
+    (risks,) = outcome.risks(logits)
     name = str(scored.texts.index[row]) if found.include_text else f"{number} on this page"
-    truth = []
-    if scored.labels is not None and isinstance(outcome, Continuous):
-        truth = [outcome.label_text(scored.labels[row])]
-    elif scored.labels is not None:
-        truth = [f"true class “{scored.classes[scored.labels[row]]}”"]
-    times = outcome.times if isinstance(outcome, Survival) else ()
+    truth = [] if scored.labels is None else [words.format_label(scored.labels[row])]
     changes = example.what_if.table if example.what_if else pd.DataFrame()
-    names = {column: "probability", f"new_{column}": "new_probability"}
+    names = {words.column: "prediction", f"new_{words.column}": "new_prediction"}
     record = {
         "name": name,
         "group": example.reason,
-        "label": " · ".join([outcome.format_prediction(risks.max()), f"record {name}", *truth]),
-        "probability": risks.max(),
+        "label": " · ".join([words.format_prediction(risks.max()), f"record {name}", *truth]),
+        "prediction": risks.max(),
         "explained_class": scored.class_of(int(risks.argmax())),
-        "truth": truth,
-        "risks_by_time": list(zip(times, outcome.probabilities(logits)[0, 1:], strict=False)),
+        "details": [*words.format_details(outcome.probabilities(logits)[0]), *truth],
         "shaded": example.highlights.stretches if example.highlights else {},
         "changes": changes.rename(columns=names).to_dict("records"),
     }

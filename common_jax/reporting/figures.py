@@ -26,6 +26,7 @@ MUTED = "#5a6673"
 PALE = "#9db4c8"
 RULE = "#dde2e8"
 SERIES = (ACCENT, HIGHLIGHT, "#3d8f68", "#8a5fb0", "#c98a00", "#4aa8d8", "#c0568f", MUTED)
+GUIDE_LINE: dict[str, Any] = {"color": MUTED, "lw": 0.8, "ls": ":", "zorder": 1}
 
 # Without a date in it, the same figure gives the same bytes.
 _METADATA: dict[str, dict[str, Any]] = {
@@ -148,12 +149,13 @@ def wrapped(text: str, inches: float, points: float, lines: int) -> str:
     return "\n".join(broken[:lines]) + ("\N{HORIZONTAL ELLIPSIS}" if len(broken) > lines else "")
 
 
-def add_title(axes: "Axes", title: str) -> None:
-    """Writes one line at the top left of the figure, in a margin of at least 0.35 inches."""
+def titled_figure(axes: "Axes", title: str) -> "Figure":
+    """The figure of `axes`, with a title at its top left, in a margin of at least 0.35 inches."""
     figure = figure_of(axes)
     width, height = figure.get_size_inches()
     line = wrapped(title, width - 0.2, 10, 1)
     figure.text(0.1 / width, 1 - 0.1 / height, line, size=10, weight="bold", va="top")
+    return figure
 
 
 def history_image(history: Sequence[Mapping[str, Any]], key: str, selected_epoch: int) -> str:

@@ -60,6 +60,11 @@ def signed(value: float, digits: int = 2) -> str:
     return ("+" if round(value, digits) > 0 else "") + number(value, digits)
 
 
+def significant(value: float) -> str:
+    """`value` to four significant digits, or as a whole number if it has more."""
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+
+
 def percent(probability: float) -> str:
     """A probability to a tenth of a percent, never rounded to a certainty."""
     if math.isnan(probability):

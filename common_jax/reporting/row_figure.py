@@ -2,14 +2,11 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from common_jax.reporting import figures
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _POINTS = 8
 _MOST_LINES = 3
@@ -33,8 +30,10 @@ class Row:
     colour: str | None = None
 
 
-def row_figure(title: str, axis: str, rows: Sequence[Row], line_at: float = 0.0) -> "Figure":
-    """Draws `rows` downwards, beside a vertical line. Labels wrap, to at most three lines."""
+def row_figure(
+    title: str, axis: str, rows: Sequence[Row], line_at: float = 0.0
+) -> "figures.Figure":
+    """A figure of `rows` downwards, beside a vertical line. Labels wrap to three lines."""
     from matplotlib.ticker import MaxNLocator
     from matplotlib.transforms import blended_transform_factory
 
@@ -77,8 +76,7 @@ def row_figure(title: str, axis: str, rows: Sequence[Row], line_at: float = 0.0)
         axes.set(xlim=(min(span) - spare, max(span) + spare), ylim=(depth, 0), yticks=[])
         axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
         axes.set_xlabel(figures.printable(axis))
-        figures.add_title(axes, title)
-        return figure
+        return figures.titled_figure(axes, title)
 
 
 def _column_widths(rows: Sequence[Row]) -> list[float]:

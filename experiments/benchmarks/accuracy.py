@@ -9,7 +9,8 @@ import pandas as pd
 from ml_collections import ConfigDict
 
 from calm_jax import CalmClassifier
-from calm_jax.evaluation.metrics import auc_pr, metric_intervals
+from calm_jax.evaluation.summary import Judge
+from calm_jax.outcomes.class_metrics import ClassMetrics
 from common_jax.data.cohorts.cohort import Cohort
 from common_jax.data.splits import SPLITS
 from common_jax.errors import UserError
@@ -76,13 +77,13 @@ def _measure(config: ConfigDict, cohort: Cohort, share: float) -> Row:
     training, held_out = sample(train), sample(validation)
     model = make_estimator(config, cohort.prompts, Path()).set_params(checkpoint_dir=None)
     model.fit(*training, validation=held_out)
-    risks = model.predict_proba(test.texts)
-    intervals = metric_intervals(test.labels, risks, None, test.groups, config.seed)
+    judge = Judge(test.labels, test.groups, config.seed, None, model.model_.outcome)
+    metrics, intervals = judge.estimate(ClassMetrics(test.labels, model.predict_proba(test.texts)))
     return {
         "status": "ok",
         "records": len(training[1]),
         "flops": _flops(model, training[0], held_out[0]),
-        "auc_pr": auc_pr(test.labels, risks),
+        "auc_pr": metrics["auc_pr"],
         "interval": intervals["auc_pr"],
         "kept": bool(model.selected_epoch_) if config.lora.targets != "none" else None,
     }

@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int, Shaped
 
-from calm_jax.evaluation.metrics import paired_difference
+from calm_jax.evaluation.summary import Judge
 from calm_jax.outcomes import outcome_of
+from calm_jax.outcomes.metrics import Predictions
 from common_jax.data.cohorts.cohort import Cohort
 from common_jax.errors import InputError
 from common_jax.files import read_json
@@ -21,14 +22,12 @@ class RunPredictions:
     """A finished run's test records, in the order of its predictions.csv."""
 
     ids: Shaped[np.ndarray, "records"]
-    labels: Int[np.ndarray, "records"]
-    probabilities: Float[np.ndarray, "records classes"]
-    groups: Shaped[np.ndarray, "records"]
-    threshold: float | None
+    judge: Judge
+    predictions: Predictions
 
 
 def read_run(folder: str | Path) -> RunPredictions:
-    """Reads a run's predictions back, without its data or its model."""
+    """A run's predictions, read without its data or its model."""
     path, patients = Path(folder, "predictions.csv"), Path(folder, "patients.csv")
     if not path.is_file() or not Path(folder, "metrics.json").is_file():
         raise InputError(
@@ -45,7 +44,8 @@ def read_run(folder: str | Path) -> RunPredictions:
         known = ["0", "1"] if binary else classes
         labels = np.array([known.index(unguarded(label)) for label in table["label"]], dtype=int)
         values = logits.to_numpy(dtype=object).astype(np.float64)
-        probabilities = outcome_of(known).probabilities(values)
+        outcome = outcome_of(known)
+        probabilities = outcome.probabilities(values)
         ids = groups = np.array([unguarded(cell) for cell in table["id"]], dtype=object)
         if patients.is_file():
             groups = pd.read_csv(patients, **as_text).set_index("id")["patient"][table["id"]]
@@ -54,7 +54,8 @@ def read_run(folder: str | Path) -> RunPredictions:
             f"{path} does not hold a CALM run's predictions as they were written. Restore it."
         ) from error
     threshold = read_json(Path(folder, "metrics.json")).get("f1_threshold")
-    return RunPredictions(ids, labels, probabilities, np.asarray(groups), threshold)
+    judge = Judge(labels, np.asarray(groups), 0, None, outcome)
+    return RunPredictions(ids, judge, Predictions(probabilities, threshold))
 
 
 def read_probabilities(folder: str | Path, test: Cohort) -> Float[np.ndarray, "records classes"]:
@@ -63,13 +64,11 @@ def read_probabilities(folder: str | Path, test: Cohort) -> Float[np.ndarray, "r
 
 
 def compare_runs(folder: str | Path, reference: str | Path) -> dict[str, dict[str, float]]:
-    """The `paired_difference` of one run's test metrics from another's, by patient."""
+    """One run's test metrics minus another's: each `difference`, `low` and `high`, by patient."""
     ours, theirs = read_run(folder), read_run(reference)
-    aligned = _aligned(theirs, ours.ids, ours.labels, reference)
-    thresholds = ours.threshold, theirs.threshold
-    return paired_difference(
-        ours.labels, ours.probabilities, aligned, ours.groups, thresholds=thresholds
-    )
+    aligned = _aligned(theirs, ours.ids, ours.judge.labels, reference)
+    other = Predictions(aligned, theirs.predictions.threshold)
+    return ours.judge.difference(ours.predictions, other)
 
 
 def _aligned(
@@ -80,9 +79,9 @@ def _aligned(
 ) -> Float[np.ndarray, "records classes"]:
     places = {name: place for place, name in enumerate(run.ids)}
     rows = np.array([places.get(unguarded(name), -1) for name in ids])
-    if len(ids) != len(run.ids) or (rows < 0).any() or (run.labels[rows] != labels).any():
+    if len(ids) != len(run.ids) or (rows < 0).any() or (run.judge.labels[rows] != labels).any():
         raise InputError(
             f"The run in {folder} has other test records or labels ({len(run.ids):,} records, "
             f"against {len(ids):,}). Compare runs on the same data, split and seed."
         )
-    return run.probabilities[rows]
+    return run.predictions.probabilities[rows]

@@ -86,8 +86,7 @@ def split_of(model: CalmEstimator, cohort: Cohort) -> RecordsAndLabels:
 def write_assessment(
     workdir: Path, cohort: Cohort, found: Assessment, formats: Sequence[str]
 ) -> None:
-    """The predictions, the report, the figures and, last, the metrics."""
-    outcome = found.test.outcome
+    """Writes the predictions, the report, the figures and, last, the metrics."""
     _write_predictions(workdir, found.test)
     found.metrics.update(synthetic=cohort.synthetic, format_version=FORMAT_VERSION)
     study = Study(
@@ -103,12 +102,10 @@ def write_assessment(
     write_json(workdir / "metrics.json", found.metrics)
     if "verdict" in found.metrics:
         logger.info(found.metrics["verdict"])
-    scores, (key, name) = found.metrics["test"], outcome.measure
-    logger.info(
-        (f"Test AUC-ROC {scores['auc_roc']:.3f}, " if outcome.classes else "Test ")
-        + f"{name} {scores[key]:.3f}"
-        + (", on SYNTHETIC data: these say nothing of real patients." if cohort.synthetic else ".")
-    )
+    words, scores = found.test.outcome.reporting, found.metrics["test"]
+    logged = ", ".join(f"{words.metrics[key][0]} {scores[key]:.3f}" for key in words.logged)
+    caveat = ", on SYNTHETIC data: these say nothing of real patients" if cohort.synthetic else ""
+    logger.info(f"Test {logged}{caveat}.")
 
 
 def _write_predictions(workdir: Path, scored: ScoredRecords) -> None:

@@ -1,6 +1,8 @@
 import dataclasses
 import html
 import re
+import subprocess
+import sys
 from html.parser import HTMLParser
 
 import numpy as np
@@ -8,7 +10,7 @@ import pandas as pd
 import pytest
 from sklearn import metrics as oracle
 
-from calm_jax.evaluation import metrics
+from calm_jax.evaluation import summary
 from common_jax.errors import InputError
 from common_jax.reporting.page import percent, signed
 from tests.browser import figure_texts, open_report
@@ -56,7 +58,7 @@ class Page(HTMLParser):
 @pytest.fixture(autouse=True, scope="module")
 def few_resamples():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(metrics, "RESAMPLES", 50)
+        patch.setattr(summary, "RESAMPLES", 50)
         yield
 
 
@@ -86,6 +88,13 @@ def full(tmp_path_factory):
         synthetic=True,
     )
     return path, model, page, scores
+
+
+def test_importing_an_estimator_loads_nothing_that_only_a_report_needs():
+    code = "import sys; from calm_jax import CalmClassifier; print(*sys.modules)"
+    loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
+    assert "calm_jax.estimator" in loaded
+    assert not loaded & {"calm_jax.report", "calm_jax.evaluation.rivals", "jinja2", "matplotlib"}
 
 
 def test_the_page_has_every_part_its_cautions_and_a_link_to_each_part(full):

@@ -56,9 +56,10 @@ def test_three_classes_and_records_that_say_nothing(name):
 
 
 def test_the_ebm_is_left_out_or_refused_where_it_is_not_installed(monkeypatch):
-    assert rivals.choose_rivals("all") == ["tfidf", "logistic", "boosted_trees", "ebm"]
+    suitable = outcome_of([0, 1]).reporting.rivals
+    assert rivals.choose_rivals("all", suitable) == ["tfidf", "logistic", "boosted_trees", "ebm"]
     monkeypatch.setattr(rivals.importlib.util, "find_spec", lambda name: None)
-    assert rivals.choose_rivals("all") == ["tfidf", "logistic", "boosted_trees"]
+    assert rivals.choose_rivals("all", suitable) == ["tfidf", "logistic", "boosted_trees"]
     assert rivals.choose_rivals("none") == []
     for chosen, message in (("ebm", "pip install interpret-core"), ("forest", "forest")):
         with pytest.raises(InputError, match=message):

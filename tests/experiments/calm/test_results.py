@@ -1,3 +1,4 @@
+import copy
 import json
 import re
 import shutil
@@ -9,7 +10,7 @@ import pytest
 from sklearn import metrics as oracle
 
 from calm_jax import CalmClassifier
-from calm_jax.evaluation import metrics
+from calm_jax.evaluation import summary
 from calm_jax.outcomes import outcome_of
 from calm_jax.predictions import prediction_table
 from common_jax.data.cohorts.cohort import Cohort, strings
@@ -30,7 +31,7 @@ def examples(tiny_checkpoint, tmp_path_factory):
     names = {"folder": tmp_path_factory.mktemp("examples"), "backbone": tiny_checkpoint}
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(names["folder"])
-        patch.setattr(metrics, "RESAMPLES", 50)
+        patch.setattr(summary, "RESAMPLES", 50)
         exec(code.replace('"HuggingFaceTB/SmolLM2-135M"', "backbone"), names)
     return names
 
@@ -123,13 +124,24 @@ def test_writing_again_without_text_leaves_none_in_the_page_or_the_figures(examp
         figures = [path.read_text(encoding="utf-8") for path in folder.glob("figures/*")]
         return " ".join([(folder / "report.html").read_text(encoding="utf-8"), *figures])
 
-    copy = shutil.copytree(run[0], tmp_path / "run")
-    (copy / "figures/mine.txt").touch()
-    write_results(copy, examples["model"], run[1], report=REPORT | {"include_text": False})
+    again = shutil.copytree(run[0], tmp_path / "run")
+    (again / "figures/mine.txt").touch()
+    write_results(again, examples["model"], run[1], report=REPORT | {"include_text": False})
     for secret in ("Room air", "Ventilator", "Quillon", "have merged", "record =3"):
         assert secret in words(run[0])
-        assert secret not in words(copy)
-    assert {"influence.csv", "mine.txt"} < {path.name for path in copy.glob("figures/*")}
+        assert secret not in words(again)
+    assert {"influence.csv", "mine.txt"} < {path.name for path in again.glob("figures/*")}
+
+
+def test_a_run_weighs_its_rivals_by_class_and_calls_the_classes_by_name(examples, run, tmp_path):
+    model = copy.copy(examples["model"]).set_params(class_weight="0=1,1=5")
+    write_results(tmp_path, model, run[1], report={"records": 0, "rivals": "tfidf"})
+    weighted, plain = (
+        json.loads((folder / "metrics.json").read_text())["baselines"]["tfidf"]["mean_risk"]
+        for folder in (tmp_path, run[0])
+    )
+    assert weighted > plain + 0.05
+    assert "the class “died”" in (tmp_path / "report.html").read_text(encoding="utf-8")
 
 
 def test_two_runs_are_compared_by_id_and_by_patient(run, tmp_path):
@@ -156,8 +168,8 @@ def test_a_run_with_named_classes_is_read_back(tmp_path):
         read_run(tmp_path)
     (tmp_path / "metrics.json").write_text("{}")
     found = read_run(tmp_path)
-    assert (found.ids.tolist(), found.labels.tolist()) == (["007", "NA"], [1, 0])
-    np.testing.assert_allclose(found.probabilities, np.exp(logits))
+    assert (found.ids.tolist(), found.judge.labels.tolist()) == (["007", "NA"], [1, 0])
+    np.testing.assert_allclose(found.predictions.probabilities, np.exp(logits))
     write_csv(tmp_path / "predictions.csv", pd.DataFrame({"patient_id": [1]}))
     with pytest.raises(InputError, match="a CALM run's predictions"):
         read_run(tmp_path)

@@ -11,9 +11,10 @@ from sksurv.metrics import brier_score, concordance_index_censored
 from sksurv.nonparametric import kaplan_meier_estimator
 from sksurv.util import Surv
 
-from calm_jax.evaluation.summary import Judge, threshold_metrics
+from calm_jax.evaluation.summary import Judge
 from calm_jax.frozen.solver import penalised_logits
 from calm_jax.outcomes import Regression, Survival, outcome_of
+from calm_jax.outcomes.metrics import Predictions
 
 
 def censored(seed, count=120):
@@ -23,6 +24,11 @@ def censored(seed, count=120):
     times = np.ceil(4 * random.exponential(np.exp(-x @ [0.8, -0.4])))
     labels = np.c_[random.random(count) < 0.7, times]
     return x, labels, random.integers(1, 4, count)
+
+
+def metrics_of(outcome, labels, logits, weights):
+    judge = Judge(labels, np.arange(len(labels)), 0, weights, outcome)
+    return judge.metrics(Predictions(outcome.probabilities(logits)))
 
 
 def repeated(labels, weights):
@@ -35,7 +41,7 @@ def test_survival_metrics_are_scikit_survivals_on_the_repeated_records(seed):
     logits, y = x[:, :1] * 0.7 + 0.1 * x[:, 1:], repeated(labels, weights)
     outcome = Survival(times=[2, 4.5]).with_baseline(labels, logits, 1.0 * weights)
     found, risks = (
-        outcome.metrics(labels, logits, weights=1.0 * weights),
+        metrics_of(outcome, labels, logits, 1.0 * weights),
         np.repeat(logits, weights, 0),
     )
     assert found["concordance"] == pytest.approx(
@@ -87,7 +93,7 @@ def test_regression_metrics_and_the_ridge_fit_are_scikit_learns():
         atol=5e-3,
         rtol=0,
     )
-    found = Regression().metrics(y, predicted[:, None], weights=weights)
+    found = metrics_of(Regression(), y, predicted[:, None], weights)
     for key, name in dict(
         r2="r2_score", rmse="root_mean_squared_error", mae="mean_absolute_error"
     ).items():
@@ -100,14 +106,18 @@ def test_weighted_metrics_of_classes_are_scikit_learns():
     x, labels, weights = censored(3)
     y, weights, outcome = labels[:, 0].astype(int), weights / 50, outcome_of([0, 1])
     risks = outcome.risks(x[:, 0] + x[:, 1])
-    found = outcome.metrics(y, (x[:, 0] + x[:, 1])[:, None], weights=weights)
+    found = metrics_of(outcome, y, (x[:, 0] + x[:, 1])[:, None], weights)
     for key, name in dict(
         auc_pr="average_precision_score", auc_roc="roc_auc_score", brier="brier_score_loss"
     ).items():
         assert found[key] == pytest.approx(
             getattr(sklearn_metrics, name)(y, risks, sample_weight=weights)
         )
-    [row] = threshold_metrics(Judge(y, np.arange(len(y)), 0, weights), risks, [0.6])
+    judge, model = (
+        Judge(y, np.arange(len(y)), 0, weights, outcome),
+        Predictions(np.c_[1 - risks, risks]),
+    )
+    [row] = outcome.reporting.further_metrics(judge, model, [0.6])["thresholds"]
     precision, recall, *_ = sklearn_metrics.precision_recall_fscore_support(
         y, risks >= 0.6, sample_weight=weights
     )

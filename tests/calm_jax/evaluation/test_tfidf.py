@@ -3,8 +3,10 @@ import pandas as pd
 import pytest
 from sklearn.feature_extraction.text import TfidfVectorizer
 
-from calm_jax.evaluation.baselines import _features, tfidf_baseline
-from calm_jax.evaluation.metrics import classification_metrics
+from calm_jax.evaluation.rivals import _tfidf_blocks, rival_predictions
+from calm_jax.evaluation.summary import Judge
+from calm_jax.inputs import Labelled
+from calm_jax.outcomes import outcome_of
 
 
 def split(words, repeats=10, **other_columns):
@@ -14,16 +16,22 @@ def split(words, repeats=10, **other_columns):
 
 
 def scores_of(train, validation, test):
-    found = tfidf_baseline(train, validation, test[0], test[1].max() + 1)
-    return classification_metrics(test[1], found.probabilities, found.threshold)
+    texts, labels = test
+    judge = Judge(labels, np.arange(len(labels)), 0, None, outcome_of(range(labels.max() + 1)))
+    parts = (Labelled(*part, np.arange(len(part[1]))) for part in (train, validation))
+    return judge.metrics(
+        rival_predictions(["tfidf"], judge.outcome, *parts, texts, True, 0)["tfidf"]
+    )
 
 
-def test_the_features_are_those_of_scikit_learns_vectorizer_fitted_on_training_texts():
+@pytest.mark.parametrize("longest", [1, 2])
+def test_the_features_are_those_of_scikit_learns_vectorizer_fitted_on_training_texts(longest):
     words = np.random.default_rng(0).choice(["pain", "fever", "cough", "rash", ""], (60, 3))
     texts = [" ".join(row) for row in words] + ["rare", "unseen pain", "unseen rare"]
-    expected = TfidfVectorizer(sublinear_tf=True, min_df=2).fit(texts[:61]).transform(texts)
-    found = _features(pd.DataFrame({"note": texts}), 61)
-    np.testing.assert_allclose(found.toarray()[:, 1:], expected.toarray())
+    vectorizer = TfidfVectorizer(sublinear_tf=True, min_df=2, ngram_range=(1, longest))
+    expected = vectorizer.fit(texts[:61]).transform(texts)
+    [found] = _tfidf_blocks([pd.Series(texts)], np.arange(63) < 61, longest)
+    np.testing.assert_allclose(found.toarray(), expected.toarray())
 
 
 @pytest.mark.parametrize("words", [["F", "M"], ["1.5", "5.1"], ["calm", "frail", "septic"]])

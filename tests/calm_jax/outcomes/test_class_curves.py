@@ -4,15 +4,22 @@ from scipy import stats
 from sklearn import metrics as oracle
 from sklearn.calibration import calibration_curve
 
-from calm_jax.explanations.curves import performance_curves
+from calm_jax.outcomes import outcome_of
+from common_jax.errors import InputError
 
 RANDOM = np.random.default_rng(0)
 RISK = RANDOM.beta(1, 3, 300)
 LABELS = (RANDOM.random(300) < RISK).astype(int)
 
 
+def curves_of(labels, probabilities, classes):
+    return outcome_of(classes).reporting.curves(
+        labels, {"ours": probabilities}, np.ones(len(labels))
+    )
+
+
 def table(name, risk=RISK):
-    return performance_curves(LABELS, {"ours": np.c_[1 - risk, risk]}, "ab")[name].table
+    return curves_of(LABELS, np.c_[1 - risk, risk], "ab")[name].table
 
 
 def test_the_areas_under_the_drawn_curves_are_the_reported_ones():
@@ -44,5 +51,11 @@ def test_net_benefit_follows_its_definition_where_risks_equal_the_threshold():
 
 def test_each_class_that_occurs_has_a_line_the_commonest_first():
     labels, probabilities = np.array([2, 2, 2, 0]), RANDOM.dirichlet(np.ones(3), 4)
-    curves = performance_curves(labels, {"ours": probabilities}, "abc")
+    curves = curves_of(labels, probabilities, "abc")
     assert curves["roc"].table["line"].unique().tolist() == ["c", "a"]
+
+
+@pytest.mark.parametrize("classes", ["ab", "abc"])
+def test_records_of_a_single_class_have_no_curves(classes):
+    with pytest.raises(InputError, match="two classes or more"):
+        curves_of(np.zeros(4, int), RANDOM.dirichlet(np.ones(len(classes)), 4), classes)

@@ -1,43 +1,62 @@
-"""Metrics of quantities and of censored times, as functions of how often each record counts."""
+"""Risk sets, Breslow's and Kaplan-Meier's estimates, and the metrics of censored times."""
 
 from collections.abc import Sequence
 
 import numpy as np
 from jaxtyping import Bool, Float
+from scipy import sparse
 
-from calm_jax.evaluation.risk_sets import RiskSets, share, stepwise
+from calm_jax.outcomes.metrics import Counts, Values
 
-Counts = Float[np.ndarray, "batch records"]
-Values = dict[str, Float[np.ndarray, "batch"]]
+# A column is a fit or a resample.
+ByRecord = Float[np.ndarray, "records columns"]
+ByTime = Float[np.ndarray, "times columns"]
 
 _TIED_DIGITS = 8
 
 
-class RegressionMetrics:
-    """R², errors, and the line of the outcome on its prediction. NaN means undefined."""
+class RiskSets:
+    """Who is at risk at each of the distinct `times`. `places` gives each record's own time."""
 
-    def __init__(
-        self, labels: Float[np.ndarray, "records"], predicted: Float[np.ndarray, "records 1"]
-    ) -> None:
-        self._origin = labels.mean()  # Sums of squares about zero would lose digits.
-        self._y, self._p = labels - self._origin, predicted[:, 0] - self._origin
+    def __init__(self, labels: Float[np.ndarray, "records 2"]) -> None:
+        self.events = labels[:, :1]
+        self.times, self.places = np.unique(labels[:, 1], return_inverse=True)
+        cells = np.ones(len(labels)), (self.places, np.arange(len(labels)))
+        self._members = sparse.csr_array(cells)
 
-    def __call__(self, counts: Counts) -> Values:
-        shares, y, p = counts / counts.sum(axis=1, keepdims=True), self._y, self._p
-        squared, mean_y, mean_p = shares @ (y - p) ** 2, shares @ y, shares @ p
+    def ending(self, values: ByRecord) -> ByTime:
+        """The sum over the records whose follow-up ends at each time."""
+        return self._members @ values
 
-        def variance(x: np.ndarray, mean: np.ndarray) -> np.ndarray:
-            found = shares @ x**2 - mean**2
-            return np.where(found > 1e-12 * (shares @ x**2), found, np.nan)
+    def at_risk(self, values: ByRecord) -> ByTime:
+        """The sum over the records that are followed to each time or beyond."""
+        return np.cumsum(self.ending(values)[::-1], axis=0)[::-1]
 
-        return {
-            "r2": 1 - squared / variance(y, mean_y),
-            "rmse": np.sqrt(squared),
-            "mae": shares @ np.abs(y - p),
-            "mean_prediction": mean_p + self._origin,
-            "observed_mean": mean_y + self._origin,
-            "calibration_slope": (shares @ (y * p) - mean_y * mean_p) / variance(p, mean_p),
-        }
+    def hazards(self, weights: ByRecord, ratios: ByRecord | float = 1.0) -> ByTime:
+        """Breslow's baseline hazard at each time, given each record's hazard ratio."""
+        return ratio_or_zero(self.ending(weights * self.events), self.at_risk(weights * ratios))
+
+    def survival(self, weights: ByRecord) -> ByTime:
+        """Kaplan-Meier's estimate, just after each time."""
+        return np.cumprod(1 - self.hazards(weights), axis=0)
+
+    def uncensored(self, weights: ByRecord) -> ByTime:
+        """Kaplan-Meier's estimate of staying uncensored. At a tie, events come first."""
+        died = self.ending(weights * self.events)
+        return np.cumprod(
+            1 - ratio_or_zero(self.ending(weights) - died, self.at_risk(weights) - died), axis=0
+        )
+
+
+def ratio_or_zero(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
+    return part / np.where(whole > 0, whole, np.inf)
+
+
+def stepwise(
+    times: Float[np.ndarray, "times"], values: np.ndarray, at: np.ndarray | float, first: float
+) -> np.ndarray:
+    """The values of a step function `at` some times. It is `first` before its first step."""
+    return np.insert(values, 0, first, axis=0)[np.searchsorted(times, at, side="right")]
 
 
 class SurvivalMetrics:
@@ -64,8 +83,10 @@ class SurvivalMetrics:
         for time, risk in zip(self._times, self._risks.T, strict=True):
             followed = self._labels[:, 1] > time
             died = (self._labels[:, 0] > 0) & ~followed
-            brier = ((1 - risk) ** 2 * died) @ share(shares, uncensored[sets.places])
-            brier += share((risk**2 * followed) @ shares, stepwise(sets.times, uncensored, time, 1))
+            brier = ((1 - risk) ** 2 * died) @ ratio_or_zero(shares, uncensored[sets.places])
+            brier += ratio_or_zero(
+                (risk**2 * followed) @ shares, stepwise(sets.times, uncensored, time, 1)
+            )
             known = np.where(followed @ shares > 0, 1, np.nan)
             values[f"brier_at_{time:g}"] = known * brier
             values[f"mean_risk_at_{time:g}"] = risk @ shares

@@ -11,8 +11,8 @@ class CalibrationFit:
     """Logistic regressions of an outcome on its predicted log-odds.
 
     The slope is the coefficient of the log-odds, in a fit that has an intercept too; 1 is ideal,
-    and less means that risks are too extreme. The intercept is fitted with the slope held at 1;
-    0 is ideal, and less means that risks are too high.
+    and below 1 the risks are too extreme. The intercept is fitted with the slope held at 1;
+    0 is ideal, and below 0 the risks are too high.
     """
 
     def __init__(
@@ -21,9 +21,9 @@ class CalibrationFit:
         risk = np.clip(risk, 1e-15, 1 - 1e-15)
         self._logits, self._positive = np.log(risk) - np.log1p(-risk), positive
         ones = np.ones((len(risk), 1))
-        self._level = _Regression(positive, ones, self._logits)
+        self._level = _LogisticFit(positive, ones, self._logits)
         centred = self._logits - self._logits.mean()
-        self._line = _Regression(positive, np.c_[ones, centred], np.zeros(len(risk)))
+        self._line = _LogisticFit(positive, np.c_[ones, centred], np.zeros(len(risk)))
         # A resample's fit is close to that of the records as they are, so it starts from there.
         self(ones.T, remember=True)
 
@@ -49,7 +49,7 @@ class CalibrationFit:
         )
 
 
-class _Regression:
+class _LogisticFit:
     """Weighted logistic regression with an offset, by Newton's method."""
 
     def __init__(

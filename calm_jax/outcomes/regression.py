@@ -1,0 +1,87 @@
+"""A quantity, fitted by least squares."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from calm_jax.labels import Weights, read_quantities
+from calm_jax.outcomes.metrics import Counts, Predictions, Statistics, Values
+from calm_jax.outcomes.protocol import ByFit, Labels, Logits, Outcome, two_strata
+from common_jax.errors import InputError
+
+if TYPE_CHECKING:
+    from calm_jax.outcomes.reporting import Reporting
+
+_LEAST_DISPERSION = 1e-3
+
+
+class Regression(Outcome):
+    """The logit is the prediction itself."""
+
+    kind, unit, measure = "regression", "outcome's unit", ("r2", "R²")
+
+    def read(self, given: Any, records: int, where: str) -> Labels:
+        return read_quantities(given, records, where)
+
+    def check(self, labels: Labels, where: str) -> None:
+        if len(np.unique(labels)) < 2:
+            raise InputError(f"The {where} labels are all the same. Give records that differ.")
+
+    def strata(self, labels: Labels) -> Int[np.ndarray, "records"]:
+        return two_strata(labels > np.median(labels))
+
+    def risks(self, logits: Logits) -> Logits:
+        return logits
+
+    def losses(self, logits: Logits, targets: Logits, weights: ByFit) -> ByFit:
+        return (logits[..., 0] - targets) ** 2 / 2
+
+    def curvature(self, logits: Logits, targets: Logits, weights: ByFit) -> Callable:
+        return lambda change: change
+
+    def statistics(self, labels: Labels, model: Predictions, complete: bool) -> Statistics:
+        origin = labels.mean()  # Sums of squares about zero would lose digits.
+        y, p = labels - origin, model.probabilities[:, 0] - origin
+
+        def metrics(counts: Counts) -> Values:
+            shares = counts / counts.sum(axis=1, keepdims=True)
+            squared, mean_y, mean_p = shares @ (y - p) ** 2, shares @ y, shares @ p
+
+            def variance(x: np.ndarray, mean: np.ndarray) -> np.ndarray:
+                found = shares @ x**2 - mean**2
+                return np.where(found > 1e-12 * (shares @ x**2), found, np.nan)
+
+            return {
+                "r2": 1 - squared / variance(y, mean_y),
+                "rmse": np.sqrt(squared),
+                "mae": shares @ np.abs(y - p),
+                "mean_prediction": mean_p + origin,
+                "observed_mean": mean_y + origin,
+                "calibration_slope": (shares @ (y * p) - mean_y * mean_p) / variance(p, mean_p),
+            }
+
+        return metrics
+
+    @property
+    def reporting(self) -> "Reporting":
+        from calm_jax.outcomes.regression_report import RegressionReporting
+
+        return RegressionReporting(self)
+
+    def description(self) -> dict[str, Any]:
+        return {"outcome": self.kind}
+
+    @staticmethod
+    def training_loss(
+        class_logits: Float[Array, "records 2"], labels: Float[Array, "records"]
+    ) -> Float[Array, "records"]:
+        return (class_logits[:, 1] - class_logits[:, 0] - labels) ** 2 / 2
+
+    def scale(self, labels: Labels, weights: Weights) -> tuple[float, float]:
+        mean = float(np.average(labels, weights=weights))
+        return mean, float(np.sqrt(np.average((labels - mean) ** 2, weights=weights)))
+
+    def dispersion(self, labels: Labels, logits: Logits, weights: Weights) -> float:
+        return max(np.average((labels - logits[:, 0]) ** 2, weights=weights), _LEAST_DISPERSION)

@@ -1,0 +1,130 @@
+"""What an outcome supplies to evaluations, explanations and reports."""
+
+import abc
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float, Int
+
+from calm_jax.evaluation.summary import Judge
+from calm_jax.explanations.explanation import Explanation, Explanations
+from calm_jax.labels import Weights
+from calm_jax.outcomes.metrics import Predictions
+from calm_jax.outcomes.protocol import ByClass, Labels, Logits, Outcome
+from common_jax.reporting import figures
+
+Rows = Int[np.ndarray, "chosen"]
+Models = Mapping[str, ByClass]  # Each one's `probabilities`, by its name.
+
+# The name and the meaning of each metric that several outcomes have.
+SHARED_METRICS = {
+    "brier": ("Brier score", "The probabilities' mean squared error; lower is better"),
+    "mean_risk": ("Mean predicted risk", "Should be close to the observed rate"),
+    "observed_rate": ("Observed rate", "The share of records with the outcome"),
+    "calibration_slope": ("Calibration slope", "1 is ideal; below 1, risks are too extreme"),
+}
+
+
+class Reporting(abc.ABC):
+    """An outcome's curves, rivals and wording. Its sentences on the page are templates/KIND.html.
+
+    Attributes:
+        rivals: the baselines that suit it, by their keys in `evaluation.rivals`.
+        metrics: each metric's name and meaning. The key KEY also serves KEY_at_TIME.
+        compared, in_subgroups, logged: the metrics that are compared between models, shown by
+            subgroup, and logged at the end of a run, each as the start of its key.
+        column, name: what tables and figures call `Outcome.risks`.
+        heading: what the page calls a record's prediction.
+        value_columns: the predicted and the observed column of `risk_by_value`.
+        total, raised: what the terms add up to, and what a positive term raises.
+        output, outputs, total_note: with several outputs, the words for them, and what follows a
+            record's total.
+    """
+
+    rivals: Sequence[str]
+    metrics: Mapping[str, tuple[str, str]]
+    compared: tuple[str, ...]
+    in_subgroups: tuple[str, ...]
+    logged: tuple[str, ...]
+    column: str
+    name: str
+    heading: str
+    value_columns: tuple[str, str]
+    total: str
+    raised: str
+    output, outputs, total_note = "output", "outputs", ""
+    in_percent = False
+
+    def __init__(self, outcome: Outcome) -> None:
+        self.outcome = outcome
+
+    @abc.abstractmethod
+    def curves(self, labels: Labels, models: Models, weights: Weights) -> Explanations:
+        """The curves that show how well the first model fits the labels."""
+
+    @abc.abstractmethod
+    def extremes(self, labels: Labels, logits: Logits, ranked: Rows) -> dict[str, Rows]:
+        """For each reason to show a record, its candidates in order. `ranked` starts highest."""
+
+    @abc.abstractmethod
+    def characteristics(self, labels: Labels) -> dict[str, np.ndarray]:
+        """The labels for the cohort's table, by row: flags to count, or numbers to summarise."""
+
+    @abc.abstractmethod
+    def format_prediction(self, risk: float) -> str:
+        """One value of `Outcome.risks`, as text."""
+
+    @abc.abstractmethod
+    def format_label(self, label: Any) -> str:
+        """One record's outcome, as text."""
+
+    def format_details(self, probabilities: ByClass) -> list[str]:
+        """Any further predictions for one record, as text."""
+        return []
+
+    def label_columns(self, labels: Labels) -> dict[str, np.ndarray]:
+        """The labels' columns in predictions.csv."""
+        return {"label": labels}
+
+    def prediction_columns(self, logits: Logits) -> dict[str, Logits]:
+        """The predictions' columns in predictions.csv."""
+        return {self.column: logits}
+
+    def predictions_of(self, model: Any, X: Any) -> ByClass:
+        """Another fitted estimator's predictions, in the form of `Outcome.probabilities`."""
+        return np.asarray(model.predict(X), float).reshape(-1, 1)
+
+    def threshold(self, judge: Judge, probabilities: ByClass) -> float | None:
+        """The risk from which F1 flags a record, chosen on the judge's records, if one applies."""
+        return None
+
+    def further_metrics(
+        self, judge: Judge, model: Predictions, thresholds: Sequence[float]
+    ) -> dict[str, Any]:
+        """The entries of metrics.json that only this outcome has."""
+        return {}
+
+
+def risk_bins(
+    risks: Float[np.ndarray, "records"], most: int = 10, fewest_records: int = 20
+) -> Int[np.ndarray, "records"]:
+    """Each record's bin, from 0 for the lowest risks. The bins are of about equal size."""
+    count = int(np.clip(len(risks) // fewest_records, 1, most))
+    cuts = np.quantile(risks, np.arange(1, count) / count)
+    return np.unique(np.searchsorted(cuts, risks), return_inverse=True)[1]
+
+
+def curve(
+    title: str, table: pd.DataFrame, draw: Callable[["figures.Axes", pd.DataFrame], None]
+) -> Explanation:
+    """An explanation whose figure is one pair of axes, which `draw` fills."""
+    return Explanation(title, table, functools.partial(_figure, draw=draw))
+
+
+def _figure(title: str, table: pd.DataFrame, draw: Callable) -> "figures.Figure":
+    with figures.styled_axes(3.6, 3.1, (0.7, 0.5, 0.15, 0.38)) as axes:
+        draw(axes, table)
+        return figures.titled_figure(axes, title)
