@@ -7,7 +7,7 @@ tells one of its runs from another all follow from that list.
 import dataclasses
 import math
 import os
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection
 from numbers import Integral, Real
 from typing import Any, NamedTuple, TypeAlias
 
@@ -64,16 +64,10 @@ class Declared(NamedTuple):
     key: str | None
     rule: Rule
     machine: bool
-    earlier: Any
 
 
 def setting(
-    default: Any,
-    key: str | None = None,
-    rule: Rule = ANY,
-    *,
-    machine: bool = False,
-    earlier: Any = dataclasses.MISSING,
+    default: Any, key: str | None = None, rule: Rule = ANY, *, machine: bool = False
 ) -> Any:
     """A field of a model's `Settings`.
 
@@ -83,11 +77,8 @@ def setting(
         rule: the values that it takes.
         machine: it says how a model runs here, not what it is. It is not stored, and may change
             when a run resumes.
-        earlier: the value that gives the behaviour of the releases before this default, where
-            that is not the default itself. Their stored models and unfinished runs take it.
     """
-    earlier = default if earlier is dataclasses.MISSING else earlier
-    declared = Declared(default, key, rule, machine, earlier)
+    declared = Declared(default, key, rule, machine)
     return dataclasses.field(default=default, metadata={"declared": declared})
 
 
@@ -110,9 +101,3 @@ def check_rules(settings: Any) -> None:
     for name, declared in declarations(settings).items():
         if not declared.rule.holds(value := getattr(settings, name)):
             raise InputError(f"{name} must be {declared.rule.wanted}, not {value!r}.")
-
-
-def completed(settings: Any, stored: Mapping[str, Any]) -> dict[str, Any]:
-    """A stored model's settings, with the `earlier` value of each that its release lacked."""
-    lacking = {name: x.earlier for name, x in declarations(settings).items() if not x.machine}
-    return lacking | dict(stored)

@@ -17,10 +17,10 @@ import numpy as np
 import safetensors.numpy
 from flax.traverse_util import flatten_dict, unflatten_dict
 
+from common_jax import migrate
 from common_jax.errors import InputError
 from common_jax.files import plain_value, read_json, write_bytes, write_json
-
-FORMAT_VERSION = 2
+from common_jax.migrate import FORMAT_VERSION
 
 _KINDS = {"calm": ("CALM", "CalmClassifier"), "thcm": ("THCM-CAL", "ThcmPredictor")}
 _FORMATS = {f"calm-jax/{kind}": kind for kind in _KINDS}
@@ -48,7 +48,7 @@ class Base:
 
 @dataclasses.dataclass(frozen=True)
 class StoredModel:
-    """A model folder's content, with every checksum verified.
+    """A model folder's content in today's format, with every checksum verified.
 
     Attributes:
         kind: "calm" or "thcm".
@@ -57,7 +57,6 @@ class StoredModel:
         arrays: its nested arrays.
         reader: how `experiments.predict` reads new files, if a run trained the model.
         checksum: of all the above.
-        version: of the format that it was written in.
         changes: what this release reads otherwise than the one that trained it, for `load` to say.
     """
 
@@ -68,7 +67,6 @@ class StoredModel:
     arrays: dict[str, Any]
     reader: dict[str, Any] | None
     checksum: str
-    version: int = FORMAT_VERSION
     changes: tuple[str, ...] = ()
 
     def base_location(
@@ -147,16 +145,10 @@ def read_model(folder: str | os.PathLike[str], kind: str | None = None) -> Store
         raise InputError(f"{path} is damaged: its checksum has changed. {_RESTORE}")
     base = Base(**envelope["backbone"]) if envelope["backbone"] else None
     arrays = unflatten_dict(dict(sorted(safetensors.numpy.load(content).items())), sep="/")
-    return StoredModel(
-        folder=folder,
-        kind=found,
-        base=base,
-        description=envelope["model"],
-        arrays=arrays,
-        reader=envelope["reader"],
-        checksum=checksum,
-        version=envelope["format_version"],
-    )
+    stored, reader = migrate.Model(envelope["model"], arrays), envelope["reader"]
+    description, arrays, changes = migrate.model(envelope["format_version"], found, stored, reader)
+    said = (f"The model in {folder} is from an earlier release. {change}" for change in changes)
+    return StoredModel(folder, found, base, description, arrays, reader, checksum, tuple(said))
 
 
 def _read_envelope(folder: Path) -> tuple[dict[str, Any], str]:

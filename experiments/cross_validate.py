@@ -33,7 +33,8 @@ def main() -> None:
     from experiments.sweeps.trials import run_trial
 
     folder = Path(_WORKDIR.value or f"runs/{_CONFIG.name}-folds").expanduser()
-    config = resumed_config(_CONFIG.value, _CONFIG.chosen_keys, sorted(folder.glob("*/seed-*")))
+    begun = dict.fromkeys(folder.glob("*/seed-*"), ("fold", "folds"))
+    config = resumed_config(_CONFIG.value, _CONFIG.chosen_keys, begun)
     if taken := {"fold", "folds", "data.split"} & set(_CONFIG.given_keys):
         raise InputError(f"--config.{taken.pop()} has no effect: the folds make the splits.")
     warn_of_idle_keys(_CONFIG.given_keys, [config])

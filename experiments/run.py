@@ -73,8 +73,8 @@ def main() -> None:
 def _resumed(config: ConfigDict) -> ConfigDict:
     from experiments.running.run_folder import resumed_config
 
-    folders = [Path(_WORKDIR.value).expanduser()] if _WORKDIR.value else []
-    return resumed_config(config, _CONFIG.chosen_keys, folders)
+    runs = {Path(_WORKDIR.value).expanduser(): ()} if _WORKDIR.value else {}
+    return resumed_config(config, _CONFIG.chosen_keys, runs)
 
 
 def _dry_run(config: ConfigDict) -> str:

@@ -23,7 +23,7 @@ from experiments.command_line.command import (
 )
 from experiments.command_line.config_flag import ConfigFlag
 from experiments.command_line.outputs import Recogniser, check_folder, refuse_inputs
-from experiments.sweeps.calm_grid import CalmGrid, read_tuning
+from experiments.sweeps import calm_grid, thcm
 
 logger = logging.getLogger(__name__)
 
@@ -70,8 +70,10 @@ def main() -> None:
     folder = Path(_WORKDIR.value or f"runs/{_CONFIG.name}-sweep").expanduser()
     from experiments.running.run_folder import resumed_config
 
-    # Trials that have not begun take the old defaults too, so that the tables compare like runs.
-    config = resumed_config(config, _CONFIG.chosen_keys, sorted(folder.glob("**/seed-*")))
+    # Trials that have not begun take the folder's settings too, so the tables compare like runs.
+    swept_keys = thcm.swept_keys if config.method == "thcm" else calm_grid.swept_keys
+    begun = {run: swept_keys(run.relative_to(folder)) for run in folder.glob("**/seed-*")}
+    config = resumed_config(config, _CONFIG.chosen_keys, begun)
     seeds = numbers("seeds", _SEEDS.value or [config.seed], int)
     enable_compilation_cache()
     (_sweep_thcm if config.method == "thcm" else _sweep_calm)(config, seeds, folder)
@@ -93,8 +95,8 @@ def _sweep_calm(config: ConfigDict, seeds: list[int], folder: Path) -> None:
                 "that, or leave the flag out."
             )
         columns[flag.name] = numbers(flag.name, flag.value, kind)
-    settings = read_tuning(_SETTINGS.value, _TUNE.value or [])
-    grid = CalmGrid(
+    settings = calm_grid.read_tuning(_SETTINGS.value, _TUNE.value or [])
+    grid = calm_grid.CalmGrid(
         variants, _BACKBONES.value or [config.backbone.name], settings, seeds, **columns
     )
     from experiments.sweeps.calm import sweep_calm
@@ -111,14 +113,13 @@ def _sweep_thcm(config: ConfigDict, seeds: list[int], folder: Path) -> None:
             f"--{given[0]} is for CALM. A THCM-CAL sweep takes --variants and --seeds."
         )
     from experiments.configs.defaults import USUAL_RIVALS
-    from experiments.sweeps.thcm import VARIANTS, sweep_thcm
     from experiments.sweeps.thcm_tables import OUTPUTS, write_tables
 
-    variants = _VARIANTS.value or list(VARIANTS)
+    variants = _VARIANTS.value or list(thcm.VARIANTS)
     if config.report.get("rivals") == USUAL_RIVALS and "report.rivals" not in _CONFIG.chosen_keys:
         config.report.rivals = "all"  # Table 2 has the paper's.
     with _tables_free(config, folder, OUTPUTS):
-        runs = sweep_thcm(config, variants, seeds, folder, _CONFIG.given_keys)
+        runs = thcm.sweep_thcm(config, variants, seeds, folder, _CONFIG.given_keys)
     write_tables(runs, folder)
 
 

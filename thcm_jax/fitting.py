@@ -28,7 +28,12 @@ from thcm_jax.data.vocabulary import category_numbers, description_vectors
 from thcm_jax.evaluation.metrics import ndcg
 from thcm_jax.model.network import Network, on_shards
 from thcm_jax.model.objective import Objective
-from thcm_jax.model.recalibration import Blend, fit_recalibration, recalibrate, target_frequencies
+from thcm_jax.model.recalibration import (
+    FrequencyBlend,
+    fit_recalibration,
+    recalibrate,
+    target_frequencies,
+)
 from thcm_jax.model.scoring import Scorer, TrainedModel, make_scorer
 from thcm_jax.propositions.extraction import rule_propositions
 from thcm_jax.settings import Settings, node_caps
@@ -99,7 +104,7 @@ def assign_roles(
 
 
 @dataclasses.dataclass(frozen=True)
-class Fitted:
+class FitResult:
     """A model, its calibration, and what training has to report."""
 
     model: TrainedModel
@@ -109,7 +114,9 @@ class Fitted:
     warnings: list[str]
 
 
-def fit_model(settings: Settings, roles: Roles, encode: Encode | None, base: Base | None) -> Fitted:
+def fit_model(
+    settings: Settings, roles: Roles, encode: Encode | None, base: Base | None
+) -> FitResult:
     """Stages 1 to 4. `encode` is BERT and `base` its description; both are None without it."""
     checkpoints = _checkpoints(settings, roles, base)
     vocabulary = sorted({code for codes in roles.training.table["codes"] for code in codes})
@@ -176,7 +183,9 @@ def fit_model(settings: Settings, roles: Roles, encode: Encode | None, base: Bas
     logits = scorer.logits(params, temperature, stopping)
     recalibration, blend = fit_recalibration(logits, present), None
     if auto:
-        blend = Blend.fit(recalibrate(logits, recalibration), present, _frequencies(histories))
+        blend = FrequencyBlend.fit(
+            recalibrate(logits, recalibration), present, _frequencies(histories)
+        )
     model = TrainedModel(reader, scorer, params, temperature, recalibration, blend)
     probabilities = np.zeros((0, len(vocabulary)))
     if calibrating is not None:
@@ -186,7 +195,7 @@ def fit_model(settings: Settings, roles: Roles, encode: Encode | None, base: Bas
     calibration = Calibration.from_scores(
         probabilities, true_codes, vocabulary, Prevalence.of(marks)
     )
-    return Fitted(model, calibration, trained, counts, warnings)
+    return FitResult(model, calibration, trained, counts, warnings)
 
 
 def _checkpoints(settings: Settings, roles: Roles, base: Base | None) -> Checkpoints | None:
@@ -206,7 +215,7 @@ def _checkpoints(settings: Settings, roles: Roles, base: Base | None) -> Checkpo
 
 @dataclasses.dataclass(frozen=True)
 class _Loss:
-    """A value, so that a second fit of the same shapes finds the first one's programs."""
+    """The training loss. Equal instances share a compiled program, which a second fit reuses."""
 
     network: Network
     mesh: Mesh

@@ -13,14 +13,12 @@ from common_jax.backbones.text_vectors import TextEncoder
 from common_jax.data.admissions.sources import plain_table
 from common_jax.data.admissions.table import AdmissionTable, as_frame
 from common_jax.data.admissions.tidy import Admissions, training_cohort
-from common_jax.data.icd.cms_tables import FIRST_RULE
 from common_jax.data.icd.code_systems import CodeRule
 from common_jax.data.reading.cells import cell_text, component_text, find_column
 from common_jax.data.reading.table_file import frame_table
 from common_jax.errors import InputError
-from common_jax.settings import completed, or_none, setting_values, whole
+from common_jax.settings import or_none, setting_values, whole
 from common_jax.stored_model import Base, read_model, write_model
-from common_jax.training.checkpoints import resumed_settings
 from common_jax.training.memory import memory_advice
 from thcm_jax import storage
 from thcm_jax.conformal import Calibration, level_warnings
@@ -29,14 +27,7 @@ from thcm_jax.fitting import assign_roles, fit_model
 from thcm_jax.graph import Graph, Trajectory, build_graph
 from thcm_jax.model.scoring import TrainedModel
 from thcm_jax.parents import parent_table, with_predictions
-from thcm_jax.settings import (
-    LEVEL_SETTINGS,
-    Folder,
-    Settings,
-    check_settings,
-    first_code_rule,
-    rule_versions,
-)
+from thcm_jax.settings import LEVEL_SETTINGS, Folder, Settings, check_settings, initial_code_rule
 
 logger = logging.getLogger(__name__)
 
@@ -45,12 +36,6 @@ AdmissionRows: TypeAlias = pd.DataFrame | Sequence[Mapping[str, Any]] | Admissio
 
 MAX_HISTORY = 512
 _REPORTED = ("history_", "selected_epoch_", "counts_", "warnings_")
-_FIRST_RULE_WARNING = (
-    "This model reads codes by the first rule (code_rule=1), and keeps its predictions. That rule "
-    "turns some ICD-10 codes into other conditions, such as COPD into asthma, and gives other "
-    "systems' codes ICD descriptions. Unless all your codes are ICD-9 diagnoses, retrain the "
-    "model, in a new folder, to mend that."
-)
 _SCORE_FEWER = "Score fewer patients at a time (in `predict`, lower --chunk_rows)."
 
 
@@ -98,8 +83,6 @@ class ThcmPredictor(Settings, BaseEstimator):
         checkpoint_seconds: the longest time between checkpoints.
         profile_dir: write a trace of five training steps here.
         verbose: show a progress bar.
-        code_rule: how codes are read. 1 is for the models and runs that began with it: it turns
-            some ICD-10 codes into other conditions.
         recipe: "auto" ends edges at the predicted codes, and reads the time between admissions.
             "paper" is the model that predicts from the fused admission alone.
         code_system: "icd9" or "icd10", to which the other version's codes are mapped; "category",
@@ -130,11 +113,8 @@ class ThcmPredictor(Settings, BaseEstimator):
         the others calibrate. Patients with one admission are left out.
         """
         check_settings(self)
-        if (began := resumed_settings(self)) is not self:
-            self.__dict__.update(vars(began.fit(admissions, validation)) | setting_values(self))
-            return self
-        table = plain_table("table", rule_versions(vars(self)))
-        cohort = _trainable(_tidied(admissions, table, first_code_rule(self)))
+        table = AdmissionTable(code_system=self.code_system)
+        cohort = _trainable(_tidied(admissions, table, initial_code_rule(self)))
         held_out = None
         if validation is not None:
             held_out = _validating(_tidied(validation, table, cohort.code_rule))
@@ -149,7 +129,6 @@ class ThcmPredictor(Settings, BaseEstimator):
         self.history_, self.selected_epoch_ = fitted.trained.history, fitted.trained.selected_epoch
         self.resumed_from_step_ = fitted.trained.resumed_from_step
         self.counts_, self.warnings_ = fitted.counts, [*cohort.warnings, *fitted.warnings]
-        self._warn_of_first_rule()
         self.stopping_patients_ = roles.stopping.patients
         self.calibration_patients_ = roles.calibration.patients
         return self
@@ -250,9 +229,9 @@ class ThcmPredictor(Settings, BaseEstimator):
         if fixed := sorted(set(changes) - free):
             raise InputError(f"A saved THCM-CAL model takes {sorted(free)}, and not {fixed}.")
         stored = read_model(folder, "thcm")
-        settings = completed(cls, stored.description["settings"])
-        settings |= {"extractor": None, **changes}
-        self = cls(**settings)
+        for change in stored.changes:
+            logger.warning(change)
+        self = cls(**stored.description["settings"] | {"extractor": None} | changes)
         check_settings(self)
         encode = base = None
         if self.use_bert or "backbone" in changes:
@@ -263,7 +242,6 @@ class ThcmPredictor(Settings, BaseEstimator):
         self._fitted_settings = stored.description["settings"]
         for name in _REPORTED:
             setattr(self, name, stored.description["training"][name])
-        self._warn_of_first_rule()
         return self
 
     def _history(self, rows: AdmissionRows) -> Admissions:
@@ -273,16 +251,11 @@ class ThcmPredictor(Settings, BaseEstimator):
         return history
 
     def _table_reader(self, rows: AdmissionRows) -> AdmissionTable:
-        """That of `experiments.predict`. A column that the run named may have its usual name."""
+        """Reads rows as `experiments.predict` does. A renamed column may have its usual name."""
         stored = self.file_reader_ or {"source": "table", "options": {}}
-        rules = rule_versions(completed(type(self), self._fitted_settings))
-        table = plain_table(stored["source"], stored["options"] | rules)
+        options = stored["options"] | {"code_system": self.model_.reader.code_rule.system}
+        table = plain_table(stored["source"], options)
         return table if isinstance(rows, Admissions) else table.fitted_to(as_frame(rows))
-
-    def _warn_of_first_rule(self) -> None:
-        if self.model_.reader.code_rule.version == FIRST_RULE:
-            logger.warning(_FIRST_RULE_WARNING)
-            self.warnings_ = list(dict.fromkeys([*self.warnings_, _FIRST_RULE_WARNING]))
 
     def _open_bert(self, revision: str | None = None) -> tuple[Encode, Base]:
         cache = True if self.cache_dir is None else self.cache_dir

@@ -5,7 +5,6 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from common_jax.data.icd.cms_tables import CODE_RULE, FIRST_RULE
 from common_jax.data.icd.code_systems import (
     CODE_SYSTEMS,
     ICD9,
@@ -43,7 +42,6 @@ def _is_words(value: Any) -> bool:
 
 
 _EXTRACTOR = or_none(Rule("a function from section texts to their propositions", callable))
-_CODE_RULES = Rule("1 or 2", lambda x: whole(FIRST_RULE).holds(x) and x <= CODE_RULE)
 _DESCRIBED = or_none(
     Rule("a table file, or a dict by code", lambda x: isinstance(x, str | os.PathLike | Mapping))
 )
@@ -92,13 +90,10 @@ class Settings:
     checkpoint_seconds: float = setting(300, "train.checkpoint_seconds", NOT_NEGATIVE, machine=True)
     profile_dir: Folder | None = setting(None, machine=True)
     verbose: bool = setting(True, machine=True)
-    code_rule: int = setting(CODE_RULE, "model.code_rule", _CODE_RULES, earlier=FIRST_RULE)
-    recipe: str = setting("auto", "model.recipe", one_of(["auto", "paper"]), earlier="paper")
-    code_system: str = setting(ICD9, "model.code_system", one_of(CODE_SYSTEMS), earlier="icd9")
-    code_descriptions: Descriptions | None = setting(
-        None, "model.code_descriptions", _DESCRIBED, earlier=None
-    )
-    shrinkage: float = setting(1.0, "train.shrinkage", NOT_NEGATIVE, earlier=1.0)
+    recipe: str = setting("auto", "model.recipe", one_of(["auto", "paper"]))
+    code_system: str = setting(ICD9, "model.code_system", one_of(CODE_SYSTEMS))
+    code_descriptions: Descriptions | None = setting(None, "model.code_descriptions", _DESCRIBED)
+    shrinkage: float = setting(1.0, "train.shrinkage", NOT_NEGATIVE)
     callbacks: Sequence[Callback] | None = setting(None, rule=CALLBACKS, machine=True)
 
 
@@ -106,8 +101,6 @@ def check_settings(settings: Settings) -> None:
     """Refuses a value of the wrong kind or range, before any work is done."""
     check_level(settings.epsilon, settings.conformal)
     check_rules(settings)
-    if settings.code_rule == FIRST_RULE and settings.code_system != ICD9:
-        raise InputError("code_rule=1 gives ICD-9 codes only. Set code_rule=2 for other systems.")
     if not node_caps(settings):
         raise InputError(
             "Both codes and propositions are off, so the model has no input. Turn use_codes or "
@@ -115,15 +108,10 @@ def check_settings(settings: Settings) -> None:
         )
 
 
-def rule_versions(values: Mapping[str, Any]) -> dict[str, Any]:
-    """The settings that a source of admissions takes too, so that it reads as the model does."""
-    return {name: values[name] for name in ("code_rule", "code_system")}
-
-
-def first_code_rule(settings: Settings) -> CodeRule:
+def initial_code_rule(settings: Settings) -> CodeRule:
     """How codes are read before the training data have shown which forms are foreign."""
     described = read_descriptions(settings.code_descriptions, settings.code_system)
-    return CodeRule(settings.code_rule, system=settings.code_system, descriptions=described)
+    return CodeRule(system=settings.code_system, descriptions=described)
 
 
 def node_caps(settings: Settings) -> dict[str, int]:

@@ -11,10 +11,10 @@ from common_jax.stored_model import StoredModel
 from thcm_jax.conformal import Calibration
 from thcm_jax.data.clock import Clock
 from thcm_jax.data.nodes import CODES, PROPOSITIONS, Encode, NodeReader, Standardiser, StringIndex
-from thcm_jax.model.recalibration import Blend
+from thcm_jax.model.recalibration import FrequencyBlend
 from thcm_jax.model.scoring import TrainedModel, make_scorer
 from thcm_jax.propositions.extraction import Extractor, rule_propositions
-from thcm_jax.settings import LEVEL_SETTINGS, Settings, first_code_rule
+from thcm_jax.settings import LEVEL_SETTINGS, Settings, initial_code_rule
 
 _RULES = "rules"
 
@@ -40,7 +40,7 @@ def stored_settings(settings: Settings) -> dict[str, Any]:
     return values | {
         "extractor": extractor_name(settings.extractor),
         "keywords": keywords,
-        "code_descriptions": first_code_rule(settings).descriptions or None,
+        "code_descriptions": initial_code_rule(settings).descriptions or None,
     }
 
 
@@ -81,13 +81,13 @@ def restore_model(
         description["vocabulary"],
         {kind: fitted(**arrays["inputs"][kind]) for kind in kinds},
         code_rule=dataclasses.replace(
-            first_code_rule(settings), foreign=frozenset(description.get("foreign_codes", ()))
+            initial_code_rule(settings), foreign=frozenset(description["foreign_codes"])
         ),
-        clock=Clock(**description["clock"]) if description.get("clock") else None,
+        clock=Clock(**description["clock"]) if description["clock"] else None,
     )
-    scorer = make_scorer(settings, reader, tuple(description.get("categories", ())))
+    scorer = make_scorer(settings, reader, tuple(description["categories"]))
     temperature = description["temperature"]
-    blend = Blend(**arrays["blend"]) if "blend" in arrays else None
+    blend = FrequencyBlend(**arrays["blend"]) if "blend" in arrays else None
     model = TrainedModel(
         reader, scorer, arrays["params"], temperature, arrays["recalibration"], blend
     )

@@ -1,11 +1,10 @@
 """Checkpoints of a training run: an Orbax folder each, with its progress and a checksum.
 
 Every device holds the whole state, so process 0 writes it alone: any mesh can restore it, and a
-failed write cannot leave the other hosts waiting. Format 1, one safetensors file, is still read.
+failed write cannot leave the other hosts waiting.
 """
 
 import contextlib
-import dataclasses
 import functools
 import hashlib
 import json
@@ -17,22 +16,21 @@ import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-import safetensors.numpy
 from etils import epath
 from jax.experimental import multihost_utils
 
+from common_jax import migrate
 from common_jax.errors import InputError
 from common_jax.files import plain_value
+from common_jax.migrate import FORMAT_VERSION
 from common_jax.settings import Folder, declarations
 from common_jax.training.identity import Identity, as_json, differences
 
 logger = logging.getLogger(__name__)
-
-FORMAT_VERSION = 2
 
 # A step that is saved again, as after a validation, gets a number: Orbax replaces no folder safely.
 _NAME = re.compile(r"step-(?P<step>\d{9})(?:-(?P<again>\d+)|(?P<file>\.safetensors))?")
@@ -40,7 +38,6 @@ _DRAFT_SUFFIX = ".orbax-checkpoint-tmp"
 _KEPT_STEPS = 2
 
 Arrays = dict[str, np.ndarray]
-ModelSettings = TypeVar("ModelSettings")
 
 
 class _Content(NamedTuple):
@@ -55,8 +52,7 @@ class Checkpoints:
         folder: where they are kept: a local path, or `gs://BUCKET/PATH`.
         identity: from `run_identity`. Another run's checkpoints are refused.
         seconds: the time after which one is due within an epoch; 0 is after every step.
-        settings: the model's `Settings`. Their declarations say what a run had that began before
-            a setting existed, and their defaults are recorded for `resumed_settings`.
+        settings: the model's `Settings`. One that a checkpoint lacks counts as at its default.
     """
 
     def __init__(
@@ -67,7 +63,6 @@ class Checkpoints:
         self._sound: list[epath.Path] = []
         self._writing: Future[bool] | None = None
         declared = {} if settings is None else declarations(settings)
-        self._earlier = as_json({name: each.earlier for name, each in declared.items()})
         self._defaults = as_json({name: each.default for name, each in declared.items()})
 
     @property
@@ -81,8 +76,8 @@ class Checkpoints:
         """
         self.wait()
         if jax.process_index() == 0:
-            facts = {"identity": self._identity, "defaults": self._defaults, "progress": progress}
-            notes = json.dumps({"step": step, **facts}, default=plain_value)
+            facts = {"step": step, "identity": self._identity, "progress": progress}
+            notes = json.dumps(facts, default=plain_value)
             copies = {name: np.array(x, order="C") for name, x in _named(arrays).items()}
             writer = ThreadPoolExecutor(1, "checkpoint")
             self._writing = writer.submit(self._write, _checkpointer(), step, copies, notes)
@@ -100,10 +95,10 @@ class Checkpoints:
         self._check_hosts_agree(content.notes["step"] if content else -1)
         if content is None:
             return None
-        if changed := differences(content.notes["identity"], self._identity, self._earlier):
+        if changed := differences(content.notes["identity"], self._identity, self._defaults):
             raise InputError(
                 f"{self.folder} holds checkpoints of a run with other settings or data: another "
-                f"{', '.join(changed)}. Choose another folder."
+                f"{', '.join(changed)}. Give the fit what it began with, or choose another folder."
             )
         wanted = _named(like)
         empty = {name: np.zeros(x.shape, x.dtype) for name, x in wanted.items() if not x.size}
@@ -113,7 +108,7 @@ class Checkpoints:
                 f"{paths[-1]} holds other arrays than this model has. Resume with the release of "
                 "calm-jax that wrote it, or choose another folder."
             )
-        self._sound, self._defaults = paths, content.notes.get("defaults", {})
+        self._sound = paths
         nested = jax.tree.unflatten(jax.tree.structure(like), [arrays[name] for name in wanted])
         return nested, content.notes["progress"]
 
@@ -173,39 +168,11 @@ class Checkpoints:
             )
 
 
-def resumed_settings(settings: ModelSettings, *stages: str) -> ModelSettings:
-    """The settings to train with: a fit that resumes keeps the defaults that it began with.
-
-    A setting is put back only if it was at its default then and is at its default now. Any other
-    difference stays, for `Checkpoints.restore` to refuse.
-
-    Args:
-        settings: a `Settings` or an estimator. It is returned, or else a copy with other values.
-        stages: the subfolders of its `checkpoint_dir` in which a fit trains first, in that order.
-    """
-    root = vars(settings)["checkpoint_dir"]
-    if root is None:
-        return settings
-    folders = [*(locate(root) / stage for stage in stages), locate(root)]
-    paths = (path for folder in folders for path in reversed(_listed(folder)))
-    content = next(filter(None, map(_read, paths)), None)
-    if content is None:
-        return settings
-    taken = {}
-    for name, declared in declarations(settings).items():
-        earlier, now = as_json(declared.earlier), as_json(declared.default)
-        began = content.notes["identity"].get(name, earlier)
-        then = content.notes.get("defaults", {}).get(name, earlier)
-        if not declared.machine and began == then != now == as_json(getattr(settings, name)):
-            taken[name] = began
-    if not taken:
-        return settings
-    changes = (f"{name}={x!r} (now {getattr(settings, name)!r})" for name, x in taken.items())
-    logger.warning(
-        f"Defaults have changed since the fit in {root} began. It keeps {', '.join(changes)}. For "
-        "today's defaults, choose another checkpoint_dir."
-    )
-    return dataclasses.replace(settings, **taken)  # type: ignore[type-var]
+def check_resumable(folder: Folder) -> None:
+    """Refuses a folder whose newest sound checkpoint this release cannot go on from."""
+    for path in reversed(_listed(locate(folder))):
+        if _read(path):
+            return
 
 
 def has_checkpoints(folder: Folder) -> bool:
@@ -245,20 +212,18 @@ def _listed(folder: epath.Path, drafts: bool = False) -> list[epath.Path]:
 
 
 def _order(path: epath.Path) -> tuple[int, int]:
-    """A checkpoint's step, and which save of that step it is. One of format 1 is the 0th."""
+    """A checkpoint's step, and which save of that step it is. A single file is the 0th."""
     parts = _NAME.match(path.name)
     assert parts is not None
     return int(parts["step"]), 0 if parts["file"] else int(parts["again"] or 1)
 
 
 def _read(path: epath.Path) -> _Content | None:
-    """None if the checkpoint is damaged."""
+    """A checkpoint's content in today's format, or None if it is damaged."""
     metadata: Mapping[str, Any] = {}
     try:
         if path.suffix == ".safetensors":
-            content = path.read_bytes()
-            header = content[8 : 8 + int.from_bytes(content[:8], "little")]
-            metadata, arrays = json.loads(header)["__metadata__"], safetensors.numpy.load(content)
+            metadata, arrays = migrate.checkpoint_file(path.read_bytes())
         else:
             metadata = _checkpointer().metadata(path).custom_metadata or {}
             arrays = _checkpointer().restore(path)
@@ -271,7 +236,15 @@ def _read(path: epath.Path) -> _Content | None:
     version = str(metadata.get("format_version"))
     if version.isdecimal() and int(version) > FORMAT_VERSION:
         raise InputError(f"{path} was written by a newer calm-jax. Upgrade to use it.")
-    return _Content(arrays, json.loads(metadata["notes"])) if sound else None
+    if not sound or not version.isdecimal():
+        return None
+    notes = migrate.checkpoint_notes(int(version), json.loads(metadata["notes"]), arrays)
+    if obstacle := notes.get("obstacle"):
+        raise InputError(
+            f"{path} cannot be resumed, since {obstacle}. Finish it with the release of calm-jax "
+            "that began it, or train again in another folder."
+        )
+    return _Content(arrays, notes)
 
 
 def _check_readable(path: epath.Path) -> None:

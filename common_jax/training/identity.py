@@ -43,7 +43,7 @@ def differences(
         if earlier.get(key) != later.get(key)
     ]
     if earlier.get("data") != later.get("data"):
-        found.append("data set")
+        found.append("data set (the data have changed, or this release reads them otherwise)")
     return found
 
 

@@ -18,11 +18,12 @@ from thcm_jax.settings import Settings as ThcmSettings
 SMALL_BACKBONE = "HuggingFaceTB/SmolLM2-135M"
 SMALL_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 USUAL_RIVALS = "logistic_regression,retain"
+SETTINGS = {"calm": CalmSettings, "thcm": ThcmSettings}
 
 
 def calm_config(source: str, path: str, **data_options: Any) -> ConfigDict:
     """`CalmClassifier`'s defaults, for the data at `path`."""
-    config = _config("calm", CalmSettings, source, path, data_options)
+    config = _config("calm", source, path, data_options)
     config.model.compare_with = placeholder(str)  # a black box's run folder, for the report
     config.report = {"include_text": True, "records": 30, "figures": "", "rivals": "all"}
     config.report.update(thresholds=",".join(map(str, THRESHOLDS)), times="")
@@ -30,7 +31,7 @@ def calm_config(source: str, path: str, **data_options: Any) -> ConfigDict:
 
 
 def frozen_config(source: str, path: str, backbone: str, **data_options: Any) -> ConfigDict:
-    """The same for a CPU: a frozen `backbone`, and a fit to training and validation records."""
+    """A CALM config for a CPU: a frozen `backbone`, fitted to training and validation records."""
     config = calm_config(source, path, **data_options)
     config.backbone.name, config.lora.targets = backbone, "none"
     config.train.learn_from_validation = True
@@ -39,7 +40,7 @@ def frozen_config(source: str, path: str, backbone: str, **data_options: Any) ->
 
 def thcm_config(source: str, path: str, **data_options: Any) -> ConfigDict:
     """`ThcmPredictor`'s defaults, for the data at `path`."""
-    config = _config("thcm", ThcmSettings, source, path, data_options)
+    config = _config("thcm", source, path, data_options)
     config.extractor, config.keywords = "rules", placeholder(str)
     config.llm = language_model_config()
     config.report = {
@@ -63,11 +64,11 @@ def language_model_config() -> dict[str, Any]:
 def estimator_arguments(config: ConfigDict, settings: type) -> dict[str, Any]:
     """The values that `config` gives a model's settings.
 
-    A user's own config may lack the newer keys, or add an argument by name to `model` or `train`.
+    A user's own config may leave a key at its default, or add an argument to `model` or `train`.
     """
     declared = declarations(settings)
     names = {each.key: name for name, each in declared.items() if each.key}
-    found = {name: declared[name].earlier for name in names.values()} | {"seed": config.seed}
+    found = {name: declared[name].default for name in names.values()} | {"seed": config.seed}
     for group in {key.partition(".")[0] for key in names if "." in key}:
         for leaf, value in config[group].to_dict().items():
             if (name := names.get(f"{group}.{leaf}", leaf)) in declared:
@@ -85,15 +86,13 @@ def chosen_fold(config: ConfigDict) -> tuple[int, int] | None:
     return None if fold is None else (fold, folds)
 
 
-def _config(
-    method: str, settings: type, source: str, path: str, data_options: dict[str, Any]
-) -> ConfigDict:
+def _config(method: str, source: str, path: str, data_options: dict[str, Any]) -> ConfigDict:
     reading = {name: placeholder(kind) for name, kind in OPTION_TYPES.items()}
     data = {"source": source, "path": path, **reading, **data_options}
     keys: dict[str, Any] = {"method": method, "profile": False, "data": data}
     keys |= {"fold": placeholder(int), "folds": placeholder(int)}
-    annotations = typing.get_type_hints(settings)
-    for name, declared in declarations(settings).items():
+    annotations = typing.get_type_hints(SETTINGS[method])
+    for name, declared in declarations(SETTINGS[method]).items():
         if declared.key is not None:
             group, _, leaf = declared.key.rpartition(".")
             kind = _flag_type(annotations[name])

@@ -1,28 +1,33 @@
 """Whose work a run folder holds, as its `config.json` says, and whether a run may write there."""
 
+import collections
 import contextlib
+import copy
 import hashlib
-from collections.abc import Collection, Iterable, Sequence
+import logging
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from ml_collections import ConfigDict
 
+from common_jax import migrate
 from common_jax.errors import InputError
 from common_jax.files import read_json, remove_drafts, write_json
 from common_jax.settings import Folder, declarations
 from common_jax.stored_model import read_model
-from common_jax.training.checkpoints import has_checkpoints
-from common_jax.training.identity import differences, run_identity
+from common_jax.training.checkpoints import check_resumable, has_checkpoints
+from common_jax.training.identity import as_json, differences, run_identity
 from common_jax.training.mesh import make_mesh
 from common_jax.training.tracking import Callback, TensorBoard
 from experiments.command_line import outputs
-from experiments.configs import released
+from experiments.configs.defaults import SETTINGS
 from experiments.running.hosts import is_writer, wait_for_hosts
 from experiments.running.versions import package_versions
 
+logger = logging.getLogger(__name__)
+
 FORMAT_VERSION = 1  # of metrics.json
-CONFIG_VERSION = 2
 
 _CONFIG, _METRICS, _CHECKPOINTS = "config.json", "metrics.json", "checkpoints"
 _WORK = (_METRICS, "predictions.csv", "report.html", "model/*")
@@ -51,7 +56,7 @@ OUTPUTS = {
 _FIGURE_SUFFIXES = (".svg", ".pdf", ".png", ".csv")
 # These keys are no estimator's settings, and like its machine settings may change on resuming.
 _MACHINE_KEYS = (
-    *("profile", "data.path", "data.cache", "llm.cache"),
+    *("profile", "data.path", "data.cache", "llm.cache", "model.compare_with"),
     *("llm.endpoint", "llm.allow_remote", "llm.concurrency", "llm.timeout", "llm.attempts"),
 )
 
@@ -76,14 +81,55 @@ def run_callbacks(folder: Path, own: Sequence[Callback] | None) -> list[Callback
 
 
 def resumed_config(
-    config: ConfigDict, chosen_keys: Collection[str], folders: Iterable[Path]
+    config: ConfigDict, chosen_keys: Collection[str], runs: Mapping[Path, Collection[str]]
 ) -> ConfigDict:
-    """`config` with the defaults that the work in these run folders began with, if there is any."""
-    records = []
-    for folder in folders:
+    """`config`, with the values that the work in these run folders began with, if there is any.
+
+    Args:
+        config: what the command asks for today.
+        chosen_keys: those that the user sets. They stay, for `claim_folder` to compare.
+        runs: one run's folder, or those of a sweep's trials, each with the keys that the sweep
+            set for it. A value is taken only if the runs that did not have it set agree on it.
+    """
+    defaults = _default_values(config.method)
+    asked, began = defaults | dotted(config.to_dict()), collections.defaultdict(list)
+    for folder, swept in runs.items():
         with contextlib.suppress(InputError):  # `claim_folder` says what is wrong with it
-            records.append(_earlier_config(folder))
-    return released.as_begun(config, chosen_keys, [record for record in records if record])
+            record = _earlier_config(folder)
+            if record and record["method"] == config.method:
+                for key, value in (defaults | dotted(record)).items():
+                    if key in asked and key not in swept:
+                        began[key].append(value)
+    taken = {
+        key: first
+        for key, (first, *others) in sorted(began.items())
+        if first != asked[key] and all(value == first for value in others)
+        if key not in (*chosen_keys, "data.source") and not _is_machine_key(key, config.method)
+    }
+    if not taken:
+        return config
+    changes = (f"{key}={value!r} (not {asked[key]!r})" for key, value in taken.items())
+    logger.warning(
+        f"This folder's work began with other settings. It keeps {', '.join(changes)}. For "
+        "today's defaults, choose another --workdir."
+    )
+    resumed = copy.deepcopy(config)
+    with resumed.unlocked(), resumed.ignore_type():
+        for key, value in taken.items():
+            group, _, leaf = key.rpartition(".")
+            (resumed[group] if group else resumed)[leaf] = value
+    return resumed
+
+
+def dotted(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """A config's values by dotted key, as JSON gives them back."""
+    values: dict[str, Any] = {}
+    for name, value in settings.items():
+        if isinstance(value, Mapping):
+            values |= {f"{name}.{leaf}": x for leaf, x in value.items()}
+        else:
+            values[name] = value
+    return as_json(values)
 
 
 def check_outputs(folder: Path, config: ConfigDict) -> None:
@@ -93,7 +139,7 @@ def check_outputs(folder: Path, config: ConfigDict) -> None:
         written.pop("patients.csv", None)
     if config.model.get("variant") != "distill" or config.model.get("teacher"):
         written.pop("teacher/model.json", None)
-    if config.model.get("recipe", "paper") == "paper":
+    if config.model.get("recipe") == "paper":
         written.pop("parents.csv", None)
     figures = []
     if config.method == "calm":
@@ -123,45 +169,50 @@ def claim_folder(folder: Path, config: ConfigDict, data_fingerprint: str) -> Non
     identity = run_identity(_deciding(settings), data_fingerprint)
     devices = make_mesh(**settings["mesh"]).size
     earlier = _earlier_config(folder)
-    lacking = released.earlier_values(config.method)
+    # The data's fingerprint shows whether an option that the folder lacks has changed them.
+    lacking = {key: x for key, x in identity.items() if key.startswith("data.")}
+    lacking |= _default_values(config.method)
     if earlier and (changed := differences(earlier["run"], identity, lacking)):
         raise InputError(
             f"{folder} holds a run with another {', '.join(changed)}. Choose another --workdir."
         )
     if earlier and is_finished(folder):
-        _check_report(folder, earlier, settings, lacking)
+        _check_report(folder, earlier, settings)
         raise AlreadyFinished
+    check_resumable(checkpoint_folder(config, folder))
     wait_for_hosts("folder checked")
     if is_writer():
         for place in ("", "model", "teacher", "figures", _CHECKPOINTS, f"{_CHECKPOINTS}/teacher"):
             remove_drafts(folder / place)
-        if earlier:
-            defaults = released.recorded_defaults(earlier)
-        else:
-            defaults = released.present_defaults(config.method, config.data.source)
         record = settings | {
-            "format_version": CONFIG_VERSION,
+            "format_version": migrate.FORMAT_VERSION,
             "devices": devices,
             "versions": package_versions(),
             "data_fingerprint": data_fingerprint,
             "run": identity,
-            "defaults": defaults,
         }
         if record != earlier:
             write_json(folder / _CONFIG, record)
 
 
+def _default_values(method: str) -> dict[str, Any]:
+    """The estimator's defaults by config key, which stand for the keys that a config lacks."""
+    declared = declarations(SETTINGS[method]).values()
+    return as_json({each.key: each.default for each in declared if each.key})
+
+
+def _is_machine_key(key: str, method: str) -> bool:
+    machine = {name: x.key for name, x in declarations(SETTINGS[method]).items() if x.machine}
+    # A user's own config may give any argument by its name.
+    return key in (*machine.values(), *_MACHINE_KEYS) or key.rpartition(".")[2] in machine
+
+
 def _deciding(settings: dict[str, Any]) -> dict[str, Any]:
-    """Without the machine's and the report's keys. A model, or a file, counts by its content."""
-    declared = declarations(released.SETTINGS[settings["method"]])
-    machine = {name: each.key for name, each in declared.items() if each.machine}
-    left_out = {*machine.values(), *_MACHINE_KEYS, "model.compare_with"}
+    """The keys that decide a run's result. A model, or a file, counts by its content."""
     deciding = {
         key: value
-        for key, value in released.dotted(settings).items()
-        # A user's own config may give any argument by its name.
-        if key not in left_out and key.rpartition(".")[2] not in machine
-        if not key.startswith("report.")
+        for key, value in dotted(settings).items()
+        if not (key.startswith("report.") or _is_machine_key(key, settings["method"]))
     }
     for key in ("model.teacher", "model.init_from"):
         if deciding.get(key):
@@ -175,7 +226,7 @@ def _deciding(settings: dict[str, Any]) -> dict[str, Any]:
 
 
 def _earlier_config(folder: Path) -> dict[str, Any] | None:
-    """That of the run whose work the folder holds, if it holds any."""
+    """The `config.json` of the run whose work the folder holds, in today's format, or None."""
     path = folder / _CONFIG
     work = next((found for pattern in _WORK for found in folder.glob(pattern)), None)
     if work is None and has_checkpoints(folder / _CHECKPOINTS):
@@ -189,20 +240,19 @@ def _earlier_config(folder: Path) -> dict[str, Any] | None:
         return None
     earlier = read_json(path)
     version = earlier.get("format_version") if isinstance(earlier, dict) else None
-    if isinstance(version, int) and version > CONFIG_VERSION:
+    if isinstance(version, int) and version > migrate.FORMAT_VERSION:
         raise InputError(f"{path} was written by a newer calm-jax. Upgrade to use it.")
-    if version is None or not isinstance(earlier.get("run"), dict):
+    if not isinstance(version, int) or not isinstance(earlier.get("run"), dict):
         raise InputError(f"{path} was not written by this command. Choose another --workdir.")
     elsewhere = earlier.get("train", {}).get("checkpoint_dir")
-    return earlier if work or (elsewhere and has_checkpoints(elsewhere)) else None
+    has_work = work or (elsewhere and has_checkpoints(elsewhere))
+    return migrate.run_config(earlier) if has_work else None
 
 
-def _check_report(
-    folder: Path, earlier: dict[str, Any], settings: dict[str, Any], lacking: dict[str, Any]
-) -> None:
+def _check_report(folder: Path, earlier: dict[str, Any], settings: dict[str, Any]) -> None:
     """Someone who asks for a report without text must not be left with the old one unawares."""
     written, asked = (run_identity({"report": each.get("report")}) for each in (earlier, settings))
-    if changed := differences(written, asked, lacking):
+    if changed := differences(written, asked, lacking=written | asked):
         raise InputError(
             f"{folder} holds a finished run with another {', '.join(changed)}. To write its model, "
             f"predictions and report again, with no training, delete {folder / _METRICS} and "

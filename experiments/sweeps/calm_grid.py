@@ -2,7 +2,9 @@
 
 import ast
 import dataclasses
+import re
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from common_jax.errors import InputError
@@ -106,6 +108,14 @@ def read_tuning(names: Sequence[str] | None, tuned: Sequence[str]) -> dict[str, 
             for text in values.split(",")
         }
     return settings
+
+
+def swept_keys(run: Path) -> set[str]:
+    """The keys that a sweep set for the run at this place within its folder."""
+    keys = {*_SET_BY_FLAGS, "model.teacher", *re.findall(r",([\w.]+)=", str(run))}
+    for name in run.parts:
+        keys.update(_PAPER_SETTINGS.get(name.partition(",")[0], ()))
+    return keys - {"backbone.name"}  # It names a folder, which the same command must find again.
 
 
 def _literal(text: str) -> Any:

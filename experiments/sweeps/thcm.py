@@ -41,6 +41,12 @@ VARIANTS: dict[str, Overrides] = {name: overrides for name, (_, overrides) in _A
 TITLES = {name: title for name, (title, _) in _ABLATIONS.items()}
 
 
+def swept_keys(run: Path) -> set[str]:
+    """The keys that a sweep set for the run at this place within its folder."""
+    overrides = VARIANTS.get(run.parent.name, {})
+    return {"seed", *overrides, "report.rivals"} if overrides else {"seed"}
+
+
 def sweep_thcm(
     config: ConfigDict,
     variants: Sequence[str],

@@ -11,7 +11,8 @@ import pandas as pd
 from jaxtyping import Float
 from sklearn.metrics import roc_auc_score
 
-from common_jax.data.admissions.tidy import tidy_admissions, training_cohort
+from common_jax.data.admissions.table import AdmissionTable
+from common_jax.data.admissions.tidy import training_cohort
 from common_jax.data.synthetic import planted_pairs, shuffled_admissions, synthetic_admissions
 from thcm_jax import ThcmPredictor
 from thcm_jax.evaluation.metrics import Truth, code_metrics
@@ -30,7 +31,7 @@ _MODELS: Mapping[str, Mapping[str, Any]] = {
 
 def study(patients: int, seed: int, split: str, settings: Mapping[str, Any]) -> pd.DataFrame:
     """A row a model and kind of edge. Every model is measured on the same unshuffled patients."""
-    cohort = training_cohort(tidy_admissions(synthetic_admissions(patients, seed)))
+    cohort = training_cohort(AdmissionTable().from_frame(synthetic_admissions(patients, seed)))
     measured, tables = cohort.part(split), []
     for name, changes in _MODELS.items():
         data = shuffled_admissions(cohort, seed) if name == _SHUFFLED else cohort

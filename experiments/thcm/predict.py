@@ -11,7 +11,6 @@ from common_jax.files import atomic_file
 from common_jax.reporting.spreadsheet import csv_text
 from thcm_jax.evaluation.predictions import prediction_table
 from thcm_jax.predictor import ThcmPredictor
-from thcm_jax.settings import rule_versions
 
 
 def predict_thcm(
@@ -53,4 +52,4 @@ def predict_thcm(
 def stored_reader(model: ThcmPredictor, overrides: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
     """The source and the options that read a file as the model's training file was read."""
     reader = model.file_reader_ or {"source": "table", "options": {}}
-    return reader["source"], {**reader["options"], **overrides, **rule_versions(vars(model))}
+    return reader["source"], {**reader["options"], **overrides, "code_system": model.code_system}

@@ -26,8 +26,8 @@ from thcm_jax.evaluation.held_out import evaluate
 from thcm_jax.predictor import ThcmPredictor, check_lengths
 from thcm_jax.propositions.extraction import Extractor, note_propositions, rule_propositions
 from thcm_jax.propositions.section_score import read_keywords
-from thcm_jax.rivals.field import Field
-from thcm_jax.settings import Settings, check_settings, first_code_rule, rule_versions
+from thcm_jax.rivals.suite import RivalSuite
+from thcm_jax.settings import Settings, check_settings, initial_code_rule
 from thcm_jax.storage import extractor_name
 
 logger = logging.getLogger(__name__)
@@ -48,12 +48,12 @@ def run_thcm(config: ConfigDict, workdir: Path) -> None:
         raise InputError("report.records and report.graph_patients count patients: give 0 or more.")
     cohort = read_data(config)
     validation = _validation(cohort)
-    field = Field.of(report, cohort, (config.backbone.name, config.backbone.num_layers))
+    suite = RivalSuite.of(report, cohort, (config.backbone.name, config.backbone.num_layers))
     claim_folder(workdir, config, cohort.fingerprint(times=model.recipe == "auto"))
 
     model.fit(cohort.part("train"), validation=validation)
     logger.info("Scoring the test patients and the baselines.")
-    evaluation = evaluate(model, cohort, field)
+    evaluation = evaluate(model, cohort, suite)
     graphed = cohort.of_patients(cohort.part("test").patients[: report.graph_patients]).history()
     graph, parents = (
         model.graph(graphed),
@@ -110,7 +110,7 @@ def read_data(config: ConfigDict) -> Admissions:
     """The config's cohort: synthetic if it has no path, and a number of patients to make."""
     data = config.data
     settings = Settings(**estimator_arguments(config, ThcmPredictor))
-    options = _reader_options(config) | rule_versions(vars(settings))
+    options = _reader_options(config) | {"code_system": settings.code_system}
     if data.path or data.get("synthetic_patients") is None:
         cohort = read_admissions(data.source, data.path, **options)
     else:
@@ -123,7 +123,7 @@ def read_data(config: ConfigDict) -> Admissions:
         patients = cohort.table["patient_id"].to_numpy()
         split = fold_split(patients, np.zeros(len(patients), int), *fold)
         cohort = dataclasses.replace(cohort, table=cohort.table.assign(split=split))
-    return cohort.read_by(first_code_rule(settings))
+    return cohort.read_by(initial_code_rule(settings))
 
 
 def _file_reader(config: ConfigDict) -> dict[str, Any]:

@@ -5,7 +5,7 @@ import pytest
 
 from calm_jax import CalmClassifier
 from common_jax.errors import InputError
-from common_jax.settings import check_rules, completed, setting, setting_values
+from common_jax.settings import check_rules, setting, setting_values
 from thcm_jax import ThcmPredictor
 
 
@@ -28,17 +28,12 @@ def test_only_a_value_outside_its_range_is_refused_and_named(estimator, name, go
 
 
 @dataclasses.dataclass
-class Later:
+class Example:
     depth: int = setting(2)
-    recipe: str = setting("new", earlier="old")
+    recipe: str = setting("new")
     threads: int = setting(1, machine=True)
 
 
-def test_a_setting_that_a_stored_model_lacks_gives_the_behaviour_of_its_release():
-    assert completed(Later, {"depth": 5}) == {"depth": 5, "recipe": "old"}
-    assert completed(Later, {"recipe": "new"}) == {"depth": 2, "recipe": "new"}
-
-
 def test_settings_of_the_machine_are_told_from_those_of_the_model():
-    assert setting_values(Later(threads=8), machine=True) == {"threads": 8}
-    assert setting_values(Later(), machine=False) == {"depth": 2, "recipe": "new"}
+    assert setting_values(Example(threads=8), machine=True) == {"threads": 8}
+    assert setting_values(Example(), machine=False) == {"depth": 2, "recipe": "new"}

@@ -9,10 +9,11 @@ import pytest
 from calm_jax.settings import check_settings
 from experiments.calm.run import make_estimator
 from experiments.command_line.idle_keys import warn_of_idle_keys
-from experiments.configs import released
 from experiments.configs.defaults import calm_config, thcm_config
+from experiments.running.run_folder import dotted
 from experiments.sweeps.trials import overridden
 from experiments.thcm.run import make_predictor
+from tests.release.test_interface import RELEASE
 
 ROOT = Path(__file__).parents[2]
 NAMES = sorted(path.stem for path in ROOT.glob("experiments/configs/calm_*.py"))
@@ -35,12 +36,12 @@ def test_every_config_describes_a_valid_estimator(name):
 @pytest.mark.parametrize("name", ["calm_icu2012", "calm_mtsamples", "calm_table", "calm_vaers"])
 def test_with_the_papers_recipe_a_config_is_the_released_one(name):
     module = importlib.import_module(f"experiments.configs.{name}")
-    found = released.dotted(module.get_config("data").to_dict()) | module.PAPER
-    plain = released.dotted(DEFAULTS["calm"].to_dict())
-    changed = {key: x for key, x in found.items() if x != plain.get(key) and "data." not in key}
-    then = released._FORMAT_1.get(f"{name}.py", {})
-    expected = {key: x for key, x in then.items() if "data." not in key}
-    assert changed == expected | {"train.learn_from_validation": True}
+    found = dotted(module.get_config("data").to_dict()) | module.PAPER
+    then = dotted(RELEASE["configs"][f"{name}.py:DATA"])
+    tuning = [
+        key for key in then if key.startswith(("lora.", "train.", "backbone.n", "backbone.m"))
+    ]
+    assert {key: found[key] for key in tuning} == {key: then[key] for key in tuning}
 
 
 def test_mimic_with_data_is_one_of_the_papers_settings():

@@ -2,7 +2,7 @@
 
 python -m tests.release.interface > tests/release/interface_N.json
 
-Run it with the release itself. A later one may add to the description, and never take from it.
+Run it with the release itself, and then delete the members that its docs do not show.
 """
 
 import dataclasses
@@ -132,13 +132,9 @@ def config_names():
 
 
 def describe_release():
-    from calm_jax import CalmClassifier
-    from thcm_jax import ThcmPredictor
-
     return {
         "paths": {path: describe_path(path) for path in public_paths()},
         "objects": describe_objects(),
-        "defaults": {"calm": CalmClassifier().get_params(), "thcm": ThcmPredictor().get_params()},
         "flags": {name: command_flags(name) for name in COMMANDS},
         "configs": {name: built_in(name).to_dict() for name in config_names()},
     }

@@ -1,6 +1,5 @@
-"""All that the release offered is still there, and takes the same arguments."""
+"""All that the release documented is still there, and takes the same arguments."""
 
-import ast
 import inspect
 import json
 import re
@@ -8,8 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from common_jax.settings import declarations
-from experiments.configs import released
+from experiments.running.run_folder import dotted
 from tests.release import interface
 
 RELEASE = json.loads((Path(__file__).parent / "interface_1.json").read_text())
@@ -66,7 +64,8 @@ def test_the_check_of_arguments_tells_an_addition_from_a_break(new, accepted):
 @pytest.mark.parametrize("path", RELEASE["paths"])
 def test_a_released_name_imports_and_takes_its_arguments_in_order(path):
     old, new = RELEASE["paths"][path], interface.describe_path(path)
-    assert accepts_every_call(old.get("arguments", ""), new.get("arguments", ""))
+    if "arguments" in old:
+        assert accepts_every_call(old["arguments"], new["arguments"])
     assert broken_members(old.get("members", {}), new.get("members", {})) == []
     assert set(old.get("bases", ())) <= set(new.get("bases", ()))
     for source, options in old.get("options", {}).items():
@@ -87,28 +86,8 @@ def test_a_command_keeps_its_flags(command):
 
 @pytest.mark.parametrize("name", RELEASE["configs"])
 def test_a_config_keeps_its_keys(name):
-    today = released.dotted(interface.built_in(name).to_dict())
-    assert released.dotted(RELEASE["configs"][name]).keys() <= today.keys()
-
-
-@pytest.mark.parametrize("method", released.SETTINGS)
-def test_a_released_default_that_changes_is_kept_as_the_earlier_value(method):
-    declared = declarations(released.SETTINGS[method])
-    old = RELEASE["defaults"][method]
-    assert {name: declared[name].earlier for name in old} == old
-
-
-@pytest.mark.parametrize("method", released.SETTINGS)
-def test_a_new_setting_says_what_released_runs_had(method):
-    (settings,) = ast.parse(inspect.getsource(released.SETTINGS[method])).body
-    keywords = {
-        line.target.id: {keyword.arg for keyword in line.value.keywords}
-        for line in settings.body
-        if isinstance(line, ast.AnnAssign) and line.value
-    }
-    assert keywords.keys() == declarations(released.SETTINGS[method]).keys()
-    new = keywords.keys() - RELEASE["defaults"][method].keys()
-    assert [name for name in new if not keywords[name] & {"earlier", "machine"}] == []
+    today = dotted(interface.built_in(name).to_dict())
+    assert dotted(RELEASE["configs"][name]).keys() <= today.keys()
 
 
 def test_the_reference_lists_every_public_name_beside_its_module():

@@ -1,41 +1,51 @@
 """Runs, checkpoints and caches that earlier releases left, in the hands of this one."""
 
-import copy
 import json
 import logging
 import shutil
+import sys
 from pathlib import Path
 
 import pandas as pd
 import pytest
 from ml_collections import ConfigDict
+from safetensors.numpy import load_file
 
-from calm_jax import CalmClassifier
+from common_jax import migrate
 from common_jax.backbones.text_vectors import TextEncoder
+from common_jax.data.admissions.sources import read_admissions
+from common_jax.data.cohorts.sources import read_cohort
 from common_jax.errors import InputError
-from common_jax.settings import declarations
 from common_jax.training import checkpoints
-from experiments.configs import defaults, released
+from experiments.configs import defaults
 from experiments.running import run_folder
+from experiments.sweeps import calm_grid, thcm
 from tests.fixtures import runs
 from tests.forked import start
 from tests.mock_server import MockServer, Response
 from tests.processes import finish
 from tests.release.interface import built_in
 from tests.release.test_interface import RELEASE
-from tests.stored_outputs import outputs
-from tests.tiny_runs import PREDICT, RUN, saved_steps, snapshot
-from thcm_jax import ThcmPredictor
+from tests.stored_outputs import output, read_input
+from tests.tiny_runs import PREDICT, RUN, snapshot
 from thcm_jax.propositions.language_model import LanguageModelExtractor
 
 FIXTURES = Path(runs.__file__).parent
 KINDS = ["calm", "thcm"]
+VERSIONS = sorted(folder.name for folder in FIXTURES.glob("format_*"))
+# THCM-CAL's runs of format 1 read notes by other rules, and cannot go on.
+RESUMABLE = [
+    (folder.parent.parent.name, folder.parent.name)
+    for folder in sorted(FIXTURES.glob("format_*/*/stopped"))
+    if folder.parent != runs.FIRST / "thcm"
+]
+TEXTS, SECTION = ["chest pain", "no fever", "heart failure"], "Chief Complaint: fever and cough"
 ROUNDING = 2e-3  # Other CPUs round differently, and each step of training adds to that.
 
 
-def unpack(home, kind, name, version=1):
+def unpack(home, kind, name, version="format_1"):
     """A user's folder, with one of the stored runs in it."""
-    shutil.copytree(FIXTURES / f"format_{version}" / kind / name, home / name)
+    shutil.copytree(FIXTURES / version / kind / name, home / name)
     return runs.furnish(home, kind)
 
 
@@ -51,53 +61,45 @@ def check_predictions(found, expected):
             assert len(set(ours.split()) ^ set(theirs.split())) <= 2
 
 
-def check_has_the_releases_settings(kind, folder):
-    """Each setting that is newer than the release, such as a recipe, is at its earlier value."""
-    model = {"calm": CalmClassifier, "thcm": ThcmPredictor}[kind].load(folder)
-    newer = {
-        name: declared.earlier
-        for name, declared in declarations(model).items()
-        if name not in RELEASE["defaults"][kind] and not declared.machine
-    }
-    assert newer
-    assert {name: getattr(model, name) for name in newer} == newer
-
-
-@pytest.mark.parametrize("kind", KINDS)
-def test_a_released_run_resumes_under_its_command_and_ends_where_it_ended(kind, tmp_path):
-    home, finished = unpack(tmp_path, kind, "stopped"), runs.FIRST / kind / "finished"
+@pytest.mark.parametrize(("version", "kind"), RESUMABLE)
+def test_a_stopped_run_resumes_with_its_own_settings_and_ends_where_it_ended(
+    version, kind, tmp_path
+):
+    """The command leaves out `LATER_FLAGS`, which the folder must supply."""
+    home, stored = unpack(tmp_path, kind, "stopped", version), FIXTURES / version / kind
     finish(start(RUN, *runs.COMMANDS[kind], "--workdir=stopped", cwd=home))
-    check_predictions(home / "stopped/predictions.csv", finished / "predictions.csv")
+    finished = stored / "finished"
+    # A stopped run that is older than the finished one has its own predictions beside it.
+    ended = stored if (stored / "predictions.csv").exists() else finished
+    check_predictions(home / "stopped/predictions.csv", ended / "predictions.csv")
     found, expected = (
         json.loads((folder / "metrics.json").read_text()) for folder in (home / "stopped", finished)
     )
     assert found["resumed_from_step"] == runs.STOPPED_AT
     assert found.keys() >= expected.keys()
     assert found["test"].keys() >= expected["test"].keys()
-    ranking = {"calm": "auc_roc", "thcm": "auroc"}[kind]
-    assert found["test"][ranking] == pytest.approx(expected["test"][ranking], abs=0.01)
-    assert all((home / "stopped" / path.name).exists() for path in finished.iterdir())
-    check_has_the_releases_settings(kind, home / "stopped/model")
+    if ended == finished:
+        ranking = {"calm": "auc_roc", "thcm": "auroc"}[kind]
+        assert found["test"][ranking] == pytest.approx(expected["test"][ranking], abs=0.01)
+        assert all((home / "stopped" / path.name).exists() for path in finished.iterdir())
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_the_newest_formats_have_a_stopped_run(kind):
-    stopped = FIXTURES / f"format_{checkpoints.FORMAT_VERSION}" / kind / "stopped"
-    config = json.loads((stopped / "config.json").read_text())
-    assert config["format_version"] == run_folder.CONFIG_VERSION
-    (checkpoint,) = saved_steps(stopped / "checkpoints").values()
-    metadata = json.loads((checkpoint / "_CHECKPOINT_METADATA").read_text())
-    assert metadata["custom_metadata"]["format_version"] == checkpoints.FORMAT_VERSION
+def test_a_stopped_run_whose_notes_now_read_otherwise_says_so_and_changes_nothing(tmp_path):
+    home = unpack(tmp_path, "thcm", "stopped")
+    shutil.copytree(runs.FIRST / "thcm/fit", home / "fit")
+    before = snapshot(home)
+    command = start(RUN, *runs.COMMANDS["thcm"], "--workdir=stopped", cwd=home)
+    assert "now cut into other propositions" in finish(command, status=1)[0]
+    with pytest.raises(InputError, match="now cut into other propositions"):
+        checkpoints.Checkpoints(home / "fit", {}).restore({})
+    assert snapshot(home) == before
 
 
-@pytest.mark.parametrize("kind", ["calm", pytest.param("thcm", marks=pytest.mark.slow)])
-def test_a_run_with_orbax_checkpoints_resumes_and_ends_where_it_ended(kind, tmp_path):
-    home = unpack(tmp_path, kind, "stopped", version=2)
-    flags = *runs.COMMANDS[kind], *runs.LATER_FLAGS[kind]
-    (log,) = finish(start(RUN, *flags, "--workdir=stopped", cwd=home))
-    assert f"Resuming from step {runs.STOPPED_AT}," in log
-    expected = FIXTURES / "format_2" / kind / "predictions.csv"
-    check_predictions(home / "stopped/predictions.csv", expected)
+def test_a_checkpoint_of_the_first_rules_can_go_on_if_it_read_no_notes():
+    (path,) = (runs.FIRST / "thcm/fit").iterdir()
+    notes = json.loads(migrate.checkpoint_file(path.read_bytes())[0]["notes"])
+    of_codes = [name for name in load_file(path) if "propositions" not in name]
+    assert "obstacle" not in migrate.checkpoint_notes(1, notes, of_codes)
 
 
 def test_a_released_sweep_resumes_and_its_new_trials_take_its_defaults(tmp_path):
@@ -106,7 +108,7 @@ def test_a_released_sweep_resumes_and_its_new_trials_take_its_defaults(tmp_path)
     grid = "--variants=calm", "--settings=config", "--seeds=0,1", "--workdir=sweep"
     command = "experiments.sweep", *runs.COMMANDS["calm"], *grid
     (log,) = finish(start(*command, cwd=home, before=change_the_defaults))
-    assert "It keeps" in log
+    assert "train.epochs=5 (not 77)" in log
     finished = runs.FIRST / "calm/finished"
     check_predictions(trial / "seed-0/predictions.csv", finished / "predictions.csv")
     assert json.loads((trial / "seed-1/config.json").read_text())["train"]["epochs"] == 5
@@ -121,12 +123,14 @@ def change_the_defaults():
         config.train.epochs, config.report.figures = 77, "svg"
         return config
 
-    defaults.calm_config = released.calm_config = changed
+    defaults.calm_config = changed
+    sys.modules.pop("experiments.configs.calm_table", None)
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_a_finished_run_is_left_as_it_is_and_its_model_predicts(kind, tmp_path):
-    home = unpack(tmp_path, kind, "finished")
+@pytest.mark.parametrize("version", VERSIONS)
+def test_a_finished_run_is_left_as_it_is_and_its_model_predicts(version, kind, tmp_path):
+    home = unpack(tmp_path, kind, "finished", version)
     before = snapshot(home / "finished")
     command = RUN, *runs.COMMANDS[kind], "--workdir=finished"
     assert "already finished" in finish(start(*command, cwd=home, before=change_the_defaults))[0]
@@ -152,12 +156,12 @@ def get_config(path):
 @pytest.mark.parametrize(
     ("line", "flags", "status", "message"),
     [
-        ("pass", [], 0, "train.epochs=5 (now 77)"),
+        ("pass", [], 0, "train.epochs=5 (not 77)"),
         ("pass", ["--config.train.epochs=77"], 1, "train.epochs (it was 5, and is now 77)"),
         ("config.train.update(epochs=77)", [], 1, "train.epochs (it was 5, and is now 77)"),
     ],
 )
-def test_a_default_is_put_back_unless_a_flag_or_the_users_config_asks_for_it(
+def test_the_folders_value_is_kept_unless_a_flag_or_the_users_config_asks_for_another(
     tmp_path, line, flags, status, message
 ):
     home = unpack(tmp_path, "calm", "finished")
@@ -167,67 +171,83 @@ def test_a_default_is_put_back_unless_a_flag_or_the_users_config_asks_for_it(
     assert message in log
 
 
-@pytest.mark.parametrize("name", RELEASE["configs"])
-def test_a_run_of_any_released_config_keeps_every_value_and_gains_only_earlier_ones(name):
-    record = RELEASE["configs"][name]
-    resumed = released.dotted(released.as_begun(built_in(name), [], [record]).to_dict())
-    began = released.earlier_values(record["method"]) | released.dotted(record)
-    assert resumed == {key: began.get(key) for key in resumed | released.dotted(record)}
+def begin(folder, config):
+    run_folder.claim_folder(folder, config, "data")
+    (folder / "checkpoints/step-000000001").mkdir(parents=True)
 
 
 @pytest.mark.parametrize("name", RELEASE["configs"])
-def test_the_table_of_released_defaults_is_what_the_release_gave(name):
+def test_a_run_of_any_released_config_keeps_every_value(name, tmp_path):
     record = RELEASE["configs"][name]
-    listed = released.earlier_values(record["method"]) | released.recorded_defaults(record)[name]
-    gave = released.dotted(record)
-    keys = gave.keys() - {"method", "data.source", "data.path"}
-    assert {key: listed.get(key) for key in keys} == {key: gave[key] for key in keys}
+    (tmp_path / "config.json").write_text(json.dumps(record | {"format_version": 1, "run": {}}))
+    (tmp_path / "metrics.json").write_text("{}")
+    resumed = run_folder.resumed_config(built_in(name), [], {tmp_path: ()})
+    began, found = run_folder.dotted(record), run_folder.dotted(resumed.to_dict())
+    for of_the_machine in ("backbone.remat", "train.token_budget", "data.cache"):
+        began.pop(of_the_machine, None)
+    assert {key: found[key] for key in began} == began
+    assert resumed.model.recipe == "paper"
 
 
-def test_a_new_run_records_its_defaults_for_the_releases_after_it(tmp_path, monkeypatch):
-    def release(epochs):
-        def config(*arguments, **options):
-            made = defaults.thcm_config(*arguments, **options)
-            made.train.epochs = epochs
-            return made
+def test_a_data_option_that_the_folder_lacks_does_not_block_it_unless_the_data_change(tmp_path):
+    begin(tmp_path, defaults.thcm_config("table", "admissions.csv"))
+    later = defaults.thcm_config("table", "admissions.csv", newer_option="on")
+    before = snapshot(tmp_path)
+    with pytest.raises(InputError, match="this release reads them otherwise"):
+        run_folder.claim_folder(tmp_path, later, "other data")
+    assert snapshot(tmp_path) == before
+    run_folder.claim_folder(tmp_path, later, "data")
+    assert json.loads((tmp_path / "config.json").read_text())["data"]["newer_option"] == "on"
 
-        monkeypatch.setattr(released, "thcm_config", config)
-        return config("table", "admissions.csv")
 
-    run_folder.claim_folder(tmp_path, release(11), "data")
-    (tmp_path / "checkpoints/step-000000001").mkdir(parents=True)
-    for epochs in (12, 13):
-        resumed = run_folder.resumed_config(release(epochs), [], [tmp_path])
-        assert resumed.train.epochs == 11
-        run_folder.claim_folder(tmp_path, resumed, "data")
-    with pytest.raises(InputError, match=r"train.epochs \(it was 11, and is now 13\)"):
-        run_folder.claim_folder(tmp_path, release(13), "data")
+@pytest.mark.parametrize(
+    ("sweep", "make", "place", "swept"),
+    [
+        (thcm, defaults.thcm_config, "no_bert/seed-3", {"model.use_bert": False}),
+        (
+            calm_grid,
+            defaults.calm_config,
+            "base/black_box/C1,train.patience=9/seed-3",
+            {"model.variant": "black_box", "train.learning_rate": 1e-4, "train.patience": 9},
+        ),
+    ],
+)
+def test_a_sweep_takes_its_trials_settings_but_not_what_it_varied(
+    sweep, make, place, swept, tmp_path
+):
+    trial, expected = make("table", "x.csv"), make("table", "x.csv")
+    trial.update_from_flattened_dict(swept | {"seed": 3, "train.epochs": 11})
+    begin(tmp_path / place, trial)
+    expected.train.epochs = 11
+    begun = {tmp_path / place: sweep.swept_keys(Path(place))}
+    assert (
+        run_folder.resumed_config(make("table", "x.csv"), [], begun).to_dict() == expected.to_dict()
+    )
 
 
 def test_a_config_written_by_hand_for_the_release_is_the_same_run(tmp_path):
     record = json.loads((runs.FIRST / "calm/stopped/config.json").read_text())
-    keys = RELEASE["configs"]["calm_table.py:DATA"].keys()
-    config = ConfigDict({key: copy.deepcopy(record[key]) for key in keys})
+    config = ConfigDict({key: record[key] for key in RELEASE["configs"]["calm_table.py:DATA"]})
     folder = shutil.copytree(runs.FIRST / "calm/finished", tmp_path / "run")
+    resumed = run_folder.resumed_config(config, [], {folder: ()})
     with pytest.raises(run_folder.AlreadyFinished):
-        run_folder.claim_folder(folder, config, record["data_fingerprint"])
+        run_folder.claim_folder(folder, resumed, record["data_fingerprint"])
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_a_released_fit_resumes_and_ends_where_it_ended(kind, tmp_path):
-    model = runs.fit(kind, unpack(tmp_path, kind, "fit"))
+@pytest.mark.parametrize(("version", "kind"), RESUMABLE)
+def test_a_stopped_fit_resumes_and_ends_where_it_ended(version, kind, tmp_path):
+    home, arguments = unpack(tmp_path, kind, "fit", version), runs.LATER_ARGUMENTS[kind]
+    if version == "format_1":
+        with pytest.raises(InputError, match=r"recipe \(it was 'paper', and is now 'auto'\)"):
+            runs.fit(kind, home, **arguments)
+        arguments = {"recipe": "paper"}
+    model = runs.fit(kind, home, **arguments)
     assert model.resumed_from_step_ == runs.STOPPED_AT
-    found = outputs(kind, model, runs.FIRST / kind)["probabilities"]
-    expected = json.loads((runs.FIRST / kind / "fit_expected.json").read_text())["probabilities"]
-    pd.testing.assert_frame_equal(pd.DataFrame(found), pd.DataFrame(expected), atol=ROUNDING)
-    model.save(tmp_path / "model")
-    check_has_the_releases_settings(kind, tmp_path / "model")
-    assert {"history_", "selected_epoch_", "resumed_from_step_"} <= vars(model).keys()
-    fitted_only = {
-        "calm": ["validation_logits_"],
-        "thcm": ["stopping_patients_", "calibration_patients_"],
-    }
-    assert all(len(getattr(model, name)) for name in fitted_only[kind])
+    found = output("probabilities", model, read_input(FIXTURES / version / kind))
+    expected = json.loads((FIXTURES / version / kind / "fit_expected.json").read_text())
+    pd.testing.assert_frame_equal(
+        pd.DataFrame(found), pd.DataFrame(expected["probabilities"]), atol=ROUNDING
+    )
 
 
 def test_a_damaged_released_checkpoint_is_noticed(tmp_path, caplog):
@@ -241,6 +261,12 @@ def test_a_damaged_released_checkpoint_is_noticed(tmp_path, caplog):
         assert "cut short or damaged" in caplog.text
 
 
+def read_mimic(kind, folder, cache):
+    if kind == "calm":
+        return read_cohort("mimic", folder, cache=cache).texts
+    return read_admissions("mimic", folder, cache=cache).table
+
+
 @pytest.fixture
 def cache(tmp_path, monkeypatch):
     for kind in KINDS:
@@ -249,19 +275,17 @@ def cache(tmp_path, monkeypatch):
     return tmp_path / "cache"
 
 
-def test_released_bert_vectors_are_found_and_are_todays(cache):
-    before = snapshot(cache)
-    found = TextEncoder(runs.FIRST / "thcm/base").encode(runs.TEXTS)
-    assert snapshot(cache) == before
+def test_a_released_cache_of_bert_vectors_is_never_an_error_and_never_stale(cache):
+    found = TextEncoder(runs.FIRST / "thcm/base").encode(TEXTS)
     assert found == pytest.approx(
-        TextEncoder(runs.FIRST / "thcm/base", cache=False).encode(runs.TEXTS), abs=1e-4
+        TextEncoder(runs.FIRST / "thcm/base", cache=False).encode(TEXTS), abs=1e-4
     )
 
 
 def test_a_released_reply_is_not_asked_for_again(cache):
     with MockServer(lambda _: Response(status=500)) as server:
         extractor = LanguageModelExtractor(endpoint=server.url, model="mock", attempts=1)
-        assert extractor([runs.SECTION]) == [["fever", "cough"]]
+        assert extractor([SECTION]) == [["fever", "cough"]]
     assert server.calls == []
 
 
@@ -269,11 +293,11 @@ def test_a_released_reply_is_not_asked_for_again(cache):
 def test_a_released_cohort_cache_is_never_an_error_and_never_stale(kind, cache, caplog):
     """Its key covers the readers' code, so a new release builds the cohort again, once."""
     before, folder = snapshot(cache), runs.FIRST / kind / "mimic"
-    expected = runs.read_mimic(kind, folder, cache=False)
+    expected = read_mimic(kind, folder, cache=False)
     for from_cache in (False, True):
         caplog.clear()
         with caplog.at_level(logging.INFO):
-            pd.testing.assert_frame_equal(runs.read_mimic(kind, folder, cache=True), expected)
+            pd.testing.assert_frame_equal(read_mimic(kind, folder, cache=True), expected)
         assert ("from the cache" in caplog.text) == from_cache
         assert "Cannot use the cache" not in caplog.text
     assert snapshot(cache).items() > before.items()

@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from common_jax.data.admissions.tidy import tidy_admissions
 from common_jax.errors import InputError
 from experiments.benchmarks.parent_removal import removals
+from tests.histories import tidy_admissions
 from thcm_jax import ThcmPredictor
 from thcm_jax.data.clock import Clock
 from thcm_jax.parents import COLUMNS

@@ -10,8 +10,9 @@ import pytest
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
-from common_jax.data.admissions.tidy import tidy_admissions, training_cohort
+from common_jax.data.admissions.tidy import training_cohort
 from common_jax.errors import InputError
+from tests.histories import tidy_admissions
 from tests.tiny_bert import save_bert
 from thcm_jax import ThcmPredictor
 from thcm_jax.fitting import ThcmTask

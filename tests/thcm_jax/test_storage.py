@@ -5,9 +5,9 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from common_jax.data.admissions.tidy import tidy_admissions
 from common_jax.errors import InputError
 from experiments.thcm.predict import predict_thcm
+from tests.histories import tidy_admissions
 from thcm_jax import ThcmPredictor
 
 RELEASED = Path(__file__).parents[1] / "fixtures" / "format_1" / "thcm"
@@ -24,24 +24,18 @@ def predicted(folder, path):
     return [float(row.split()[0]) for row in rows]
 
 
-def test_a_released_model_keeps_the_first_rule_and_says_so_after_any_number_of_saves(
-    tmp_path, caplog
-):
-    ThcmPredictor.load(RELEASED / "model", **MACHINE).save(tmp_path / "model")
-    caplog.clear()
-    model = ThcmPredictor.load(tmp_path / "model", **MACHINE)
-    assert "retrain" in caplog.text and sum("retrain" in w for w in model.warnings_) == 1
-
+def test_a_model_of_the_first_code_rule_now_reads_copd_as_copd(tmp_path):
+    model = ThcmPredictor.load(RELEASED / "model", **MACHINE)
     rows = history("J44.9", "49320", "496")
     rows.to_csv(tmp_path / "new.csv", index=False)
     for copd, asthma, airway in (
         model.predict_proba(rows).max(axis=1),
         model.predict_proba(tidy_admissions(rows)).max(axis=1),
-        predicted(tmp_path / "model", tmp_path / "new.csv"),
+        predicted(RELEASED / "model", tmp_path / "new.csv"),
     ):
-        assert copd == pytest.approx(asthma, rel=1e-5) != airway
-    with pytest.raises(InputError, match="code_rule"):
-        ThcmPredictor.load(tmp_path / "model", code_rule=2)
+        assert copd == pytest.approx(airway, rel=1e-5) != asthma
+    with pytest.raises(InputError, match="code_system"):
+        ThcmPredictor.load(RELEASED / "model", code_system="icd10")
 
 
 def test_python_and_the_command_read_the_same_cells_with_the_runs_options(tmp_path):

@@ -25,7 +25,7 @@ from thcm_jax.rivals.baselines import baseline_name, baseline_scores
 
 if TYPE_CHECKING:
     from thcm_jax.predictor import ThcmPredictor
-    from thcm_jax.rivals.field import Field
+    from thcm_jax.rivals.suite import RivalSuite
 
 _EPSILONS = (0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5)
 _FREQUENCY_BANDS = {"1 to 9": 1, "10 to 99": 10, "100 to 999": 100, "1,000 or more": 1000}
@@ -42,7 +42,7 @@ class Evaluation:
 
 
 @dataclasses.dataclass(frozen=True)
-class Outcomes:
+class PatientCodes:
     """Patients' last admissions, and the codes of those before, once for each that has them."""
 
     patients: list[str]
@@ -62,7 +62,7 @@ class Outcomes:
 
 
 def evaluate(
-    model: "ThcmPredictor", cohort: Admissions, field: "Field | None" = None
+    model: "ThcmPredictor", cohort: Admissions, suite: "RivalSuite | None" = None
 ) -> Evaluation:
     """Predicts each test patient's last admission from the earlier ones, as the rivals do.
 
@@ -73,18 +73,18 @@ def evaluate(
     held_out = {*model.stopping_patients_, *model.calibration_patients_}
     in_train = list(cohort.part("train").patients)
     # A lone training patient also stops the training.
-    training = Outcomes.of(
+    training = PatientCodes.of(
         cohort.of_patients([p for p in in_train if p not in held_out] or in_train)
     )
-    test = Outcomes.of(cohort.part("test"))
-    calibration = Outcomes.of(cohort.of_patients(model.calibration_patients_))
+    test = PatientCodes.of(cohort.part("test"))
+    calibration = PatientCodes.of(cohort.of_patients(model.calibration_patients_))
 
     rivals = baseline_scores(training.targets, test.earlier + calibration.earlier, vocabulary)
-    if field is not None:
+    if suite is not None:
         stopping, scored = list(model.stopping_patients_), test.patients + calibration.patients
         reader = model.model_.reader
         rivals |= dict(
-            field.scores(cohort, reader, training.patients, stopping, scored, model.seed)
+            suite.scores(cohort, reader, training.patients, stopping, scored, model.seed)
         )
     evaluation = _scored(model, cohort.part("test"), rivals, calibration.targets)
     _, scores, truth, sets = _predicted(model, cohort.of_patients(model.stopping_patients_))
@@ -99,14 +99,16 @@ def evaluate(
 
 
 def evaluate_external(model: "ThcmPredictor", cohort: Admissions) -> Evaluation:
-    """The same for a stored model on other patients. Baselines learn from their histories alone."""
+    """Scores a stored model on other patients. Baselines learn from their histories alone."""
     history = cohort.history().table["codes"].tolist()
-    rivals = baseline_scores(history, Outcomes.of(cohort).earlier, list(model.vocabulary_))
+    rivals = baseline_scores(history, PatientCodes.of(cohort).earlier, list(model.vocabulary_))
     return _scored(model, cohort, rivals, None)
 
 
-def _predicted(model: "ThcmPredictor", part: Admissions) -> tuple[Outcomes, Scores, Truth, Sets]:
-    outcomes = Outcomes.of(part)
+def _predicted(
+    model: "ThcmPredictor", part: Admissions
+) -> tuple[PatientCodes, Scores, Truth, Sets]:
+    outcomes = PatientCodes.of(part)
     scores = model.predict_proba(part.history()).loc[outcomes.patients].to_numpy()
     truth = Truth.of(outcomes.targets, list(model.vocabulary_), outcomes.earlier)
     return outcomes, scores, truth, model.calibration_.sets(scores, model.epsilon, model.conformal)

@@ -54,7 +54,7 @@ def recalibrate(
 
 
 @dataclasses.dataclass(frozen=True)
-class Blend:
+class FrequencyBlend:
     """`logit p = a logit q + b logit frequency + c`, where `weights` holds a, b and c."""
 
     frequencies: Float[np.ndarray, "codes"]

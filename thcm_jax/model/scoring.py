@@ -21,7 +21,7 @@ from thcm_jax.data.nodes import CODES, PROPOSITIONS, Histories, NodeReader, Stri
 from thcm_jax.graph import AdmissionNodes, Trajectory
 from thcm_jax.model.history import Sources
 from thcm_jax.model.network import Network, Outputs, on_shards
-from thcm_jax.model.recalibration import Blend, recalibrate
+from thcm_jax.model.recalibration import FrequencyBlend, recalibrate
 from thcm_jax.settings import Settings
 
 # Few shapes, whatever the cohort, so that scoring seldom compiles.
@@ -128,7 +128,7 @@ class TrainedModel:
     params: Params
     temperature: float
     recalibration: Float[np.ndarray, "3"]
-    blend: Blend | None = None
+    blend: FrequencyBlend | None = None
 
     def probabilities(self, history: Admissions) -> Float[np.ndarray, "patients vocabulary"]:
         """Of each code, in the admission after each patient's last."""

@@ -1,15 +1,14 @@
 """Sentences of clinical text, whose lines may be wrapped prose or the items of a list."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from common_jax.data.notes.heading_patterns import any_word
 from thcm_jax.propositions.clauses import DOUBT, NEW_STATEMENT, OTHER_PERSON, is_verdict
 from thcm_jax.propositions.terms import stand_alone
 
-# Version 1 of the rules shares these, with `unwrapped` and `is_wrapped`.
-STOP = re.compile(r"(?<![.!?])[.!?]++[\"')]?\s+")
+_STOP = re.compile(r"(?<![.!?])[.!?]++[\"')]?\s+")
 _HIDDEN = re.compile(r"\[\*\*[^\]]{0,200}\*\*\]|_{3,}")
 # In "- fever, + cough" the dash is a negation.
 _BULLET = re.compile(r"(?!-.*[,;] ?\+)(?:[-*•#>]+|\(?\d{1,2}[.)])\s+|[*•#]+")
@@ -51,11 +50,6 @@ class Line(NamedTuple):
     bulleted: bool
 
 
-def split_lines(text: str) -> Iterator[Line]:
-    """The paragraphs and list items, without bullets or de-identification marks."""
-    return unwrapped(text, _continues)
-
-
 def split_sentences(text: str) -> Iterator[str]:
     """The sentences and list items. A heading keeps its colon."""
     for line in split_lines(text):
@@ -65,10 +59,10 @@ def split_sentences(text: str) -> Iterator[str]:
 def line_sentences(line: str) -> Iterator[str]:
     """Cuts at the full stops that surely end a sentence. A question keeps its mark."""
     start = 0
-    for stop in STOP.finditer(line):
+    for stop in _STOP.finditer(line):
         before = line[start : min(stop.start(), start + _LOOK_AROUND)]
         last = line[max(start, stop.start() - 12) : stop.start()]
-        after = STOP.split(line[stop.end() : stop.end() + _LOOK_AROUND], maxsplit=1)[0]
+        after = _STOP.split(line[stop.end() : stop.end() + _LOOK_AROUND], maxsplit=1)[0]
         if _ends_sentence(before, last, after):
             if sentence := line[start : stop.start()].strip():
                 yield sentence + "?" if "?" in stop[0] else sentence
@@ -103,7 +97,7 @@ def _is_open(text: str) -> bool:
 
 
 def _continues(previous: str, line: str) -> bool:
-    if is_wrapped(previous, line):
+    if _is_wrapped(previous, line):
         return True
     if previous.endswith(":") or _LABEL.match(line) or ":" in previous:
         return False
@@ -114,7 +108,7 @@ def _continues(previous: str, line: str) -> bool:
     return bool(goes_on) or is_verdict(line)
 
 
-def is_wrapped(previous: str, line: str) -> bool:
+def _is_wrapped(previous: str, line: str) -> bool:
     """Whether the line before is long, or breaks off at a word that cannot end it."""
     if previous.endswith(":") or _LABEL.match(line):
         return False
@@ -124,15 +118,15 @@ def is_wrapped(previous: str, line: str) -> bool:
     return len(previous) >= _WRAPPED_LENGTH or bool(_UNFINISHED.search(previous[-10:]))
 
 
-def unwrapped(text: str, continues: Callable[[str, str], bool]) -> Iterator[Line]:
-    """Joins each line to the one before, if it `continues` that."""
+def split_lines(text: str) -> Iterator[Line]:
+    """The paragraphs and list items, without bullets or de-identification marks."""
     text = _COMMA_FOR_BREAK.sub("\n", _HIDDEN.sub(" ", text)).replace(":,", ": ")
     parts: list[str] = []
     previous, bulleted = "", False
     for raw in text.splitlines():
         line = " ".join(raw.split())
         bullet = _BULLET.match(line)
-        if not (line and previous and not bullet and continues(previous, line)):
+        if not (line and previous and not bullet and _continues(previous, line)):
             yield Line(" ".join(parts), bulleted)
             parts, bulleted = [], bool(bullet)
         parts.append(line[bullet.end() :] if bullet else line)

@@ -17,7 +17,7 @@ Triple = tuple[str, str, str]  # source, target and relation
 
 
 @dataclasses.dataclass(frozen=True)
-class Knowledge:
+class KnowledgeGraph:
     """The first nodes are the vocabulary's. Each edge has a reverse, of a relation of its own."""
 
     texts: list[str]

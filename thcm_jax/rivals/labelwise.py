@@ -18,7 +18,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from thcm_jax.rivals.examples import Examples, Steps
-from thcm_jax.rivals.knowledge import Knowledge
+from thcm_jax.rivals.knowledge import KnowledgeGraph
 from thcm_jax.rivals.training import Rival, dropout
 
 logger = logging.getLogger(__name__)
@@ -30,7 +30,7 @@ _ATTENTION_CELLS = 2**24
 
 
 def labelwise(
-    name: str, examples: Examples, training: Steps, knowledge: Knowledge, tokens: int
+    name: str, examples: Examples, training: Steps, knowledge: KnowledgeGraph, tokens: int
 ) -> Rival:
     """The rival of this name, on the first `tokens` words of each history."""
     texts = [_words(text) for text in examples.texts(np.arange(len(examples.history)), tokens)]

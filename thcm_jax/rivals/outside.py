@@ -19,7 +19,7 @@ logger = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
-class Outside:
+class OutsidePredictions:
     """`rows` has `patient_id`, `code` and `score`."""
 
     path: Path

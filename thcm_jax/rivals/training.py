@@ -19,7 +19,7 @@ from common_jax.training.loop import Batch, train
 from common_jax.training.mesh import make_mesh, replicate
 from common_jax.training.step import Params, TrainStep, adamw, regularised
 from thcm_jax.evaluation.metrics import ndcg
-from thcm_jax.model.recalibration import Blend, target_frequencies
+from thcm_jax.model.recalibration import FrequencyBlend, target_frequencies
 from thcm_jax.rivals.examples import Examples, Steps
 
 logger = logging.getLogger(__name__)
@@ -88,7 +88,7 @@ def trained_scores(
     score, shrinkage, params = max(fits, key=lambda fit: fit[0])
     logger.info(f"Chose shrinkage {shrinkage:g}, with a validation NDCG of {score:.4f}.")
     known, wanted = (expit(task.logits(params, x).astype(np.float64)) for x in (stopping, scored))
-    return Blend.fit(known, examples.present(stopping), task.frequencies)(wanted)
+    return FrequencyBlend.fit(known, examples.present(stopping), task.frequencies)(wanted)
 
 
 def _logits(network: nn.Module, params: Params, frozen: Any, inputs: Any, seed: Any) -> Any:

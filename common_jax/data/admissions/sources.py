@@ -61,6 +61,6 @@ def patient_blocks(
 def plain_table(source: str, options: Mapping[str, Any]) -> AdmissionTable:
     """How a model that was trained on `source`, with these options, reads a table of new rows."""
     if source != "table":
-        shared = (*OPTION_TYPES, "code_rule", "code_system", "patient")
+        shared = (*OPTION_TYPES, "code_system", "patient")
         options = {name: options.get(name) for name in shared}
     return configured(SOURCES, "table", {**options, "split": None})

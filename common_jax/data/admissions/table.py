@@ -14,7 +14,6 @@ import pandas as pd
 from common_jax.data.admissions.tidy import AdmissionOptions, Admissions, assemble, training_cohort
 from common_jax.data.disk_groups import grouped_on_disk
 from common_jax.data.funnel import Funnel
-from common_jax.data.icd.cms_tables import CODE_RULE, FIRST_RULE
 from common_jax.data.icd.code_systems import AS_WRITTEN
 from common_jax.data.icd.normalising import WrittenCode, is_prose, split_codes
 from common_jax.data.reading.binary_formats import NumberText
@@ -83,9 +82,7 @@ class AdmissionTable(AdmissionOptions):
         data = as_frame(data)
         if not len(data):
             Funnel("admissions").count("rows", 0, "Give a row an admission.")
-        # No rule has read a data frame's fractions as codes.
-        strict = dataclasses.replace(self, code_rule=CODE_RULE)
-        table = frame_table(data, "admissions", strict)
+        table = frame_table(data, "admissions", self)
         return self._tidied([table], table.path, "A table of admissions.")
 
     def fitted_to(self, frame: pd.DataFrame) -> Self:
@@ -114,7 +111,7 @@ class AdmissionTable(AdmissionOptions):
                 if not isinstance(code, numbers.Number | NumberText) or pd.isna(code):
                     continue
                 problem = f"the code {code} is a number, and numbers lose their zeros"
-                if "." in cell_text(code) and self.code_rule != FIRST_RULE:
+                if "." in cell_text(code):
                     raise InputError(f"{problem} (038.9, 250.00). {_AS_TEXT}")
                 if not warned:
                     warned = True
@@ -192,10 +189,6 @@ class AdmissionTable(AdmissionOptions):
         numbered = {name: n for name in table.cells if (n := self._number(name)) is not None}
         further = [table.cells[name] for name in sorted(numbered, key=numbered.__getitem__)]
         first = [table.column(self.codes)] if table.has(self.codes) else []
-        if self.code_rule == FIRST_RULE:
-            for cells in further:
-                table.warn(cells, cells != "", "is not read, since the model was not trained so.")
-            return first
         # With data.codes=diag_1, the user may want that column alone.
         if first and (own := _NUMBERED.fullmatch(str(first[0].name))):
             for name, cells in table.cells.items():
@@ -212,10 +205,7 @@ class AdmissionTable(AdmissionOptions):
             table.refuse(cells, cells.str.contains(","), cure)
         prose = cells.isin([cell for cell in cells.unique() if is_prose(cell)])
         cure = 'Keep only the codes: the 2 of "Type 2" would be read as 002, which is typhoid.'
-        if self.code_rule == FIRST_RULE:
-            table.warn(cells, prose, f"holds words. {cure}")
-        else:
-            table.refuse(cells, prose, f"That has words among the codes. {cure}")
+        table.refuse(cells, prose, f"That has words among the codes. {cure}")
 
     def _written_codes(self, table: Table, columns: list[pd.Series]) -> pd.Series:
         cells, *further = columns or [_optional_column(table, self.codes, "codes")]

@@ -5,7 +5,6 @@ import hashlib
 import json
 import logging
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,7 +12,6 @@ from jaxtyping import Bool, Shaped
 
 from common_jax.data.cohorts.cohort import strings
 from common_jax.data.funnel import Funnel
-from common_jax.data.icd.cms_tables import CODE_RULE
 from common_jax.data.icd.code_systems import ICD9, CodeRule
 from common_jax.data.icd.normalising import BARE, UNKNOWN, normalise_codes
 from common_jax.data.reading.read_options import ReadOptions
@@ -115,35 +113,13 @@ class Admissions:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class AdmissionOptions(ReadOptions):
-    """What every source of admissions takes. Both are the model's settings of those names."""
+    """What every source of admissions takes. `code_system` is the model's setting."""
 
-    code_rule: int = CODE_RULE
     code_system: str = ICD9
 
     @property
     def rule(self) -> CodeRule:
-        return CodeRule(self.code_rule, system=self.code_system)
-
-
-def tidy_admissions(
-    data: Admissions | pd.DataFrame | Sequence[Mapping[str, Any]],
-    *,
-    icd_version: int | None = None,
-    date_order: str | None = None,
-) -> Admissions:
-    """Tidies a table of `patient_id`, `time`, `codes` and `note`, keeping every patient.
-
-    Args:
-        data: `codes` holds lists or separated text, in ICD-9 or ICD-10. `Admissions` are
-            returned as they are.
-        icd_version: 9 or 10, for all codes; by default each code's spelling decides.
-        date_order: "dmy" or "mdy", for dates such as 01/02/2024.
-    """
-    if isinstance(data, Admissions):
-        return data
-    from common_jax.data.admissions.table import AdmissionTable
-
-    return AdmissionTable(icd_version=icd_version, date_order=date_order).from_frame(data)
+        return CodeRule(system=self.code_system)
 
 
 def assemble(
@@ -187,7 +163,7 @@ def assemble(
 
 
 def _with_descriptions(admissions: Admissions, rule: CodeRule) -> Admissions:
-    """The same codes under the user's descriptions, with those that have none counted again."""
+    """`admissions` with the user's descriptions, and a new count of the codes that have none."""
     described = dataclasses.replace(admissions, code_rule=rule)
     occurrences = admissions.table["codes"].explode().dropna().value_counts()
     bare = [

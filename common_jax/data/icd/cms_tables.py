@@ -17,9 +17,6 @@ Origin = Literal["listed", "children", "parent", "none"]
 # CMS's ways to say one ICD-10 code in ICD-9. Each has one or more parts, and a part has choices.
 Scenarios = list[list[list[str]]]
 
-# How codes are read. The first rule stays only for the models that were trained with it.
-FIRST_RULE, CODE_RULE = 1, 2
-
 _DESCRIPTIONS = {
     9: "ICD_9_CM_v32_master_descriptions/CMS32_DESC_LONG_DX.txt",
     10: "ICD_10_CM_2024_release/icd10cm-codes-2024.txt",
@@ -127,9 +124,9 @@ def icd10_name(code: str) -> str:
     return code
 
 
-def describe(code: str, rule: int = CODE_RULE) -> str:
+def describe(code: str) -> str:
     """A description of any code."""
-    return description_with_origin(code, rule)[0]
+    return description_with_origin(code)[0]
 
 
 def bare_description(code: str) -> str:
@@ -138,13 +135,11 @@ def bare_description(code: str) -> str:
 
 
 @functools.lru_cache(maxsize=2**16)
-def description_with_origin(code: str, rule: int = CODE_RULE) -> tuple[str, Origin]:
+def description_with_origin(code: str) -> tuple[str, Origin]:
     """A code's description, and whether it is its own or borrowed from its children or parent.
 
     A borrowed one names the code, so that two codes never get the same vector through borrowing.
     """
-    if rule == FIRST_RULE:
-        return _cms_description(_likeliest_list(code), code)
     if name := _ICD10_NAME.fullmatch(code):
         return icd10_description(name[1] + (name[2] or ""))
     version = _version(code)
@@ -224,12 +219,12 @@ def _group_description(codes: CodeList, group: str) -> str:
     return text
 
 
-def is_icd10(code: str, rule: int = CODE_RULE) -> bool:
+def is_icd10(code: str) -> bool:
     """Whether it is, or once was, a code or a category of ICD-10-CM, or is one of WHO's."""
     if not code[:1].isalpha():
         return False
     in_cm = bool(code_list(10).under(code) or mapped_codes().under(code))
-    return in_cm or (rule != FIRST_RULE and code in who_titles())
+    return in_cm or code in who_titles()
 
 
 @functools.cache

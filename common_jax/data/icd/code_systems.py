@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from common_jax.data.icd.cms_tables import (
-    CODE_RULE,
     Origin,
     bare_description,
     category_length,
@@ -31,13 +30,11 @@ class CodeRule:
     """How codes are read. A model keeps the rule of its training data.
 
     Attributes:
-        version: `CODE_RULE`, or `FIRST_RULE` for a model that was trained with that.
         foreign: the forms of code that belong to another system, such as SNOMED CT.
         system: one of `CODE_SYSTEMS`.
         descriptions: the user's own, which come before ICD's.
     """
 
-    version: int = CODE_RULE
     foreign: frozenset[str] = frozenset()
     system: str = ICD9
     descriptions: Mapping[str, str] = dataclasses.field(default_factory=dict, hash=False)
@@ -48,7 +45,7 @@ class CodeRule:
             return bare_description(code), "none"
         if self.system == ICD10 and not code.startswith(KEPT_ICD9):
             return icd10_description(code)
-        return description_with_origin(code.removeprefix(KEPT_ICD9), self.version)
+        return description_with_origin(code.removeprefix(KEPT_ICD9))
 
     def describe(self, code: str, foreign: bool = False) -> str:
         """What BERT reads. A `foreign` code only looks like one of ICD's."""

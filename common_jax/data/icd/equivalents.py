@@ -13,7 +13,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from common_jax.data.icd.cms_tables import (
-    FIRST_RULE,
     backward_table,
     category_length,
     code_list,
@@ -60,10 +59,8 @@ class _Claims(NamedTuple):
     denied: frozenset[str]
 
 
-def icd9_equivalents(code: str, rule: int) -> Equivalents:
-    """CMS's table lacks categories and newer codes, which a relative may stand for."""
-    if rule == FIRST_RULE:
-        return _first_rule(code)
+def icd9_equivalents(code: str) -> Equivalents:
+    """The ICD-9 codes of an ICD-10 code, or of its parent or child if CMS's table lacks it."""
     table = forward_table()
     if code in table:
         return Equivalents(_choose(code))
@@ -175,18 +172,3 @@ def _stems(text: str) -> frozenset[str]:
     # WHO spells "anaemia", "oedema" and "tumour".
     american = (re.sub(r"[ao](?=e)|(?<=o)u(?=r)", "", word) for word in words)
     return frozenset(_ENDING.sub("", word)[:_STEM] for word in american)
-
-
-def _first_rule(code: str) -> Equivalents:
-    """The lowest choice that says "unspecified", or else the lowest: often another condition."""
-    listed, descriptions = mapped_codes(), code_list(9).entries
-    source = listed.nearest(code) if listed.under(code) or code_list(10).under(code) else None
-    if source is None:
-        return Equivalents()
-
-    def preference(choice: str) -> tuple[bool, str]:
-        return "unspecified" not in descriptions.get(choice, "").lower(), choice
-
-    scenarios = forward_table()[listed.general(source)]
-    chosen = (min(choices, key=preference) for scenario in scenarios[:1] for choices in scenario)
-    return Equivalents(tuple(chosen), by_relative=code not in listed.entries)

@@ -12,8 +12,6 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from common_jax.data.icd.cms_tables import (
-    CODE_RULE,
-    FIRST_RULE,
     backward_table,
     category_length,
     code_list,
@@ -166,8 +164,6 @@ def _spellings(
     written: Iterable[WrittenCode], rule: CodeRule
 ) -> tuple[dict[WrittenCode, list[_Spelling]], CodeRule]:
     """What each written code says, and `rule` with the forms of which most codes are unknown."""
-    if rule.version == FIRST_RULE:
-        return {pair: [_read(*pair, FIRST_RULE)] for pair in written}, rule
     parts = {pair: _plain_parts(pair[0]) for pair in written}
     read = {(text, pair[1]): _read_icd(text, pair[1]) for pair in parts for text in parts[pair]}
 
@@ -201,9 +197,9 @@ def _plain_parts(written: str) -> list[str]:
 
 def _read_icd(text: str, version: int | None) -> _Spelling:
     """Drops a filler or adds zeros only where that makes a real code, and no other is meant."""
-    spelling = _read(text, version, CODE_RULE)
+    spelling = _read(text, version)
     if not _is_known(spelling.code, None) and (bare := _FILLER.sub("", text)):
-        unfilled = _read(bare, version, CODE_RULE)
+        unfilled = _read(bare, version)
         if _is_known(unfilled.code, None) and not unfilled.padded:
             return unfilled
     if spelling.padded and (text in icd9_procedures() or not _is_known(spelling.code, 9)):
@@ -211,22 +207,22 @@ def _read_icd(text: str, version: int | None) -> _Spelling:
     return spelling
 
 
-def _read(written: str, version: int | None, rule: int) -> _Spelling:
+def _read(written: str, version: int | None) -> _Spelling:
     category, dot, decimals = _WHOLE_FLOAT.sub(r"\1", written.strip().upper()).partition(".")
     padded = category.isdigit() and len(category) < 3
     code = (category.zfill(3) if padded else category) + decimals.replace(".", "")
     if version is None and dot and re.fullmatch(r"E\d{2,3}", category):
         version = 9 if len(category) == 4 else 10
     if version is None:
-        in_nine, in_ten = _is_known(code, 9), _is_known(code, 10, rule)
+        in_nine, in_ten = _is_known(code, 9), _is_known(code, 10)
         version = None if in_nine == in_ten else 9 if in_nine else 10
     return _Spelling(code, version, padded)
 
 
-def _is_known(code: str, version: int | None, rule: int = CODE_RULE) -> bool:
+def _is_known(code: str, version: int | None) -> bool:
     """Whether `version` has the code; with None, whether either has."""
     in_nine = version != 10 and bool(code_list(9).under(code))
-    return in_nine or (version != 9 and is_icd10(code, rule))
+    return in_nine or (version != 9 and is_icd10(code))
 
 
 def _form(code: str) -> str | None:
@@ -241,17 +237,17 @@ def _normalise(
     if spelling.foreign:
         return (code,), [UNKNOWN, BARE]
     events = [_PADDED] if spelling.padded else []
-    if not (known := _is_known(code, version, rule.version)):
+    if not (known := _is_known(code, version)):
         events.append(UNKNOWN)
     elif spelling.version is None:
         events.append(_AMBIGUOUS)
     if known and rule.system == CATEGORY:
         code = code[: category_length(code, version)]
 
-    named_apart = version == 10 and rule.system != ICD10 and rule.version != FIRST_RULE
+    named_apart = version == 10 and rule.system != ICD10
     codes: tuple[str, ...] = (icd10_name(code) if named_apart else code,)
     if known and (version, rule.system) == (10, ICD9):
-        equivalents, by_relative = icd9_equivalents(code, rule.version)
+        equivalents, by_relative = icd9_equivalents(code)
         events.append(_MAPPED if equivalents else _UNMAPPED)
         codes = equivalents or codes
         if equivalents and by_relative:
@@ -268,7 +264,7 @@ def _icd10_counterpart(code: str) -> str | None:
     """CMS's only candidate, if it maps back to this very code."""
     candidates = set(backward_table().get(code, ()))
     only = candidates.pop() if len(candidates) == 1 else ""
-    return only if is_icd10(only) and icd9_equivalents(only, CODE_RULE)[0] == (code,) else None
+    return only if is_icd10(only) and icd9_equivalents(only).codes == (code,) else None
 
 
 def _warnings(unknown: int, total: int, foreign_forms: set[str]) -> tuple[str, ...]:

@@ -1,7 +1,7 @@
 """The built-in headings: for each section, a pattern for its whole heading in lower case.
 
-Where two patterns of a set match, the earlier one wins. Stored models split notes by these, so a
-change needs a new version of the text rules. Version 2 tries its `ADDED_` patterns first.
+Where two patterns of a set match, the earlier one wins, and the `VARIANT_` patterns come first.
+Stored models split notes by these, so a change needs a sentence in `common_jax/migrate.py`.
 """
 
 OTHER = "other"
@@ -170,7 +170,7 @@ HOSPITAL_COURSE = (
     r"|hospital (?:stay|summary)|(?:course|summary) (?:in|of|during|on|while in) (?:the |this )?"
     r"(?:hospital(?: stay)?|hospitali[sz]ation|stay|admission|wards?|[a-z]{0,2}icu))"
 )
-_ADDED_HISTORIES = {
+_VARIANT_HISTORIES = {
     "family history": rf"fam(?:ily|\.)? ?(?:med(?:ical|\.)? )?{_HISTORY}|fmhx?|f/h",
     "social history": rf"(?:psycho)?soc(?:ial|\.)? ?{_HISTORY}|s/h",
     "medical history": (
@@ -188,38 +188,38 @@ _ADDED_HISTORIES = {
         r"(?: ?/ ?| and | & )(?:adverse (?:drug )?reactions|adrs?|intolerances|reactions)"
     ),
 }
-_ADDED_MEDICATIONS = (
+_VARIANT_MEDICATIONS = (
     rf"{_CURRENT}(?:home |outpatient )?(?:{_MEDICATIONS}|medicines|med(?= list)){_LIST}"
 )
-_ADDED_EXAM = r"phys\.? exam|pex|physical findings"
-_ADDED_COURSE = rf"{HOSPITAL_COURSE}(?:\W.*)?"
+_VARIANT_EXAM = r"phys\.? exam|pex|physical findings"
+_VARIANT_COURSE = rf"{HOSPITAL_COURSE}(?:\W.*)?"
 _SIGNATURE = r"electronic signature|(?:electronically signed|signed(?: electronically)?) by"
 
-ADDED_DISCHARGE_PATTERNS = {
-    **_ADDED_HISTORIES,
+VARIANT_DISCHARGE_PATTERNS = {
+    **_VARIANT_HISTORIES,
     "chief complaint": r"c/c|reason for (?:visit|hospitali[sz]ation)",
-    "medications on admission": _ADDED_MEDICATIONS,
-    "physical exam": _ADDED_EXAM,
-    "hospital course": _ADDED_COURSE,
+    "medications on admission": _VARIANT_MEDICATIONS,
+    "physical exam": _VARIANT_EXAM,
+    "hospital course": _VARIANT_COURSE,
     "discharge medications": rf"discharge {_MEDICATIONS} list",
     "discharge instructions": r"discharge (?:plans?|instructions ?/ ?follow[ -]?up)",
     OTHER: _SIGNATURE,
 }
-ADDED_NOT_ADMISSION_PATTERNS = {
+MORE_NOT_ADMISSION_PATTERNS = {
     OTHER: (
         r"plan|a[/&]p|(?:assessment|impression)(?: and | & | ?/ ?)(?:plan|recommendations?)"
         r"|recommendations?|code status"
     )
 }
-ADDED_GENERAL_PATTERNS = {
-    **_ADDED_HISTORIES,
+VARIANT_GENERAL_PATTERNS = {
+    **_VARIANT_HISTORIES,
     "family history": (
-        rf"{_ADDED_HISTORIES['family history']}|{_WORDS}(?<!medical/)(?:family|familial) {_WORDS}"
+        rf"{_VARIANT_HISTORIES['family history']}|{_WORDS}(?<!medical/)(?:family|familial) {_WORDS}"
         rf"{_HISTORY}|family {_HISTORY} of {_WORDS}\w+|(?:maternal|paternal|parental"
         rf"|(?:mother|father|sibling)(?:'s)?) {_WORDS}{_HISTORY}"
     ),
     "social history": (
-        rf"{_ADDED_HISTORIES['social history']}|{_WORDS}"
+        rf"{_VARIANT_HISTORIES['social history']}|{_WORDS}"
         + any_word("""
             social smoking tobacco alcohol etoh substance drinking occupational work employment
             sexual travel marital military legal educational school
@@ -227,8 +227,8 @@ ADDED_GENERAL_PATTERNS = {
         + rf" (?:use |abuse )?{_HISTORY}|drug (?:use|abuse) {_HISTORY}|social habits"
     ),
     "reason for visit": r"c/c",
-    "medications": rf"{_ADDED_MEDICATIONS}|{_WORDS}{_MEDICATIONS} (?:list|prescribed)",
-    "course": _ADDED_COURSE,
+    "medications": rf"{_VARIANT_MEDICATIONS}|{_WORDS}{_MEDICATIONS} (?:list|prescribed)",
+    "course": _VARIANT_COURSE,
     "examination": r"phys\.? exam|pex",
     "results": r"micro(?:biology)?|echo|mri|(?:lab|laboratory) (?:tests|last values)|diagnostics",
     "assessment": r"reassessment",

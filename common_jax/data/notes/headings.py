@@ -9,18 +9,18 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from common_jax.data.notes.heading_patterns import (
-    ADDED_DISCHARGE_PATTERNS,
-    ADDED_GENERAL_PATTERNS,
-    ADDED_NOT_ADMISSION_PATTERNS,
     ADMISSION_PATTERNS,
     AFTER_ADMISSION,
     BRIEF_GROUPS,
     DISCHARGE_PATTERNS,
     FIELD_WORDS,
     GENERAL_PATTERNS,
+    MORE_NOT_ADMISSION_PATTERNS,
     NAME_WORDS,
     NOT_ADMISSION_PATTERNS,
     OTHER,
+    VARIANT_DISCHARGE_PATTERNS,
+    VARIANT_GENERAL_PATTERNS,
 )
 from common_jax.data.reading.limits import check_components
 from common_jax.errors import InputError
@@ -93,15 +93,15 @@ HeadingSpec: TypeAlias = str | Path | Sequence[str] | Mapping[str, str | Sequenc
 
 
 def _built_in() -> dict[str, Headings]:
-    variants = ADDED_DISCHARGE_PATTERNS.items()
+    variants = VARIANT_DISCHARGE_PATTERNS.items()
     admission = [
         *((name if name in ADMISSION_PATTERNS else AFTER_ADMISSION, x) for name, x in variants),
         *ADMISSION_PATTERNS.items(),
         *NOT_ADMISSION_PATTERNS.items(),
-        *ADDED_NOT_ADMISSION_PATTERNS.items(),
+        *MORE_NOT_ADMISSION_PATTERNS.items(),
     ]
     discharge = [*variants, *DISCHARGE_PATTERNS.items()]
-    general = [*ADDED_GENERAL_PATTERNS.items(), *GENERAL_PATTERNS.items()]
+    general = [*VARIANT_GENERAL_PATTERNS.items(), *GENERAL_PATTERNS.items()]
     group_of = {name: group for group, names in BRIEF_GROUPS.items() for name in names}
     sets = [
         Headings(

@@ -14,9 +14,9 @@ import pytest
 from orbax.checkpoint import PyTreeCheckpointHandler
 
 from common_jax.errors import InputError, TrainingError
-from common_jax.settings import setting, setting_values
+from common_jax.settings import setting
 from common_jax.training import checkpoints, signals
-from common_jax.training.checkpoints import Checkpoints, resumed_settings
+from common_jax.training.checkpoints import Checkpoints
 from common_jax.training.identity import run_identity
 from tests.line_task import Line, run
 from tests.tiny_runs import saved_steps, snapshot
@@ -298,44 +298,17 @@ def test_a_newer_format_and_other_shapes_are_refused(tmp_path, monkeypatch):
         saving.restore({"a": np.zeros(2)})
 
 
-def release(folder, **declared):
-    """The settings of a made-up release, at their defaults."""
-    declared["checkpoint_dir"] = setting(folder, machine=True)
-    return dataclasses.make_dataclass(
-        "Settings", [(name, object, x) for name, x in declared.items()]
-    )
-
-
-def take_a_step(settings):
-    """Resumes and saves, as a fit does. Returns the values that it trained with."""
-    settings = resumed_settings(settings)
-    values = setting_values(settings, machine=False)
-    saving = Checkpoints(settings.checkpoint_dir, run_identity(values), 0, settings)
-    _, progress = saving.restore({"a": np.ones(1)}) or (None, {"step": 0})
-    saving.save(progress["step"] + 1, {"a": np.ones(1)}, {"step": progress["step"] + 1})
+def test_a_setting_that_a_checkpoint_lacks_counts_as_at_its_default(tmp_path):
+    saving = Checkpoints(tmp_path, run_identity({}))
+    saving.save(1, {"a": np.ones(1)}, {"step": 1})
     saving.wait()
-    return values
+    later = dataclasses.make_dataclass("Settings", [("bags", int, setting(4))])
 
+    def restore(bags):
+        return Checkpoints(tmp_path, run_identity({"bags": bags}), 0, later).restore(
+            {"a": np.ones(1)}
+        )
 
-def test_a_fit_keeps_its_defaults_through_two_later_releases(tmp_path, caplog):
-    take_a_step(release(tmp_path, epochs=setting(8, earlier=5))())
-    for epochs in (9, 10):
-        later = release(tmp_path, epochs=setting(epochs, earlier=5), bags=setting(4, earlier=1))
-        assert take_a_step(later()) == {"epochs": 8, "bags": 1}
-        assert f"epochs=8 (now {epochs}), bags=1 (now 4)" in caplog.text
-    assert max(saved_steps(tmp_path)) == 3
-    with pytest.raises(InputError, match=r"another bags \(it was 1, and is now 2\)"):
-        take_a_step(later(bags=2))
-
-
-def test_a_value_that_was_chosen_is_not_taken_for_a_default(tmp_path):
-    take_a_step(release(tmp_path, epochs=setting(5))(epochs=8))
-    assert take_a_step(release(tmp_path, epochs=setting(8, earlier=5))()) == {"epochs": 8}
-    with pytest.raises(InputError, match=r"another epochs \(it was 8, and is now 9\)"):
-        take_a_step(release(tmp_path, epochs=setting(9, earlier=5))())
-
-
-def test_a_fit_that_stopped_in_its_first_stage_keeps_its_defaults_too(tmp_path):
-    take_a_step(release(tmp_path / "teacher", epochs=setting(5))())
-    later = release(tmp_path, epochs=setting(8, earlier=5))()
-    assert (resumed_settings(later, "teacher").epochs, resumed_settings(later).epochs) == (5, 8)
+    assert restore(4)[1] == {"step": 1}
+    with pytest.raises(InputError, match=r"another bags \(it was 4, and is now 2\)"):
+        restore(2)

@@ -9,7 +9,7 @@ from common_jax.training.identity import differences, run_identity
 TABLE = pd.DataFrame({"a": ["x", "yz"], "codes": [("1", "2"), ()]})
 
 
-def test_a_setting_that_one_run_lacks_has_the_value_of_the_runs_before_it():
+def test_a_setting_that_one_run_lacks_has_the_value_that_stands_in_for_it():
     old, same, other = (run_identity(x) for x in ({}, {"bags": 1}, {"bags": 4}))
     assert differences(old, same, {"bags": 1}) == differences(same, old, {"bags": 1}) == []
     assert differences(old, other, {"bags": 1}) == ["bags (it was 1, and is now 4)"]
@@ -37,7 +37,8 @@ def test_an_objects_address_plays_no_part():
     ],
 )
 def test_any_change_in_the_data_is_another_run(other):
-    assert differences(run_identity({}, TABLE), run_identity({}, other)) == ["data set"]
+    [difference] = differences(run_identity({}, TABLE), run_identity({}, other))
+    assert difference.startswith("data set")
 
 
 def test_every_row_of_a_table_inside_another_value_counts():

@@ -3,7 +3,7 @@ import pytest
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
-from thcm_jax.model.recalibration import Blend, fit_recalibration, recalibrate
+from thcm_jax.model.recalibration import FrequencyBlend, fit_recalibration, recalibrate
 
 
 def test_the_fit_is_logistic_regression_on_the_two_logarithms():
@@ -28,5 +28,5 @@ def test_the_blend_keeps_as_much_of_the_model_as_is_true(signal):
     random = np.random.default_rng(0)
     usual, own = np.linspace(-4, -1, 40), random.normal(size=(2000, 40))
     present = random.random(own.shape) < expit(usual + signal * own)
-    blend = Blend.fit(expit(usual + own), present, expit(usual))
+    blend = FrequencyBlend.fit(expit(usual + own), present, expit(usual))
     assert blend.weights == pytest.approx([signal, 1 - signal, 0], abs=0.08)

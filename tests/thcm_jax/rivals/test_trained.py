@@ -4,14 +4,14 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from common_jax.data.admissions.tidy import tidy_admissions
 from common_jax.errors import InputError
+from tests.histories import tidy_admissions
 from tests.tiny_bert import save_bert
 from thcm_jax.data.nodes import NodeReader
 from thcm_jax.rivals.examples import Examples
-from thcm_jax.rivals.field import TRAINED, Field
-from thcm_jax.rivals.knowledge import Knowledge, read_graph
-from thcm_jax.rivals.outside import Outside
+from thcm_jax.rivals.knowledge import KnowledgeGraph, read_graph
+from thcm_jax.rivals.outside import OutsidePredictions
+from thcm_jax.rivals.suite import TRAINED, RivalSuite
 
 CYCLE = ["4280", "486", "5849", "25000"]
 
@@ -33,9 +33,9 @@ def reader(cohort):
 
 @pytest.mark.parametrize("name", TRAINED)
 def test_a_rival_learns_a_planted_dependency(name, cohort, reader, tmp_path):
-    field = Field([name], epochs=5, tokens=12, backbones=[(str(save_bert(tmp_path)), 1)])
+    suite = RivalSuite([name], epochs=5, tokens=12, backbones=[(str(save_bert(tmp_path)), 1)])
     training, stopping, scored = np.split(cohort.patients, [96, 108])
-    [(_, scores)] = field.scores(cohort, reader, training, stopping, scored, seed=0)
+    [(_, scores)] = suite.scores(cohort, reader, training, stopping, scored, seed=0)
     ranked = pd.DataFrame(scores, columns=reader.vocabulary)[CYCLE]
     assert ranked.idxmax(axis=1).tolist() == [codes[0] for codes in cohort.targets()[scored]]
 
@@ -56,7 +56,7 @@ def test_a_step_reads_its_own_patients_past_and_nothing_later(cohort, reader):
 
 def test_a_users_graph_joins_dotted_codes_and_other_things(cohort, reader, tmp_path):
     (path := tmp_path / "graph.csv").write_text("source,target,relation\n428.0,oedema,sign\n")
-    knowledge = Knowledge.of(read_graph(str(path), cohort), cohort, reader.vocabulary)
+    knowledge = KnowledgeGraph.of(read_graph(str(path), cohort), cohort, reader.vocabulary)
     assert knowledge.edges.T.tolist() == [[2, 5, 0], [5, 2, 1]] and knowledge.texts[5] == "oedema"
     path.write_text("source,target\na,b\n")
     with pytest.raises(InputError, match="no source or target is one of the cohort's codes"):
@@ -70,8 +70,10 @@ def test_both_forms_of_outside_predictions_rank_alike(cohort, reader, tmp_path):
     listed = pd.DataFrame({"patient_id": patients, "ranked_codes": " ".join(codes)})
     listed.to_csv(tmp_path / "b.csv")
     for name in ("a.csv", "b.csv"):
-        scores = Outside.read(tmp_path / name, cohort).scores(patients, reader.vocabulary)
+        scores = OutsidePredictions.read(tmp_path / name, cohort).scores(
+            patients, reader.vocabulary
+        )
         assert (scores == [-4, -3, -1, -2, 0]).all()
     listed[1:].to_csv(tmp_path / "b.csv")
     with pytest.raises(InputError, match=f"1 test patient.*{patients[0]}"):
-        Outside.read(tmp_path / "b.csv", cohort)
+        OutsidePredictions.read(tmp_path / "b.csv", cohort)

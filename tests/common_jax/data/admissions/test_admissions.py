@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from common_jax.data.admissions.sources import read_admissions
-from common_jax.data.admissions.tidy import tidy_admissions, training_cohort
+from common_jax.data.admissions.tidy import training_cohort
 from common_jax.errors import InputError
-from tests.histories import read_histories
+from tests.histories import read_histories, tidy_admissions
 
 ROWS = [
     ("007", "2024-03-01", "I50.9 N17.9", "Short of breath,\nno fever."),
@@ -101,7 +101,7 @@ def test_history_and_targets_divide_each_patients_admissions():
     assert content(cohort.history()) == [TIDY[0], *TIDY[2:4]]
     assert cohort.targets().to_dict() == {"007": ("4289", "5849"), "b": ("E8889",)}
     assert cohort.of_patients(["b"]).patients.tolist() == ["b"]
-    assert training_cohort(cohort) is tidy_admissions(cohort) is cohort
+    assert training_cohort(cohort) is cohort
 
 
 def test_what_is_odd_is_counted_and_logged(caplog):
@@ -229,18 +229,3 @@ def test_a_note_is_read_as_any_other_cell_is(tmp_path):
     path = tmp_path / "stays.csv"
     path.write_text("patient_id,time,codes,note\na,1,486,36.\n")
     assert read_histories("mimic", path).table["note"][0] == "36"
-
-
-def test_the_first_rule_warns_of_what_it_misreads_and_reads_it_as_before(tmp_path, caplog):
-    path = save(stays([714.30, "stage 3"], codes_2="311"), tmp_path / "stays.jsonl")
-    found = read_histories("table", path, code_rule=1)
-    assert found.table["codes"].tolist() == [("7143",), ("STAGE", "003")]
-    for warning in ("lose their zeros", "holds words", "'codes_2' is not read"):
-        assert warning in caplog.text
-
-
-def test_the_first_rule_gives_the_fingerprint_by_which_a_released_run_knows_its_data(tmp_path):
-    path = tmp_path / "stays.csv"
-    path.write_text("patient_id,time,codes,note\na,1,J44.9 I64,Wheezy.\na,2,I25.10 96.04,\n")
-    first, present = (read_admissions("table", path, code_rule=n).fingerprint() for n in (1, 2))
-    assert first == "eeb62a53a639c488" != present

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from common_jax.data.icd.cms_tables import code_list, describe
-from common_jax.data.icd.normalising import CodeRule, normalise_codes, split_codes
+from common_jax.data.icd.normalising import normalise_codes, split_codes
 
 
 def normalised(cell, version=None):
@@ -127,11 +127,3 @@ def test_a_billing_code_among_diagnoses_borrows_nothing_unless_it_is_marked_as_i
     found = normalise_codes([[*diagnoses, ("J1885", None), ("E34.00", None), ("K6039", 10)]])
     assert found.undescribed == {"J1885"} and not found.warnings
     assert describe(found.codes[0][-2]) == "Carcinoid syndrome (code E34.00)"
-
-
-def test_the_first_rule_reads_as_it_did():
-    cell = "I25.10 J44.9 Z20.822 I50.9 I10X I64 96.04 R65.21"
-    found = normalise_codes([[(code, None) for code in cell.split()]], CodeRule(1))
-    assert " ".join(found.codes[0]) == "4292 49320 V0171 4280 I10X I64 09604 78552 99592"
-    assert describe("09604", 1) == "Late syphilis, latent (code 096.04)"
-    assert describe("I64", 1) == "Diagnosis code I64"

@@ -3,7 +3,6 @@ import re
 import pandas as pd
 import pytest
 
-from common_jax.data.admissions.tidy import tidy_admissions
 from common_jax.data.icd.cms_tables import describe
 from common_jax.data.synthetic import (
     planted_pairs,
@@ -12,7 +11,7 @@ from common_jax.data.synthetic import (
     write_synthetic_admissions,
 )
 from common_jax.errors import InputError
-from tests.histories import read_histories
+from tests.histories import read_histories, tidy_admissions
 from thcm_jax.propositions.extraction import note_propositions
 
 

@@ -16,10 +16,10 @@ from thcm_jax.rivals import recurrent
 from thcm_jax.rivals.baselines import baseline_name
 from thcm_jax.rivals.chet import chet
 from thcm_jax.rivals.examples import Examples, Steps
-from thcm_jax.rivals.knowledge import Knowledge, Triple, hierarchy, read_graph
+from thcm_jax.rivals.knowledge import KnowledgeGraph, Triple, hierarchy, read_graph
 from thcm_jax.rivals.labelwise import labelwise
 from thcm_jax.rivals.language_model import fine_tuned
-from thcm_jax.rivals.outside import Outside
+from thcm_jax.rivals.outside import OutsidePredictions
 from thcm_jax.rivals.training import Rival, trained_scores
 
 logger = logging.getLogger(__name__)
@@ -28,7 +28,7 @@ TRAINED = ("logistic_regression", "retain", "caml", "zagcnn", "chet", "dkec", "l
 
 
 @dataclasses.dataclass(frozen=True)
-class Field:
+class RivalSuite:
     """`backbones` holds each language model's name and its number of layers."""
 
     names: Sequence[str] = TRAINED[:2]
@@ -36,7 +36,7 @@ class Field:
     tokens: int = 512
     backbones: Sequence[tuple[str, int | None]] = ()
     graph: Sequence[Triple] = ()
-    outside: Sequence[Outside] = ()
+    outside: Sequence[OutsidePredictions] = ()
 
     @classmethod
     def of(cls, keys: Mapping[str, Any], cohort: Admissions, own: tuple[str, int | None]) -> Self:
@@ -62,7 +62,7 @@ class Field:
             names,
             backbones=backbones,
             graph=read_graph(keys["rival_graph"], cohort) if keys.get("rival_graph") else (),
-            outside=[Outside.read(path, cohort) for path in paths],
+            outside=[OutsidePredictions.read(path, cohort) for path in paths],
             **sizes,
         )
 
@@ -105,7 +105,7 @@ class Field:
                 triples = (
                     self.graph if name == "dkec" and self.graph else hierarchy(cohort, vocabulary)
                 )
-                knowledge = Knowledge.of(triples, cohort, vocabulary)
+                knowledge = KnowledgeGraph.of(triples, cohort, vocabulary)
                 yield name, labelwise(name, examples, training, knowledge, self.tokens)
 
 
