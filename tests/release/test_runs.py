@@ -61,7 +61,10 @@ def check_predictions(found, expected):
             assert len(set(ours.split()) ^ set(theirs.split())) <= 2
 
 
-@pytest.mark.parametrize(("version", "kind"), RESUMABLE)
+@pytest.mark.parametrize(
+    ("version", "kind"),
+    [pytest.param(*run, marks=[pytest.mark.slow] * (run[1] == "thcm")) for run in RESUMABLE],
+)
 def test_a_stopped_run_resumes_with_its_own_settings_and_ends_where_it_ended(
     version, kind, tmp_path
 ):
