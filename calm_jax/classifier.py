@@ -9,7 +9,7 @@ from sklearn.base import ClassifierMixin
 from calm_jax.estimator import CalmEstimator
 from calm_jax.inputs import RecordTable
 from calm_jax.labels import find_classes
-from calm_jax.model.outcomes import Outcome, outcome_of
+from calm_jax.outcomes import Outcome, outcome_of
 
 
 class CalmClassifier(ClassifierMixin, CalmEstimator):

@@ -10,16 +10,16 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
+from calm_jax.columns import Columns
 from calm_jax.evaluation.summary import Judge, Predictions
 from calm_jax.explanations.scored import ScoredRecords
-from calm_jax.model.outcomes import Outcome
+from calm_jax.outcomes import Outcome
 from common_jax.errors import InputError
 
 logger = logging.getLogger(__name__)
 
-FORMAT_VERSION = 2  # 1 has no "recalibrate"
 _TIMES = ("before", "after")
 _NOT_COMPARED = ("f1", "observed_")  # F1's threshold was chosen for the unedited model.
 
@@ -33,7 +33,7 @@ class Edit:
         action: "drop", "scale", "set", "recalibrate" or "undo".
         factor: what "drop" and "scale" multiply the component's term and its pairs by, and
             "recalibrate" the whole logit.
-        value: the text for which "set" fixes the component's own term.
+        value: that for which "set" fixes the component's own term, in any spelling.
         contribution: what "set" fixes it at: one log-odds, or a logit a class. Or what
             "recalibrate" then adds to the logit.
         undoes: the number of the edit that "undo" takes back.
@@ -140,6 +140,7 @@ def apply_edits(
     values: Float[np.ndarray, "records terms outputs"],
     texts: pd.DataFrame,
     terms: Mapping[str, tuple[str, ...]],
+    columns: Columns,
 ) -> Float[np.ndarray, "records terms outputs"]:
     """The terms once each edit in force has been made in turn."""
     if not in_force(log):
@@ -147,7 +148,7 @@ def apply_edits(
     values, parts = np.array(values, dtype=np.float64), list(terms.values())
     for edit in in_force(log):
         if edit.action == "set":
-            matching = (texts[edit.component] == edit.value).to_numpy()
+            matching = _matching(edit, texts, columns)
             values[matching, parts.index((edit.component,))] = edit.contribution
         else:
             values[:, _scaled_terms(edit, parts)] *= edit.factor
@@ -166,10 +167,14 @@ def intercept(
 
 def edited(log: Sequence[Edit], unedited: ScoredRecords) -> ScoredRecords:
     """The same records, with the terms and the intercept that the edits give."""
-    values = apply_edits(log, unedited.values, unedited.texts, unedited.terms)
+    values = apply_edits(log, unedited.values, unedited.texts, unedited.terms, unedited.columns)
     return dataclasses.replace(
         unedited, values=values, intercept=intercept(log, unedited.intercept)
     )
+
+
+def _matching(edit: Edit, texts: pd.DataFrame, columns: Columns) -> Bool[np.ndarray, "records"]:
+    return columns.by_name[edit.component].equals(texts[edit.component], edit.value or "")
 
 
 def _scaled_terms(edit: Edit, parts: Sequence[tuple[str, ...]]) -> list[bool]:
@@ -177,13 +182,13 @@ def _scaled_terms(edit: Edit, parts: Sequence[tuple[str, ...]]) -> list[bool]:
 
 
 def factors(
-    log: Sequence[Edit], texts: pd.DataFrame, terms: Mapping[str, tuple[str, ...]]
+    log: Sequence[Edit], texts: pd.DataFrame, terms: Mapping[str, tuple[str, ...]], columns: Columns
 ) -> Float[np.ndarray, "records terms"]:
     """What the edits multiply each trained term by. It is 0 where one has set the term."""
     found, parts = np.ones((len(texts), len(terms))), list(terms.values())
     for edit in in_force(log):
         if edit.action == "set":
-            matching = (texts[edit.component] == edit.value).to_numpy()
+            matching = _matching(edit, texts, columns)
             found[matching, parts.index((edit.component,))] = 0
         else:
             found[:, _scaled_terms(edit, parts)] *= edit.factor or 0.0
@@ -204,26 +209,11 @@ def log_table(log: Sequence[Edit]) -> pd.DataFrame:
     return table.set_index("number")
 
 
-def stored_form(log: Sequence[Edit]) -> dict[str, Any]:
-    """The log as JSON values."""
-    return {"format_version": FORMAT_VERSION, "log": [dataclasses.asdict(edit) for edit in log]}
-
-
-def restored(stored: Mapping[str, Any]) -> tuple[Edit, ...]:
-    """The log that `stored_form` gave."""
-    try:
-        if stored["format_version"] <= FORMAT_VERSION:
-            return tuple(Edit(**entry) for entry in stored["log"])
-    except (KeyError, TypeError) as error:
-        raise InputError("The model's log of edits is damaged. Restore it from a copy.") from error
-    raise InputError("The model was edited with a newer calm-jax. Upgrade to open it.")
-
-
 def _judged(edit: Edit, earlier: Sequence[Edit], unedited: ScoredRecords, seed: int) -> Edit:
     labels, texts = unedited.labels, unedited.texts
     assert labels is not None
     before, after = (edited(log, unedited).probabilities() for log in (earlier, [*earlier, edit]))
-    if edit.action == "set" and not (texts[edit.component] == edit.value).any():
+    if edit.action == "set" and not _matching(edit, texts, unedited.columns).any():
         logger.warning(f"No record of X has that value of {edit.component!r}. Check its spelling.")
     judge = Judge(labels, unedited.groups, seed, unedited.weights, unedited.outcome)
     old, new = (judge.metrics(Predictions(each)) for each in (before, after))

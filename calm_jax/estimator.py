@@ -1,6 +1,7 @@
 """The scikit-learn estimator, of which there is a kind for each outcome."""
 
 import copy
+import dataclasses
 import functools
 import logging
 from collections.abc import Callable, Mapping, Sequence
@@ -14,50 +15,53 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, clone
 from sklearn.utils.validation import check_is_fitted
 
-from calm_jax import ESTIMATORS, edits, storage
-from calm_jax.drift import Profile
+from calm_jax import edits, storage
+from calm_jax.drift import drift_table
 from calm_jax.edits import Edit
 from calm_jax.evaluation.summary import THRESHOLDS
 from calm_jax.explanations.explainer import Explainer
 from calm_jax.explanations.explanation import Explanation
 from calm_jax.explanations.scored import BLACK_BOX_HAS_NO_TERMS, ScoredRecords, check_component
 from calm_jax.explanations.span_table import span_table
-from calm_jax.fitting import Fit, warn_of_leaks
+from calm_jax.fitting import train_model
 from calm_jax.inputs import (
     Labelled,
-    Reader,
+    Layout,
+    RecordsAndLabels,
     RecordTable,
     aligned,
-    labelled,
     read_groups,
+    read_split,
     weighed,
 )
 from calm_jax.labels import read_weights
 from calm_jax.model.additive import AdditiveModel, TermValues
+from calm_jax.model.blocks.block import TypedRecords
 from calm_jax.model.calibration import recalibration
-from calm_jax.model.scoring import Scorer
 from calm_jax.outcomes import Outcome
+from calm_jax.problem import Problem
+from calm_jax.profile import Profile
 from calm_jax.settings import (
     Folder,
     Settings,
     check_named_components,
     check_outcome,
     check_settings,
+    fit_columns,
     make_segmenter,
 )
 from calm_jax.tuning import transfer
-from common_jax.backbones import Backbone
+from calm_jax.tuning.heads import paper_scores
+from common_jax.backbones.encoder import Encoder
 from common_jax.backbones.lora import initial_adapters
 from common_jax.backbones.peft_export import write_adapters
-from common_jax.data.reading.cells import component_text
+from common_jax.data.cohorts.leaks import leak_warnings
 from common_jax.data.splits import hold_out
 from common_jax.errors import InputError
 from common_jax.settings import setting_values
-from common_jax.stored_model import Base, StoredModel, read_model, write_model
+from common_jax.stored_model import StoredModel, read_model
 
 logger, drift_logger = logging.getLogger(__name__), logging.getLogger("calm_jax.drift")
-
-RecordsAndLabels = tuple[Any, ...]  # X and y, and then perhaps groups and weights
 
 
 class CalmEstimator(Settings, BaseEstimator):
@@ -84,11 +88,18 @@ class CalmEstimator(Settings, BaseEstimator):
         """
         check_settings(self)
         check_outcome(self, self._kind)
-        reader, texts = Reader.fit(X, self.text_column, self.sections)
-        check_named_components(self, reader.components)
+        layout, texts = Layout.fit(X, self.text_column, self.sections)
+        check_named_components(self, layout.components)
         y = aligned(y, X, "y")
         outcome = self._outcome_of(y, len(texts))
         training = read_split(lambda _: texts, (X, y, groups, sample_weight), outcome, "training")
+        seen = [training.texts]
+        if validation is not None:
+            held_out = read_split(layout.texts, validation, outcome, "validation")
+            seen += [held_out.texts] if self.learn_from_validation else []
+        categorical = X.select_dtypes("category") if isinstance(X, pd.DataFrame) else ()
+        columns = fit_columns(self, seen, [str(name) for name in categorical])
+        training = training._replace(texts=columns.spelt(training.texts))
         if validation is None:
             strata = outcome.strata(training.labels)
             named = np.array(outcome.classes)[strata] if outcome.classes else strata
@@ -98,13 +109,15 @@ class CalmEstimator(Settings, BaseEstimator):
             outcome.check(training.labels, "training")
             outcome.check(held_out.labels, "held-out")
         else:
-            held_out = read_split(reader, validation, outcome, "validation")
+            held_out = held_out._replace(texts=columns.spelt(held_out.texts))
+            columns.read(held_out.texts)  # Refuses another unit before anything trains.
         training, held_out = weighed(training, held_out, outcome, self.class_weight)
         if self.check_leaks:
-            warn_of_leaks(self, outcome, training, held_out)
-        open_scorer = functools.cache(lambda: storage.open_scorer(self))
+            self._warn_of_leaks(outcome, training, held_out)
+        open_encoder = functools.cache(lambda: storage.open_encoder(self))
         use_validation = validation is None or self.learn_from_validation
-        self._fit(reader, outcome, training, held_out, use_validation, open_scorer)
+        problem = Problem(self, outcome, columns, training, held_out, use_validation, open_encoder)
+        self._fit(layout, problem)
         self._keep_classes(y)
         return self
 
@@ -116,7 +129,7 @@ class CalmEstimator(Settings, BaseEstimator):
     def texts(self, X: RecordTable) -> pd.DataFrame:
         """The text that the model reads for each record and component."""
         check_is_fitted(self)
-        return self._reader(X, self.file_reader_)
+        return self.model_.columns.spelt(self._layout.texts(X, self.file_reader_))
 
     def contributions(self, X: RecordTable) -> pd.DataFrame:
         """What each term adds to the logit: a row's sum plus `intercept_` is its logit.
@@ -130,12 +143,12 @@ class CalmEstimator(Settings, BaseEstimator):
     def unedited_contributions(self, X: RecordTable) -> pd.DataFrame:
         """The contributions as they were trained."""
         texts = self.texts(X)
-        return self._tabulate(self.model_.terms(self.model_.read(texts)), texts)
+        return self._tabulate(self.model_.contributions(self.model_.read(texts)), texts)
 
     def raw_scores(self, X: RecordTable) -> pd.DataFrame:
         """The paper's risk scores: each head's log-odds, neither centred nor weighted."""
         texts = self.texts(X)
-        return self._tabulate(self.model_.raw_scores(self.model_.read(texts)), texts)
+        return self._tabulate(paper_scores(self.model_, self.model_.read(texts)), texts)
 
     def spans(self, X: RecordTable, *, by: str = "sentence") -> pd.DataFrame:
         """What each sentence, or with `by="word"` each word, adds to its component's term.
@@ -152,16 +165,25 @@ class CalmEstimator(Settings, BaseEstimator):
         shape = len(contributions), len(self.terms_), *np.shape(self.intercept_)
         return contributions.to_numpy().reshape(shape).sum(axis=1) + self.intercept_
 
+    def check(self, X: RecordTable) -> pd.DataFrame:
+        """What scoring would have to guess in these records, or has never seen: a row for each.
+
+        Columns: `record` (X's index), `component` and `problem`. That is a value that training
+        never had, a number far outside its range, an empty cell where training's seldom were, or
+        a unit that it did not write. A cell that scoring refuses is listed too. No backbone runs.
+        """
+        texts = self.texts(X)
+        return self._problems(texts).reset_index(drop=True)
+
     def drift(self, X: RecordTable) -> pd.DataFrame:
         """How these records clearly differ from training's, a row a change. Scoring warns of each.
 
         Columns: `component`; `change`, one of "filled", "empty", "unit", "range", "spelling" and
         "mean"; its size in `training` and `now`; and a `message`.
         """
-        texts = self.texts(X)
-        if self.profile_ is None:
-            raise InputError("This model stores no profile of its training data. Train it again.")
-        return self.profile_.changes(texts, self.model_, self.model_.terms(self.model_.read(texts)))
+        texts, profile = self.texts(X), self._profile()
+        records = self.model_.read(texts, strict=False)
+        return drift_table(profile, self.model_, records, self.model_.contributions(records))
 
     def explain(
         self,
@@ -286,7 +308,7 @@ class CalmEstimator(Settings, BaseEstimator):
         groups: ArrayLike | None = None,
         reason: str = "",
     ) -> Edit:
-        """Fixes what a component's own term adds where its whole text is `value`.
+        """Fixes what a component's own term adds where it is `value`, however that is spelt.
 
         Give the `contribution` in log-odds, or a value `like` which it should score. With more
         than two classes, `contribution` maps each class to a logit, and is then centred.
@@ -301,7 +323,7 @@ class CalmEstimator(Settings, BaseEstimator):
             record = dict.fromkeys(self.feature_names_in_, "") | {component: like}
             place = list(self.terms_.values()).index((component,))
             amounts = self._term_values(self.texts([record]))[0, place].tolist()
-        fields = {"value": component_text(value), "contribution": amounts}
+        fields = {"value": self.model_.columns.cell(component, value), "contribution": amounts}
         return self._log("set", component, reason, (X, y, groups), **fields)
 
     def recalibrate(
@@ -349,34 +371,17 @@ class CalmEstimator(Settings, BaseEstimator):
     def export_adapters(self, folder: Folder) -> None:
         """Writes the LoRA adapters, without the heads, for `peft.PeftModel.from_pretrained`."""
         check_is_fitted(self)
-        scorer, adapters = self.model_.scorer, self.model_.params["lora"]
-        if scorer is None:
+        encoder, adapters = self.model_.encoder, self.model_.adapters
+        if encoder is None:
             logger.warning("This model has no language channel, so its adapters change nothing.")
-            scorer = storage.open_scorer(self)
-            adapters = initial_adapters(scorer.backbone.spec, scorer.lora, self.seed)
-        write_adapters(scorer.backbone, scorer.lora, adapters, folder)
+            encoder = storage.open_encoder(self)
+            adapters = initial_adapters(encoder.backbone.spec, encoder.lora, self.seed)
+        write_adapters(encoder.backbone, encoder.lora, adapters, folder)
 
     def save(self, folder: Folder) -> None:
         """Writes all that `load` needs beyond the base checkpoint."""
         check_is_fitted(self)
-        description = {
-            "settings": self._fitted_settings,
-            "components": self._reader.columns,
-            "model_components": self._reader.components,
-            "spellings": self._reader.spellings,
-            **storage.model_description(self.model_),
-            "history": self.history_,
-            "selected_epoch": self.selected_epoch_,
-            "channel_scores": self.channel_scores_,
-            "learnt_from_validation": self.learnt_from_validation_,
-            "edits": edits.stored_form(self.edits_),
-        }
-        scorer, arrays = self.model_.scorer, storage.model_arrays(self.model_)
-        if (profile := self.profile_) is not None:
-            description["profile"] = {"records": profile.records, "components": profile.components}
-            arrays["profile"] = {"known": profile.known}
-        base = None if scorer is None else Base.of(scorer.backbone)
-        write_model(folder, "calm", base, description, arrays, self.file_reader_)
+        storage.save(self, folder)
 
     @classmethod
     def load(cls, folder: Folder, **machine: Any) -> Self:
@@ -391,94 +396,69 @@ class CalmEstimator(Settings, BaseEstimator):
         stored = read_model(folder, "calm")
         for change in stored.changes:
             logger.warning(change)
-        return cls._open(stored, machine)
+        return storage.restore(cls, stored, machine)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.string = tags.input_tags.dict = tags.input_tags.allow_nan = True
         return tags
 
-    @classmethod
-    def _open(
-        cls, stored: StoredModel, machine: dict[str, Any], loaded: Backbone | None = None
-    ) -> Self:
-        described, revision = stored.description, None
-        if (kind := described.get("outcome", "classes")) != cls._kind:
-            name = ESTIMATORS[kind]
-            raise InputError(f"{stored.folder} holds a {name}. Open it with {name}.load.")
-        if stored.base is not None:
-            name, revision = stored.base_location(machine.get("backbone"))
-            machine = machine | {"backbone": name}
-        self = cls(**(described["settings"] | machine))
-        check_settings(self)
-        reader = Reader(
-            columns=described["components"],
-            components=described["model_components"],
-            text_column=self.text_column,
-            sections=self.sections,
-            spellings=described.get("spellings", {}),
-        )
-        model = storage.restore_model(stored, self, revision, loaded)
-        self._describe(model, reader)
-        if "profile" in described:
-            self.profile_ = Profile(**described["profile"], **stored.arrays["profile"])
-        self.history_, self.selected_epoch_ = described["history"], described["selected_epoch"]
-        self.channel_scores_ = described.get("channel_scores", {})
-        self.learnt_from_validation_ = described.get("learnt_from_validation", False)
-        self.file_reader_, self.edits_ = stored.reader, edits.restored(described["edits"])
-        return self
-
-    def _fit(
-        self,
-        reader: Reader,
-        outcome: Outcome,
-        training: Labelled,
-        validation: Labelled,
-        use_validation: bool,
-        open_scorer: Callable[[], Scorer],
-    ) -> Self:
-        make_segmenter(self, reader.components)  # Refuses wrong pairs before a teacher trains.
-        classes = outcome.classes
+    def _fit(self, layout: Layout, problem: Problem) -> Self:
+        make_segmenter(self, layout.components)  # Refuses wrong pairs before a teacher trains.
+        classes = problem.outcome.classes
         start, stored, black_box = transfer.read_start(self, classes), None, None
         if self.teacher is not None:
-            stored = transfer.read_teacher(self.teacher, reader.components, classes)
+            stored = transfer.read_teacher(self.teacher, layout.components, classes)
         if start is not None:
-            transfer.check_adapters(start, open_scorer())
+            transfer.check_adapters(start, problem.open_encoder())
         if stored is not None:
-            black_box = self._open_teacher(stored, open_scorer)
+            black_box = self._open_teacher(stored, problem.open_encoder)
         elif self.variant == "distill":
             logger.info("Training the teacher, a black box.")
-            untrained = self._untrained_teacher()
-            black_box = untrained._fit(reader, outcome, training, validation, False, open_scorer)
+            black_box = self._untrained_teacher()
+            black_box._fit(
+                layout, dataclasses.replace(problem, settings=black_box, use_validation=False)
+            )
         checksum = stored.checksum if stored else None
-        fitted = Fit(
-            settings=self,
-            outcome=outcome,
-            training=training,
-            validation=validation,
-            use_validation=use_validation,
-            open_scorer=open_scorer,
-            teacher=transfer.Teacher(black_box.model_, checksum) if black_box else None,
-            start=start,
-        ).run()
+        teacher = transfer.Teacher(black_box.model_, checksum) if black_box else None
+        trained = train_model(dataclasses.replace(problem, teacher=teacher, start=start))
 
-        self._describe(fitted.model, reader)
-        seen = training.joined(validation) if fitted.learnt_from_validation else training
-        self.profile_ = Profile.fit(seen.texts, seen.groups, self.kinds_)
-        self.history_, self.selected_epoch_ = fitted.history, fitted.selected_epoch
-        self.validation_logits_ = outcome.squeeze(fitted.validation_logits)
-        self.channel_scores_ = dict(fitted.channel_scores)
-        self.learnt_from_validation_ = fitted.learnt_from_validation
-        self.teacher_, self.resumed_from_step_ = black_box, fitted.resumed_from_step
+        self._describe(trained.model, layout)
+        seen = problem.training
+        if trained.learnt_from_validation:
+            seen = seen.joined(problem.validation)
+        self.profile_ = Profile.fit(problem.columns, seen.texts, seen.groups)
+        self.history_, self.selected_epoch_ = trained.history, trained.selected_epoch
+        self.validation_logits_ = problem.outcome.squeeze(trained.validation_logits)
+        self.channel_scores_ = dict(trained.channel_scores)
+        self.learnt_from_validation_ = trained.learnt_from_validation
+        self.teacher_, self.resumed_from_step_ = black_box, trained.resumed_from_step
         self.resumed_from_step_ += getattr(black_box, "resumed_from_step_", 0)
         return self
 
-    def _open_teacher(self, stored: StoredModel, open_scorer: Callable[[], Scorer]) -> Self:
+    def _warn_of_leaks(self, outcome: Outcome, training: Labelled, validation: Labelled) -> None:
+        everyone, sizes = (
+            training.joined(validation),
+            [len(training.labels), len(validation.labels)],
+        )
+        split = np.repeat(["train", "validation"], sizes)
+        for warning in leak_warnings(everyone.texts, outcome.strata(everyone.labels), split):
+            logger.warning(warning)
+        for name in transfer.EARLIER_MODELS:
+            if (folder := getattr(self, name)) is not None:
+                logger.warning(
+                    f"{name}: {folder} does not say which records its model was trained on. If any "
+                    "are among your validation or test records, their scores will be too high."
+                )
+
+    def _open_teacher(self, stored: StoredModel, open_encoder: Callable[[], Encoder]) -> Self:
         machine = setting_values(self, machine=True)
         machine |= {"checkpoint_dir": None, "profile_dir": None}
-        if stored.base and storage.stands_on(stored, backbone := open_scorer().backbone):
-            return self._open(stored, machine | {"backbone": backbone.name}, backbone)
-        return self._open(stored, machine)
+        if stored.base and storage.stands_on(stored, backbone := open_encoder().backbone):
+            return storage.restore(
+                type(self), stored, machine | {"backbone": backbone.name}, backbone
+            )
+        return storage.restore(type(self), stored, machine)
 
     def _untrained_teacher(self) -> Self:
         folder = self.checkpoint_dir and Path(self.checkpoint_dir, "teacher")
@@ -491,33 +471,57 @@ class CalmEstimator(Settings, BaseEstimator):
     def _keep_classes(self, y: Any = None) -> None:
         """A classifier sets `classes_`, with the dtype of `y` if it has that."""
 
-    def _describe(self, model: AdditiveModel, reader: Reader) -> None:
-        self.model_, self._reader, self.profile_ = model, reader, None
+    def _describe(self, model: AdditiveModel, layout: Layout) -> None:
+        self.model_, self._layout, self.profile_ = model, layout, None
         self._keep_classes()
-        self.variant_, self.terms_ = self.variant, model.form.terms
-        self.feature_names_in_ = np.array(reader.components, dtype=object)
-        self.n_features_in_ = len(reader.components)
-        self.kinds_ = dict(model.features.kinds) if model.features else {}
+        self.variant_, self.terms_, self.kinds_ = (
+            self.variant,
+            dict(model.terms),
+            model.columns.kinds,
+        )
+        self.feature_names_in_ = np.array(layout.components, dtype=object)
+        self.n_features_in_ = len(layout.components)
         self.teacher_, self.file_reader_, self.edits_ = None, None, ()
         # A later set_params must not change what is saved of the trained model.
-        self._fitted_settings = storage.stored_settings(self, reader, model.scorer is not None)
+        self._fitted_settings = storage.stored_settings(self, layout, model.encoder is not None)
 
     def _logits(self, X: RecordTable) -> Float[np.ndarray, "records outputs"]:
         return self._term_values(self.texts(X), watched=True).sum(axis=1) + self.intercept_
 
     def _term_values(self, texts: pd.DataFrame, watched: bool = False) -> TermValues:
-        values = self.model_.terms(self.model_.read(texts))
+        values = self.model_.contributions(records := self.model_.read(texts))
         if watched:
-            self._warn_of_drift(texts, values)
-        return edits.apply_edits(self.edits_, values, texts, self.terms_)
+            self._watch(texts, records, values)
+        return edits.apply_edits(self.edits_, values, texts, self.terms_, self.model_.columns)
 
-    def _warn_of_drift(self, texts: pd.DataFrame, unedited: TermValues) -> pd.DataFrame | None:
+    def _profile(self) -> Profile:
         if self.profile_ is None:
-            return None
-        changes = self.profile_.changes(texts, self.model_, unedited)
+            raise InputError("This model stores no profile of its training data. Train it again.")
+        return self.profile_
+
+    def _problems(self, texts: pd.DataFrame) -> pd.DataFrame:
+        """As `check` gives them, under each record's place."""
+        columns = self.model_.columns
+        return self._profile().problems(columns, columns.read(texts, strict=False), texts.index)
+
+    def _watch(
+        self, texts: pd.DataFrame, records: TypedRecords, unedited: TermValues
+    ) -> tuple[pd.DataFrame | None, pd.DataFrame | None]:
+        """Warns of drift, and of single records that training had nothing like. Returns both."""
+        if self.profile_ is None:
+            return None, None
+        changes = drift_table(self.profile_, self.model_, records, unedited)
         for name, change, message in changes[["component", "change", "message"]].to_numpy():
             drift_logger.warning(f"Drift: {message}", extra={"change": (name, change)})
-        return changes
+        problems = self.profile_.problems(self.model_.columns, records.values, texts.index)
+        if len(problems):
+            drift_logger.warning(
+                f"{problems.index.nunique():,} of {len(texts):,} records have a value that is new, "
+                "far out of range or unusually empty, in "
+                f"{list(problems['component'].value_counts().index[:5])}. `check` names each.",
+                extra={"change": None},
+            )
+        return changes, problems
 
     def _tabulate(self, values: TermValues, texts: pd.DataFrame) -> pd.DataFrame:
         columns = self.model_.outcome.columns(list(self.terms_))
@@ -540,15 +544,18 @@ class CalmEstimator(Settings, BaseEstimator):
         # A later edit or fit must not reach explanations that were made before it.
         fixed, model = copy.copy(self), self.model_
         log = fixed.edits_ = self.edits_ if edited else ()
-        read, errors = model.read(texts), None
-        if model.bags is not None:
-            errors = model.errors(texts, read.table)
-            errors *= edits.factors(log, texts, self.terms_)[:, : errors.shape[1], None, None]
-        values = model.terms(read)
+        records, errors = model.read(texts), None
+        if model.bag_centres is not None:
+            errors = model.errors(records)
+            errors *= edits.factors(log, texts, model.terms, model.columns)[
+                :, : errors.shape[1], None, None
+            ]
+        values = model.contributions(records)
+        drift, problems = self._watch(texts, records, values) if edited else (None, None)
         return ScoredRecords(
             texts=texts,
             terms=self.terms_,
-            values=edits.apply_edits(log, values, texts, self.terms_),
+            values=edits.apply_edits(log, values, texts, model.terms, model.columns),
             intercept=edits.intercept(log, model.intercept),
             outcome=model.outcome,
             score=fixed._term_values,
@@ -556,11 +563,11 @@ class CalmEstimator(Settings, BaseEstimator):
             labels=labels,
             black_box=self.variant_ == "black_box",
             errors=errors,
-            kinds=self.kinds_,
-            axes=model.features.axes if model.features else {},
+            columns=model.columns,
             spans=functools.partial(span_table, model, log) if model.has_spans else None,
             weights=read_weights(aligned(weights, X, "sample_weight"), len(texts), "given"),
-            drift=self._warn_of_drift(texts, values) if edited else None,
+            drift=drift,
+            problems=problems,
         )
 
     def _check_editable(self, component: str) -> None:
@@ -592,19 +599,3 @@ class CalmEstimator(Settings, BaseEstimator):
         edit = edits.make(self.edits_, action, component, reason, unedited, self.seed, **fields)
         self.edits_ = (*self.edits_, edit)
         return edit
-
-
-def read_split(
-    read: Callable[[RecordTable], pd.DataFrame],
-    given: RecordsAndLabels,
-    outcome: Outcome,
-    where: str,
-) -> Labelled:
-    """A user's (X, y, groups, weights) as checked records, without those of weight 0."""
-    X, *rest = given
-    if not 1 <= len(rest) <= 3:
-        raise InputError(
-            f"Give the {where} data as (X, y), (X, y, groups) or (X, y, groups, weights)."
-        )
-    parts = map(aligned, rest, [X] * len(rest), ("y", "groups", "sample_weight"))
-    return labelled(read(X), outcome, where, *parts)

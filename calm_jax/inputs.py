@@ -2,8 +2,7 @@
 
 import dataclasses
 import logging
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Self, TypeAlias, TypeVar
 
 import numpy as np
@@ -12,8 +11,7 @@ from jaxtyping import Shaped
 from numpy.typing import ArrayLike
 
 from calm_jax.labels import Weights, class_weights, read_weights, weight_unit
-from calm_jax.model.outcomes import Labels, Outcome
-from common_jax.data.cohorts.sources import frame_texts
+from calm_jax.outcomes import Labels, Outcome
 from common_jax.data.notes.headings import Headings, HeadingSpec, heading_set
 from common_jax.data.notes.section_table import split_column
 from common_jax.data.reading.cells import (
@@ -23,8 +21,8 @@ from common_jax.data.reading.cells import (
     matching_columns,
     records_frame,
 )
-from common_jax.data.reading.component_columns import OPTIONS_APPLIED, warn_of_odd_cells
-from common_jax.data.reading.limits import check_components
+from common_jax.data.reading.component_columns import PREPARED, warn_of_odd_cells
+from common_jax.data.reading.limits import WidthCheck, check_columns, check_components
 from common_jax.data.reading.table_file import Table, frame_table
 from common_jax.errors import InputError
 
@@ -32,93 +30,83 @@ RecordTable: TypeAlias = (
     pd.DataFrame | Sequence[Mapping[str, Any]] | pd.Series | Sequence[str] | np.ndarray
 )
 
+RecordsAndLabels = tuple[Any, ...]  # X and y, and then perhaps groups and weights
+
 _Values = TypeVar("_Values")
 
 _NOTES = "text"
-_FLAGS = dict.fromkeys(("0", "false", "no", "n"), "no") | dict.fromkeys(
-    ("1", "true", "yes", "y"), "yes"
-)
-_NUMBER = re.compile(r"-?[0-9]+(?:\.[0-9]+)?")
-_PADDED = re.compile(r"-?(?:0[0-9][0-9.]*|[0-9]+\.[0-9]*0)")
 
 logger = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
-class Reader:
-    """Turns what a user gives into a table of texts, with a column a component.
+class Layout:
+    """Where a user's records hold each component. It gives a table of texts, a column for each.
 
     Attributes:
-        columns: those that the input must have.
+        inputs: the columns that the records must have.
         components: the same, but with the sections of `text_column` in its place.
         text_column: the column of whole notes, if there is one.
         sections: its headings, as JSON.
-        spellings: how training wrote each component of flags, as {"no": "0", "yes": "1"}, and
-            whether one of numbers had extra zeros, as {"zeros": True} for 007 or 5.00.
     """
 
-    columns: list[str]
+    inputs: list[str]
     components: list[str]
     text_column: str | None = None
     sections: Any = None
-    spellings: Mapping[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def fit(
         cls, records: RecordTable, text_column: str | None, sections: HeadingSpec
     ) -> tuple[Self, pd.DataFrame]:
-        """The reader of records like these, and their texts. Bare notes are always split."""
+        """The layout of records like these, and their texts. Bare notes are always split."""
         if _is_notes(records):
             text_column = text_column or _NOTES
-        table = _as_table(records, text_column)
+        table = _as_table(records, text_column, check_components)
         check_components(table.shape[1], "X")
         texts = _as_texts(_select(table, list(table.columns)))
-        columns, spec = list(texts.columns), None
-        if not _are_texts(records):
-            cells = Table("X", texts.astype(str).reset_index(drop=True), "row")
-            for name in columns:
+        inputs, spec = list(texts.columns), None
+        if PREPARED not in table.attrs:
+            cells = Table("X", texts.reset_index(drop=True), "row")
+            for name in inputs:
                 warn_of_odd_cells(cells, cells.cells[name])
-        spellings = {name: found for name in columns if (found := _spelling(texts[name]))}
         if text_column is not None:
-            text_column, spec = find_column(columns, text_column, "X"), heading_set(sections).spec
+            text_column, spec = find_column(inputs, text_column, "X"), heading_set(sections).spec
             texts = _split(texts, text_column, heading_set(spec), log=True)
             check_components(texts.shape[1], "X, with its sections,")
         elif sections != "general":
             logger.warning("sections has no effect without text_column, the notes to split.")
-        texts.attrs[OPTIONS_APPLIED] = True
-        return cls(columns, list(texts.columns), text_column, spec, spellings), texts
+        texts.attrs[PREPARED] = table.attrs.get(PREPARED, {})
+        return cls(inputs, list(texts.columns), text_column, spec), texts
 
-    def __call__(
+    def texts(
         self, records: RecordTable, file_reader: Mapping[str, Any] | None = None
     ) -> pd.DataFrame:
         """Columns are matched by name, and others are left out. Notes may come already split.
 
         `file_reader` holds the source and options by which a command read the training file. They
-        are applied to cells as the user has them, and not to texts that were read before.
+        are applied to cells as the user has them, and not to texts that were prepared before.
         """
+        prepared = records.attrs.get(PREPARED) if isinstance(records, pd.DataFrame) else None
         source, options = "", {}
-        if file_reader is not None and not _are_texts(records):
+        if file_reader is not None and prepared is None:
             source, options = file_reader["source"], file_reader["options"]
         notes = options.get("text")
-        table = _as_table(records, self.text_column or notes)
+        table = _as_table(records, self.text_column or notes, check_columns)
         are_split = self.text_column is None or set(self.components) <= set(table.columns)
-        names = self.components if are_split else self.columns
+        names = self.components if are_split else self.inputs
         if notes and matching_columns(table.columns, notes):
             cells = table  # The source splits the notes, and finds the other columns.
         else:
             cells = _select(table, names, _is_dicts(records))
-        prepared = frame_texts(source, cells, names, **options) if source else cells
-        texts = _as_texts(prepared)
-        for name in names:
-            spelling = self.spellings.get(name, {})
-            if "zeros" not in spelling:
-                texts[name] = _respelt_flags(texts[name], spelling)
-            elif not _are_texts(records):
-                _warn_of_zeros(texts[name], cells.get(name), spelling["zeros"])
+        if source:  # Only a model that a command trained has any use for the data sets' code.
+            from common_jax.data.cohorts.sources import frame_texts
+
+            cells = frame_texts(source, cells, names, **options)
+        texts = _as_texts(cells)
         if not are_split:
-            headings = heading_set(self.sections)
-            texts = _split(texts, str(self.text_column), headings, log=False)
-        texts.attrs[OPTIONS_APPLIED] = True
+            texts = _split(texts, str(self.text_column), heading_set(self.sections), log=False)
+        texts.attrs[PREPARED] = prepared or {}
         return texts
 
 
@@ -152,21 +140,27 @@ class Labelled(NamedTuple):
         )
 
 
-def labelled(
-    texts: pd.DataFrame,
+def read_split(
+    read: Callable[[RecordTable], pd.DataFrame],
+    given: RecordsAndLabels,
     outcome: Outcome,
     where: str,
-    labels: ArrayLike,
-    groups: ArrayLike | None = None,
-    weights: ArrayLike | None = None,
 ) -> Labelled:
-    """The "training" or "validation" records, without those of weight 0."""
+    """A user's (X, y, groups, weights) as checked records, without those of weight 0."""
+    X, *rest = given
+    if not 1 <= len(rest) <= 3:
+        raise InputError(
+            f"Give the {where} data as (X, y), (X, y, groups) or (X, y, groups, weights)."
+        )
+    parts = zip([*rest, None, None], ("y", "groups", "sample_weight"), strict=False)
+    labels, groups, weights = (aligned(part, X, name) for part, name in parts)
+    texts = read(X)
     if groups is None:  # Each record is a patient of its own, and of no other part.
         patients = np.array([f"{where} record {place}" for place in range(len(texts))], object)
     else:
         patients = read_groups(groups, len(texts))
-    read = outcome.read(labels, len(texts), where)
-    found = Labelled(texts, read, patients, read_weights(weights, len(texts), where))
+    labels = outcome.read(labels, len(texts), where)
+    found = Labelled(texts, labels, patients, read_weights(weights, len(texts), where))
     if not (counted := found.counts > 0).all():
         logger.info(f"{np.sum(~counted):,} {where} records have the weight 0, and are left out.")
         found = found.take(counted)
@@ -217,44 +211,6 @@ def aligned(values: _Values, records: RecordTable, name: str) -> _Values:
     )
 
 
-def _are_texts(records: Any) -> bool:
-    return isinstance(records, pd.DataFrame) and bool(records.attrs.get(OPTIONS_APPLIED))
-
-
-def _spelling(column: pd.Series) -> dict[str, Any]:
-    values = set(column) - {""}
-    flags = {_FLAGS.get(value.lower(), ""): value for value in values}
-    if "" not in flags and len(flags) == len(values):
-        return dict(sorted(flags.items()))
-    numbers = [value for value in values if _NUMBER.fullmatch(value)]
-    return {"zeros": any(map(_PADDED.fullmatch, numbers))} if 2 * len(numbers) > len(values) else {}
-
-
-def _respelt_flags(column: pd.Series, spelling: Mapping[str, str]) -> pd.Series:
-    """A model that learnt from 0 and 1 knows nothing of False and True."""
-    if not spelling:
-        return column
-    trained = {value: spelling.get(_FLAGS.get(value.lower(), ""), value) for value in set(column)}
-    if changes := [f"{old!r} as {new!r}" for old, new in sorted(trained.items()) if old != new]:
-        logger.warning(
-            "%r was spelt otherwise in training. Read %s.", column.name, ", ".join(changes)
-        )
-    return column.map(trained).astype(object)
-
-
-def _warn_of_zeros(column: pd.Series, cells: pd.Series | None, trained_with_zeros: bool) -> None:
-    if trained_with_zeros and cells is not None and cells.infer_objects().dtype.kind in "iuf":
-        logger.warning(
-            f"{column.name!r} was trained on as text with zeros, such as 007 or 5.00, which "
-            "numbers lose. Give it as text, as read_csv(..., dtype=str) does."
-        )
-    elif not trained_with_zeros and (padded := next(filter(_PADDED.fullmatch, column), None)):
-        logger.warning(
-            f"{column.name!r} holds values such as {padded!r}, with zeros that its numbers lacked "
-            "in training, so the model reads them as other text. Write them as in training."
-        )
-
-
 def _split(texts: pd.DataFrame, column: str, headings: Headings, log: bool) -> pd.DataFrame:
     """A section reads as a cell with its text would, so notes score the same whole or split."""
     return _as_texts(split_column(texts, column, headings, log=log))
@@ -280,11 +236,11 @@ def _is_notes(records: Any) -> bool:
     return all(isinstance(note, str) or pd.isna(note) is True for note in records)
 
 
-def _as_table(records: Any, text_column: str | None) -> pd.DataFrame:
+def _as_table(records: Any, text_column: str | None, check: WidthCheck) -> pd.DataFrame:
     if isinstance(records, pd.DataFrame):
         table = records
     elif _is_dicts(records):
-        table = records_frame(records)
+        table = records_frame(records, check)
     elif _is_row(records, text_column):
         raise InputError(
             "X is one row of a data frame, as a Series. Select it as a frame, as in X.iloc[[0]]."

@@ -8,6 +8,11 @@ import pandas as pd
 from jaxtyping import Float, Int, Shaped
 from numpy.typing import ArrayLike
 
+from common_jax.data.columns.flags import read_flag
+from common_jax.data.columns.kinds import read_numbers
+from common_jax.data.columns.numbers import LARGEST
+from common_jax.data.reading.cells import column_cells, component_text
+from common_jax.data.reading.table_file import Table
 from common_jax.errors import InputError
 
 Weights = Float[np.ndarray, "records"]
@@ -17,7 +22,7 @@ _MANY_CLASSES = 20
 # Whole weights that average more than this are a survey's, and no count of repeats.
 _MOST_REPEATS = 10
 _USE_CLASSIFIER = "For classes, use CalmClassifier."
-_SURVIVAL = "y must give each record an event (0 or 1) and a time, in that order"
+_SURVIVAL = "y must give each record an event (0 or 1) and a time"
 
 
 def find_classes(labels: ArrayLike, records: int) -> Shaped[np.ndarray, "classes"]:
@@ -26,7 +31,7 @@ def find_classes(labels: ArrayLike, records: int) -> Shaped[np.ndarray, "classes
     given = _label_list(labels, records, "training")
     if len({isinstance(label, str) for label in given}) > 1:
         raise InputError("The training labels mix text and numbers. Use one kind.")
-    array = np.asarray(labels)
+    array = np.ravel(labels)
     if array.dtype.kind in "mM" or not all(isinstance(label, _STORABLE) for label in given):
         raise InputError(
             f"The training labels are values such as {array[0]!r}, which a saved model cannot "
@@ -64,7 +69,10 @@ def class_indices(
 def read_quantities(labels: ArrayLike, records: int, where: str) -> Float[np.ndarray, "records"]:
     """A regressor's labels."""
     _refuse_survival(labels, records)
-    return _numbers(_label_list(labels, records, where), f"{where} label", _USE_CLASSIFIER)
+    found = _numbers(_label_list(labels, records, where), f"{where} label", _USE_CLASSIFIER)
+    if (size := np.abs(found).max(initial=0)) and not 1 / LARGEST < size < LARGEST:
+        raise InputError(f"The {where} labels have the size {size:.0e}. Give them in another unit.")
+    return found
 
 
 def read_survival(labels: Any, records: int, where: str) -> Float[np.ndarray, "records 2"]:
@@ -72,14 +80,16 @@ def read_survival(labels: Any, records: int, where: str) -> Float[np.ndarray, "r
     columns = _two_columns(labels, records)
     if columns is None:
         raise InputError(f"{_SURVIVAL}: a structured array, two columns, or a pair of arrays.")
-    events, times = (
-        _numbers(_label_list(column, records, where), f"{where} {name}", f"{_SURVIVAL}.")
-        for column, name in zip(columns, ("event", "time"), strict=True)
-    )
-    if (odd := np.flatnonzero(~np.isin(events, (0, 1)))).size:
+    first, second = (_label_list(column, records, where) for column in columns)
+    if _events(first).hasnans and not _events(second).hasnans:  # Only one can be the event.
+        first, second = second, first
+    if (events := _events(first)).hasnans:
+        odd = int(events.isna().argmax())
         raise InputError(
-            f"The {where} event of record {odd[0]} is {events[odd[0]]:g}. {_SURVIVAL}."
+            f"The {where} event of record {odd} is {first[odd]!r}. {_SURVIVAL}. If events have "
+            "another code, compare with that, as in status == 2."
         )
+    times = _numbers(second, f"{where} time", f"{_SURVIVAL}.")
     if (negative := np.flatnonzero(times < 0)).size:
         raise InputError(
             f"The {where} time of record {negative[0]} is negative: {times[negative[0]]:g}. Count "
@@ -135,13 +145,24 @@ def weight_unit(weights: Weights) -> float:
 
 
 def _numbers(given: list[Any], what: str, cure: str) -> Float[np.ndarray, "records"]:
-    real = (int, float, np.number, np.bool_)
-    found = np.array([x if isinstance(x, real) else np.nan for x in given], float)
+    """Text and durations are read as a component's cells would be."""
+    if not {type(x) for x in given} <= {int, float, bool}:
+        cells = [component_text(int(x) if isinstance(x, bool | np.bool_) else x) for x in given]
+        table = Table(f"The {what}s", pd.DataFrame({what: cells}, dtype=object), "record")
+        return read_numbers(table, what, f"That is not a finite number. {cure}")
+    found = np.array(given, float)
     if (odd := np.flatnonzero(~np.isfinite(found))).size:
         raise InputError(
             f"The {what} of record {odd[0]} is {given[odd[0]]!r}, not a finite number. {cure}"
         )
     return found
+
+
+def _events(given: list[Any]) -> pd.Series:
+    """1 or 0, and NaN for a value that says neither."""
+    codes, distinct = pd.factorize(np.array(given, object))
+    flags = [read_flag(component_text(value), events=True) for value in distinct]
+    return pd.Series(np.array(flags, float)[codes])
 
 
 def _two_columns(labels: Any, records: int) -> tuple[Any, ...] | None:
@@ -150,7 +171,7 @@ def _two_columns(labels: Any, records: int) -> tuple[Any, ...] | None:
     if isinstance(labels, pd.DataFrame):
         labels = labels[["event", "time"]] if set(labels) == {"event", "time"} else labels
         return tuple(column for _, column in labels.items()) if labels.shape[1] == 2 else None
-    cells = np.asarray(labels, object)
+    cells = labels if isinstance(labels, np.ndarray) else np.asarray(labels, object)
     if isinstance(labels, tuple) and cells.shape == (2, records):
         return labels
     return tuple(cells.T) if cells.shape[1:] == (2,) else None
@@ -164,6 +185,11 @@ def _refuse_survival(labels: Any, records: int) -> None:
 def _label_list(labels: ArrayLike, records: int, where: str) -> list[Any]:
     # As objects, since NumPy would turn a NaN among texts into the class "nan".
     given = np.asarray(labels, dtype=object)
+    if given.shape == (records, 1):
+        labels = labels.iloc[:, 0] if isinstance(labels, pd.DataFrame) else np.ravel(labels)
+        given = given[:, 0]
+    if given.ndim == 1 and getattr(getattr(labels, "dtype", None), "kind", "") in ("m", "M"):
+        given = np.array(list(column_cells(pd.Series(labels))), object)  # NumPy's are nanoseconds.
     if given.shape != (records,):
         raise InputError(
             f"The {where} labels have shape {given.shape}, but there are {records} records."

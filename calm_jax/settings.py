@@ -9,10 +9,15 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from calm_jax.model.channels.kinds import CHANNELS, DIRECTIONS, KINDS, channels_of
+import pandas as pd
+
+from calm_jax.columns import Columns
+from calm_jax.model.blocks.curves import DIRECTIONS
+from calm_jax.model.channels import CHANNELS, channels_of
 from calm_jax.model.segments import Segmenter
 from calm_jax.model.variants import VARIANTS, Form, PairNames, choose_form
 from common_jax.cache_folder import cache_folder
+from common_jax.data.columns.kinds import KINDS
 from common_jax.data.notes.headings import HeadingSpec
 from common_jax.errors import InputError
 from common_jax.settings import (
@@ -172,6 +177,27 @@ def check_named_components(settings: Settings, components: list[str]) -> None:
             raise InputError(f"{name} names {unknown}, but X has {components}.")
 
 
+def fit_columns(
+    settings: Settings, seen: Sequence[pd.DataFrame], categorical: Collection[str] = ()
+) -> Columns:
+    """How the settings' recipe reads the records that it is fitted to."""
+    recipe, texts = resolve(settings), pd.concat(seen)
+    texts.attrs = seen[0].attrs
+    # CALM² pairs the backbone's states, so it reads short answers as text.
+    short_answers = "text" if settings.variant == "calm2" and recipe.in_stages else "category"
+    measured = recipe.in_stages and "numbers" in recipe.channels
+    columns = Columns.fit(
+        texts, recipe.kinds, categorical, short_answers, recipe.in_stages, measured
+    )
+    for name in recipe.monotone:
+        if columns.kinds[name] != "constant" and not columns.has_curve(name):
+            raise InputError(
+                f"monotone names {name!r}, which the numbers channel does not read. Give it the "
+                "kind 'number', and keep 'numbers' among the channels."
+            )
+    return columns
+
+
 def make_segmenter(
     settings: Settings, components: Sequence[str], kinds: Mapping[str, str] | None = None
 ) -> Segmenter:
@@ -186,7 +212,7 @@ def make_segmenter(
         max_segment_tokens=settings.max_segment_tokens,
         max_record_tokens=settings.max_record_tokens,
         pooling=recipe.pooling,
-        encoded_components=None if kinds is None else _read_groups(form, kinds, recipe),
+        encoded_components=None if kinds is None else _encoded_components(form, kinds, recipe),
     )
 
 
@@ -197,7 +223,7 @@ def states_cache(settings: Settings) -> Path | None:
     return None if settings.cache_dir is False else cache_folder()
 
 
-def _read_groups(
+def _encoded_components(
     form: Form, kinds: Mapping[str, str], recipe: Recipe
 ) -> tuple[tuple[int, ...], ...]:
     """For each of the form's columns, the components that the backbone reads in it.
@@ -206,8 +232,8 @@ def _read_groups(
     """
     names, groups = form.components, []
     free = [kinds[name] != "constant" and name not in recipe.monotone for name in names]
-    for group, weight in zip(form.joined, form.weights, strict=False):
-        if "language" not in recipe.channels or not (weight or form.pair_rank):
+    for group, headed in zip(form.joined, form.headed, strict=True):
+        if "language" not in recipe.channels or not (headed or form.pair_rank):
             group = ()
         elif form.whole:
             group = tuple(place for place in group if free[place])

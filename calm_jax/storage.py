@@ -1,32 +1,42 @@
-"""What a CALM model keeps in the stored-model envelope, and how it is put on its backbone again."""
+"""Saves a fitted estimator in the stored-model envelope, and puts it on its backbone again."""
 
 import dataclasses
 import os
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from calm_jax.inputs import Reader
-from calm_jax.model.additive import AdditiveModel, Bags, Centres
-from calm_jax.model.channels.features import Features
-from calm_jax.model.channels.numbers import Axis
-from calm_jax.model.continuous import stored_outcome
-from calm_jax.settings import Settings, make_segmenter
-from calm_jax.tuning.network import Standardiser
+from calm_jax import ESTIMATORS
+from calm_jax.columns import Columns
+from calm_jax.edits import Edit
+from calm_jax.inputs import Layout
+from calm_jax.model.additive import AdditiveModel
+from calm_jax.model.blocks import BLOCKS
+from calm_jax.outcomes import stored_outcome
+from calm_jax.profile import Profile
+from calm_jax.settings import Folder, Settings, check_settings, make_segmenter
 from common_jax.backbones import Backbone, load_backbone
 from common_jax.backbones.encoder import Encoder
 from common_jax.backbones.lora import lora_spec
+from common_jax.errors import InputError
 from common_jax.settings import setting_values
-from common_jax.stored_model import Base, StoredModel
+from common_jax.stored_model import Base, StoredModel, write_model
 from common_jax.training.memory import memory_advice
 from common_jax.training.mesh import make_mesh
 
-_PARAMETER_GROUPS = ("lora", "heads", "projections", "number_projections", "pair_heads")
+if TYPE_CHECKING:
+    from calm_jax.estimator import CalmEstimator
+
+Estimator = TypeVar("Estimator", bound="CalmEstimator")
+
+_MODEL_ARRAYS = ("intercept", "centres", "bag_centres", "spreads")
+# The fitted attributes that are JSON values, without their last underscore.
+_ATTRIBUTES = ("history", "selected_epoch", "channel_scores", "learnt_from_validation")
 
 
 @memory_advice("Keep fewer layers (num_layers), or split the weights (fsdp_axis, tensor_axis).")
-def open_scorer(
+def open_encoder(
     settings: Settings, revision: str | None = None, loaded: Backbone | None = None
 ) -> Encoder:
     """The base checkpoint, unless it is `loaded`, with the adapters that the settings describe."""
@@ -50,7 +60,7 @@ def open_scorer(
     return Encoder(backbone, lora, settings.token_budget)
 
 
-def stored_settings(settings: Settings, reader: Reader, has_base: bool) -> dict[str, Any]:
+def stored_settings(settings: Settings, layout: Layout, has_base: bool) -> dict[str, Any]:
     """The settings that describe the model, not the machine, as JSON takes them.
 
     The envelope names the backbone of a model that `has_base`.
@@ -65,89 +75,84 @@ def stored_settings(settings: Settings, reader: Reader, has_base: bool) -> dict[
             return [plain(x) for x in value]
         return value
 
-    splitting = {"text_column": reader.text_column, "sections": reader.sections or "general"}
+    splitting = {"text_column": layout.text_column, "sections": layout.sections or "general"}
     values = setting_values(settings, machine=False) | splitting
     if isinstance(by_class := settings.class_weight, Mapping):  # JSON's keys are text.
         values["class_weight"] = ", ".join(f"{name}={x}" for name, x in by_class.items())
     return {name: plain(x) for name, x in values.items() if name != "backbone" or not has_base}
 
 
-def model_description(model: AdditiveModel) -> dict[str, Any]:
-    """How the model reads. It is stored as it was resolved, whatever a recipe later means."""
-    described: dict[str, Any] = {
+def save(estimator: "CalmEstimator", folder: Folder) -> None:
+    """How the model reads is stored as it was resolved, whatever a recipe later means."""
+    model, profile = estimator.model_, estimator.profile_
+    blocks = {block.name: block.stored() for block in model.blocks}
+    description = {
+        "settings": estimator._fitted_settings,
+        "inputs": estimator._layout.inputs,
+        "columns": model.columns.stored(),
         **model.outcome.description(),
+        "terms": list(model.terms.items()),
         "pooling": model.segmenter.pooling,
-        "groups": model.segmenter.encoded_components,
+        "encoded_components": model.segmenter.encoded_components,
+        "blocks": {name: values for name, (values, _) in blocks.items()},
+        "profile": profile and {"records": profile.records, "components": profile.components},
+        "edits": [dataclasses.asdict(edit) for edit in estimator.edits_],
+        **{name: getattr(estimator, f"{name}_") for name in _ATTRIBUTES},
     }
-    if (features := model.features) is not None:
-        described["features"] = {
-            "kinds": list(features.kinds.values()),
-            "channels": list(features.channels),
-            # A key is text, since JSON's readers may round a number of 64 bits.
-            "axes": {name: vars(x) | {"unit": str(x.unit)} for name, x in features.axes.items()},
-        }
-    return described
+    arrays = {name: x for name in _MODEL_ARRAYS if (x := getattr(model, name)) is not None}
+    arrays |= {"lora": model.adapters, "blocks": {name: x for name, (_, x) in blocks.items()}}
+    arrays |= {"known": profile.known} if profile else {}
+    base = None if model.encoder is None else Base.of(model.encoder.backbone)
+    write_model(folder, "calm", base, description, arrays, estimator.file_reader_)
 
 
-def model_arrays(model: AdditiveModel) -> dict[str, Any]:
-    """The trained parameters, the standardiser, the centres, and the channels' weights."""
-    arrays = {
-        **model.params,
-        "standardiser": vars(model.standardiser),
-        "centres": {name: x for name, x in vars(model.centres).items() if x is not None},
-    }
-    if (features := model.features) is not None:
-        arrays["sparse"] = {"keys": features.keys, "rarity": features.rarity}
-        arrays["sparse"]["weights"] = model.weights
-    if model.bags is not None:
-        arrays["bags"] = vars(model.bags)
-    return arrays
-
-
-def restore_model(
-    stored: StoredModel, settings: Settings, revision: str | None, loaded: Backbone | None = None
-) -> AdditiveModel:
-    """The stored arrays on their base checkpoint, which is opened unless it is `loaded`."""
-    arrays, described, scorer = stored.arrays, stored.description, None
+def restore(
+    kind: type[Estimator],
+    stored: StoredModel,
+    machine: dict[str, Any],
+    loaded: Backbone | None = None,
+) -> Estimator:
+    """The stored estimator on its base checkpoint, which is opened unless it is `loaded`."""
+    described, arrays, revision, encoder = stored.description, stored.arrays, None, None
+    if (outcome := stored_outcome(described)).kind != kind._kind:
+        name = ESTIMATORS[outcome.kind]
+        raise InputError(f"{stored.folder} holds a {name}. Open it with {name}.load.")
     if stored.base is not None:
-        scorer = open_scorer(settings, revision, loaded)
-        stored.check_base(Base.of(scorer.backbone))
-    components, outcome = described["model_components"], stored_outcome(described)
-    groups = described.get("groups")
-    segmenter = dataclasses.replace(
-        make_segmenter(settings, components),
-        pooling=described.get("pooling", "eos"),
-        encoded_components=None if groups is None else tuple(map(tuple, groups)),
-    )
-    # Format 1 has no axis for a single output, and no sparse channels.
-    score_means = arrays["centres"]["score_means"].reshape(-1, outcome.outputs)
-    centres = Centres(
-        projection_means=arrays["centres"]["projection_means"],
-        score_means=score_means,
-        intercept=arrays["centres"]["intercept"].reshape(outcome.outputs),
-        sparse_means=arrays["centres"].get("sparse_means", np.zeros_like(score_means)),
-        spreads=arrays["centres"].get("spreads"),
-    )
-    features = None
-    if (read := described.get("features")) is not None:
-        features = Features(
-            kinds=dict(zip(components, read["kinds"], strict=True)),
-            channels=tuple(read["channels"]),
-            axes={name: Axis(**x | {"unit": int(x["unit"])}) for name, x in read["axes"].items()},
-            keys=arrays["sparse"]["keys"],
-            rarity=arrays["sparse"]["rarity"],
-        )
-    return AdditiveModel(
+        name, revision = stored.base_location(machine.get("backbone"))
+        machine = machine | {"backbone": name}
+    check_settings(estimator := kind(**(described["settings"] | machine)))
+    if stored.base is not None:
+        encoder = open_encoder(estimator, revision, loaded)
+        stored.check_base(Base.of(encoder.backbone))
+
+    columns, encoded = Columns.restored(described["columns"]), described["encoded_components"]
+    components = list(columns.by_name)
+    model = AdditiveModel(
         outcome=outcome,
-        scorer=scorer,
-        segmenter=segmenter,
-        params={"lora": {}} | {name: arrays[name] for name in _PARAMETER_GROUPS if name in arrays},
-        standardiser=Standardiser(**arrays["standardiser"]),
-        centres=centres,
-        features=features,
-        weights=arrays["sparse"]["weights"] if features else None,
-        bags=Bags(**arrays["bags"]) if "bags" in arrays else None,
+        columns=columns,
+        terms={name: tuple(parts) for name, parts in described["terms"]},
+        segmenter=dataclasses.replace(
+            make_segmenter(estimator, components),
+            pooling=described["pooling"],
+            encoded_components=None if encoded is None else tuple(map(tuple, encoded)),
+        ),
+        encoder=encoder,
+        adapters=arrays.get("lora", {}),
+        blocks=tuple(
+            BLOCKS[name](**values, **arrays["blocks"][name])
+            for name, values in described["blocks"].items()
+        ),
+        **{name: arrays[name] for name in _MODEL_ARRAYS if name in arrays},
     )
+    layout = Layout(described["inputs"], components, estimator.text_column, estimator.sections)
+    estimator._describe(model, layout)
+    if described["profile"] is not None:
+        estimator.profile_ = Profile(**described["profile"], known=arrays["known"])
+    for name in _ATTRIBUTES:
+        setattr(estimator, f"{name}_", described[name])
+    estimator.file_reader_ = stored.reader
+    estimator.edits_ = tuple(Edit(**entry) for entry in described["edits"])
+    return estimator
 
 
 def stands_on(stored: StoredModel, backbone: Backbone) -> bool:

@@ -8,6 +8,7 @@ To change a format, raise `FORMAT_VERSION` and add a step here. A new setting ne
 its default does not give the behaviour of the releases before it.
 """
 
+import itertools
 import json
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ import numpy as np
 import safetensors.numpy
 
 from common_jax.data.reading.cells import component_text
+from common_jax.keys import keys_of, within
 
 FORMAT_VERSION = 3
 
@@ -47,6 +49,12 @@ _CODES = (
     "codes get no ICD description; and columns such as codes_2 are read. Retrain the model unless "
     "its codes were all ICD-9 diagnoses, in one column."
 )
+_NUMBERS = (
+    "In {}, a number with a flag or with a unit that training lacked, such as '8.0 H', no longer "
+    "counts as missing, and one in a contradicting unit is refused. Retrain the model if its data "
+    "had dates, stages such as T4b, mixed units or decimal marks, or many words among numbers."
+)
+_EDITS = "An edit that sets a value now reaches all its spellings. There is no need to retrain."
 _CELLS = "Cells such as {} are now read as what they mean. Retrain the model if its data had any."
 _CELLS_BY_OPTION = {
     "missing": "'999.0' where data.missing lists 999",
@@ -65,9 +73,11 @@ class Model(NamedTuple):
 
 def model(version: int, kind: str, stored: Model, reader: Mapping[str, Any] | None) -> Model:
     """A model of this `kind` in today's format. `reader` says how its run read files."""
-    if version < 3:
-        stored = _complete_calm(stored, reader) if kind == "calm" else _complete_thcm(stored)
-    return stored
+    if version >= 3:
+        return stored
+    if kind == "thcm":
+        return _complete_thcm(stored)
+    return _calm_in_blocks(_complete_calm(stored, reader), reader["options"] if reader else {})
 
 
 def _complete_calm(stored: Model, reader: Mapping[str, Any] | None) -> Model:
@@ -111,6 +121,176 @@ def _complete_calm(stored: Model, reader: Mapping[str, Any] | None) -> Model:
         ]
         description["edits"] = description["edits"] | {"log": log}
     return Model(description, stored.arrays | {"centres": centres}, tuple(changes))
+
+
+def _calm_in_blocks(stored: Model, options: Mapping[str, Any]) -> Model:
+    """From the paper's network and one table of hashed weights, to columns and blocks."""
+    old, arrays, changes = stored.description, stored.arrays, list(stored.changes)
+    names, centres, features = old["model_components"], arrays["centres"], old.get("features")
+    terms, shares = _calm_terms(old["settings"], names)
+    blocks = _sparse_blocks(features, names, arrays) if features else {}
+    blocks |= _network_blocks(old, arrays, terms, shares)
+    new = {
+        "lora": arrays.get("lora", {}),
+        "intercept": centres["intercept"],
+        "centres": shares[:, None] * centres["score_means"] + centres["sparse_means"],
+        "blocks": {
+            name: {key: x for key, x in fields.items() if isinstance(x, np.ndarray)}
+            for name, fields in blocks.items()
+        },
+    }
+    new |= {"spreads": centres["spreads"]} if "spreads" in centres else {}
+    new |= {"bag_centres": arrays["bags"]["means"]} if "bags" in arrays else {}
+    profile = old.get("profile")
+    if profile is not None:
+        levels = [new["blocks"]["levels"]["keys"]] if features else []
+        new["known"] = np.unique(np.concatenate([arrays["profile"]["known"], *levels]))
+        parts = {name: _profiled(own) for name, own in profile["components"].items()}
+        profile = profile | {"components": parts}
+    if features and features["axes"]:
+        changes.append(_NUMBERS.format(list(features["axes"])))
+    if any(edit["action"] == "set" for edit in old["edits"]["log"]):
+        changes.append(_EDITS)
+    replaced = ("components", "model_components", "spellings", "groups", "features")
+    description = _without(old, replaced) | {
+        "inputs": old["components"],
+        "columns": _calm_columns(old, options),
+        "terms": [[name, parts] for name, parts in terms.items()],
+        "encoded_components": old["groups"],
+        "blocks": {name: _without(x, new["blocks"][name]) for name, x in blocks.items()},
+        "profile": profile,
+        "edits": old["edits"]["log"],
+    }
+    return Model(description, new, tuple(changes))
+
+
+def _calm_terms(settings: Json, names: list[str]) -> tuple[dict[str, list[str]], np.ndarray]:
+    """Each term's components, and the share of the logit by which its score was multiplied."""
+    if settings["variant"] == "black_box":
+        return {"whole record": names}, np.ones(1)
+    pairs, beta = list[list[str]](), 0.0
+    if settings["variant"] in ("calm2", "text_pairs"):
+        given, beta = settings["pairs"], settings["pair_weight"]
+        listed = given.split(",") if isinstance(given, str) else given or ()
+        chosen = [
+            {x.strip() for x in pair.split("&")} if isinstance(pair, str) else set(map(str, pair))
+            for pair in listed
+        ]
+        pairs = [
+            list(x) for x in itertools.combinations(names, 2) if not chosen or set(x) in chosen
+        ]
+    shares = np.repeat(
+        [(1 - beta) / len(names), beta / max(len(pairs), 1)], [len(names), len(pairs)]
+    )
+    return {" & ".join(term): term for term in [*([name] for name in names), *pairs]}, shares
+
+
+def _calm_columns(old: Json, options: Mapping[str, Any]) -> Json:
+    """A model without kinds has them from its profile, or else reads all cells as text."""
+    features, profiled = old.get("features"), old.get("profile", {}).get("components", {})
+    columns = []
+    for place, name in enumerate(old["model_components"]):
+        own, spelling = profiled.get(name, {"kind": "text"}), old["spellings"].get(name, {})
+        axis = (features["axes"].get(name) if features else None) or own
+        column = {
+            "name": name,
+            "kind": features["kinds"][place] if features else own["kind"],
+            "decimal": ".," if axis.get("decimal_comma") else ".",
+            "flags": _without(spelling, ["zeros"]),
+            "zeros": spelling.get("zeros"),
+        }
+        # Whether the column had points was not stored. Small numbers have no thousands.
+        if options.get("decimal") == "comma":
+            column["decimal"] = "," if own.get("high", 100) >= 100 and profiled else ".,"
+        if column["kind"] == "number":
+            units = {axis.get("unit")} - {None, str(keys_of("unit", [""])[0])}
+            column |= {"unit_keys": list(units), "coded": axis.get("coded", False)}
+        columns.append(column)
+    return {
+        "by_name": columns,
+        "typed": features is not None,
+        "measured": bool(features and "numbers" in features["channels"]),
+        "options": {name: options[name] for name in ("decimal", "date_order") if options.get(name)},
+    }
+
+
+def _profiled(own: Json) -> Json:
+    """The least and greatest numbers were not stored, so the limits lie well beyond the tails."""
+    if "low" not in own:
+        return {"counts": own["counts"]}
+    low, high = own["low"], own["high"]
+    limits = [low - (high - low), high + (high - low)]
+    return {"counts": own["counts"], "low": low, "high": high, "limits": limits}
+
+
+def _sparse_blocks(features: Json, names: list[str], arrays: Json) -> dict[str, Json]:
+    """A hash does not say whether it is a level's or a word's, so both blocks get those."""
+    table, axes, channels = arrays["sparse"], features["axes"], features["channels"]
+    first = {}
+    for name, kind in zip(names, features["kinds"], strict=True):
+        usable = [each for each in ("words", "language") if each in channels and kind != "constant"]
+        if name in axes or usable:
+            first[name] = "numbers" if name in axes else usable[0]
+    words = [name for name, channel in first.items() if channel == "words"]
+    knots = [
+        within(name, keys_of("knot", map(str, range(len(x["knots"]))))) for name, x in axes.items()
+    ]
+    on_curves = np.searchsorted(table["keys"], np.concatenate([table["keys"][:0], *knots]))
+    others = np.setdiff1d(np.arange(len(table["keys"])), on_curves)
+
+    def rows(places: np.ndarray, *fields: str) -> Json:
+        bags = {"bags": arrays["bags"]["weights"][places]} if "bags" in arrays else {}
+        return {field: table[field][places] for field in ("weights", *fields)} | bags
+
+    blocks = {
+        "levels": rows(others[table["rarity"][others] <= 0], "keys")
+        | {"components": list(first), "channels": list(first.values())}
+    }
+    if axes:
+        blocks["curves"] = rows(on_curves) | {
+            "components": list(axes),
+            "knots": [axis["knots"] for axis in axes.values()],
+            "directions": [axis["direction"] for axis in axes.values()],
+        }
+    if words:
+        blocks["words"] = rows(others, "keys", "rarity") | {"components": words}
+    return blocks
+
+
+def _network_blocks(
+    old: Json, arrays: Json, terms: dict[str, list[str]], shares: np.ndarray
+) -> dict[str, Json]:
+    """The network had a head for each class, on standardised states."""
+
+    def by_output(by_class: np.ndarray) -> np.ndarray:
+        flat = by_class.astype(np.float64).reshape(-1, by_class.shape[-1])
+        return np.diff(flat) if flat.shape[1] == 2 else flat - flat.mean(axis=1, keepdims=True)
+
+    names, means, blocks = old["model_components"], arrays["standardiser"]["means"], {}
+    scales = arrays["standardiser"]["scales"].astype(np.float64)[:, None, None]
+    if means.size:
+        heads = arrays["heads"]["weights"] * shares[: len(means), None, None] / scales
+        blocks["language"] = {
+            "terms": list(terms.values())[: len(means)],
+            "means": means,
+            "weights": by_output(heads),
+        }
+        if "bags" in arrays:
+            bags = arrays["bags"]["heads"] / scales[..., None]
+            blocks["language"]["bags"] = bags.reshape(-1, *bags.shape[2:]).astype(np.float32)
+    if "pair_heads" in arrays:
+        axes, pairs = old.get("features", {}).get("axes", {}), list(terms.values())[len(names) :]
+        blocks["pairs"] = {
+            "components": names,
+            "members": np.array([[names.index(name) for name in pair] for pair in pairs]).T,
+            "means": means,
+            "projections": arrays["projections"] / scales,
+            "centres": arrays["centres"]["projection_means"],
+            "knots": {name: x["knots"] for name, x in axes.items() if not x["direction"]},
+            "number_projections": arrays.get("number_projections"),
+            "weights": shares[-1] * by_output(arrays["pair_heads"]),
+        }
+    return blocks
 
 
 def _complete_thcm(stored: Model) -> Model:

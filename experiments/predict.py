@@ -24,7 +24,7 @@ _GRAPHS = flags.DEFINE_string("graphs", None, "THCM-CAL: a folder for the patien
 _PREDICTED = ("probability", "logit", "prediction", "log_hazard_ratio", "risk_by")
 # What may follow the column of ids in a file that this command wrote, up to any colon.
 _COLUMNS = {
-    "id": {*_PREDICTED, "intercept", "contribution"},
+    "id": {*_PREDICTED, "intercept", "contribution", "check"},
     "patient_id": {"ranked_codes", "set_codes", "ranked_probabilities"},
 }
 

@@ -8,7 +8,9 @@ import numpy as np
 import pandas as pd
 
 from calm_jax import CalmClassifier
+from calm_jax.columns import Columns
 from calm_jax.outcomes import outcome_of
+from common_jax.data.columns.column import Text
 from common_jax.data.reading.cells import component_text
 
 
@@ -21,21 +23,25 @@ def scrambled(*texts, outputs=1):
 class LookupTerms:
     """`effects` maps a term's name to a function of its texts; other terms are `scrambled`."""
 
-    features = bags = None
-    has_spans = False
+    bag_centres, has_spans = None, False
     segmenter = SimpleNamespace(pooling="eos")
 
     def __init__(self, names, classes, effects):
-        self.names, self.outcome, self.effects = names, outcome_of(classes), effects
+        self.terms, self.outcome, self.effects = names, outcome_of(classes), effects
+        components = {part: Text() for parts in names.values() for part in parts}
+        self.columns = Columns(components, typed=False, measured=False)
         self.intercept = np.linspace(-0.5, 0.5, len(classes)) if classes[2:] else np.array([-1.0])
 
     def read(self, texts):
         return texts
 
-    def terms(self, texts):
+    def block(self, kind):
+        return None
+
+    def contributions(self, texts):
         outputs, blocks = self.outcome.outputs, []
         cells = {name: texts[name].tolist() for name in texts}
-        for name, parts in self.names.items():
+        for name, parts in self.terms.items():
             rows = list(zip(*(cells[part] for part in parts), strict=True))
             weight = 0.1 if " & " in name else 1
             effect = (self.effects or {}).get(name)

@@ -59,3 +59,10 @@ def largest_relative_error(found, expected):
     """Over the arrays of two trees, each measured against its own largest entry."""
     errors = jax.tree.map(lambda a, b: np.abs(a - b).max() / np.abs(b).max(), found, expected)
     return np.max(jax.tree.leaves(errors))
+
+
+def head_outputs(table, params, standardiser):
+    """[records, columns, classes]: each head's logits, as a model's language block finds them."""
+    heads = params["heads"]["weights"] / standardiser.scales[:, None, None]
+    each = enumerate(zip(standardiser.means, heads, strict=True))
+    return np.stack([table.project(column, *own) for column, own in each], axis=1)

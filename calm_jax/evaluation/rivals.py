@@ -14,14 +14,14 @@ from jaxtyping import Bool, Float
 from scipy import sparse
 from threadpoolctl import threadpool_limits
 
+from calm_jax.columns import Columns
 from calm_jax.frozen.penalties import FOLDS, draw_folds
 from calm_jax.frozen.solver import penalised_logits
 from calm_jax.inputs import Labelled
-from calm_jax.model.channels.kinds import infer_kinds
-from calm_jax.model.channels.numbers import Axis
 from calm_jax.outcomes import Outcome
 from calm_jax.outcomes.class_metrics import auc_pr, f1_threshold
 from calm_jax.outcomes.metrics import Predictions
+from common_jax.data.columns.column import Distinct
 from common_jax.errors import InputError
 
 logger = logging.getLogger(__name__)
@@ -71,12 +71,16 @@ def rival_predictions(
     test: pd.DataFrame,
     use_validation: bool,
     seed: int,
+    columns: Columns,
 ) -> dict[str, Predictions]:
-    """Each rival's predictions for `test`. `use_validation` fits the tuned ones to those too."""
+    """Each rival's predictions for `test`. `use_validation` fits the tuned ones to those too.
+
+    They read the `columns` as the model does.
+    """
     import sklearn.ensemble  # noqa: F401  It loads OpenMP, which only then can be limited.
 
     found = {}
-    data = outcome, training, validation, test, use_validation, seed
+    data = outcome, training, validation, test, use_validation, seed, columns
     regressions, classifiers = _Regressions(*data), _Classifiers(*data)
     for name in names:
         logger.info(f"Fitting the rival {name}.")
@@ -102,9 +106,10 @@ class _Regressions:
         test: pd.DataFrame,
         use_validation: bool,
         seed: int,
+        columns: Columns,
     ) -> None:
         known = training.joined(validation)
-        self._outcome, self._seed = outcome, seed
+        self._outcome, self._seed, self._columns = outcome, seed, columns.by_name
         self._texts = pd.concat([known.texts, test], ignore_index=True)
         self._labels = np.r_[known.labels, known.labels[np.zeros(len(test), int)]]
         self._weights = np.r_[known.counts, np.zeros(len(test))]
@@ -127,16 +132,12 @@ class _Regressions:
     cox = ridge
 
     @functools.cached_property
-    def _kinds(self) -> dict[str, str]:
-        return infer_kinds(self._texts[self._fitted], {})
-
-    @functools.cached_property
     def _numbers(self) -> dict[str, Float[np.ndarray, "records"]]:
         found = {}
-        for name in self._of_kind("number"):
-            codes, distinct = pd.factorize(self._texts[name])
-            counts = np.bincount(codes[self._fitted], minlength=len(distinct))
-            found[name] = Axis.fit(distinct.tolist(), counts, 0).read(distinct.tolist())[0][codes]
+        for name, column in self._columns.items():
+            values = column.read(self._texts[name]) if column.has_numbers else None
+            if values and np.isfinite(numbers := values.numbers[values.codes])[self._fitted].any():
+                found[name] = numbers
         return found
 
     @functools.cached_property
@@ -172,7 +173,12 @@ class _Regressions:
         }
 
     def _of_kind(self, kind: str) -> list[str]:
-        return [name for name, each in self._kinds.items() if each == kind]
+        """A few short answers are a category here, even where the model's backbone reads them."""
+        kinds = {name: column.kind for name, column in self._columns.items()}
+        for name in kinds:
+            if kinds[name] == "text" and Distinct.of(self._texts[name][self._fitted]).are_few:
+                kinds[name] = "category"
+        return [name for name, each in kinds.items() if each == kind]
 
     def _tuned_gains(self, blocks: dict[str, Any]) -> tuple[dict[str, float], Probabilities]:
         """Each block's best scale, found one block at a time, and the held-out predictions."""

@@ -5,8 +5,7 @@ from typing import Any
 
 from calm_jax.explanations import influence, pairs, phrases, record, values, what_if, wording
 from calm_jax.explanations.explanation import Explanation
-from calm_jax.explanations.scored import ScoredRecords, check_count
-from common_jax.data.reading.cells import component_text
+from calm_jax.explanations.scored import ScoredRecords, check_component, check_count
 from common_jax.errors import InputError
 
 
@@ -103,7 +102,8 @@ class Explainer:
         row, new = self.scored.row(label), list(texts) if several else [texts]
         if not new:
             raise InputError('Give at least one new text; "" leaves the component empty.')
-        changes = [(row, component, component_text(text)) for text in new]
+        check_component(component, self.scored.components)
+        changes = [(row, component, self.scored.columns.cell(component, text)) for text in new]
         return what_if.what_if(self.scored, [changes], of_class)[0]
 
     def wording_audit(self, *, least_gap: float = wording.LEAST_GAP, show: int = 20) -> Explanation:

@@ -32,6 +32,10 @@ def waterfall(scored: ScoredRecords, row: int, of_class: Any, show: int, name: A
             scored.outcome.reporting.column: scored.outcome.risks(totals)[:, output],
         }
     )
+    if scored.problems is not None:
+        found = scored.problems[scored.problems.index == row].groupby("component")["problem"]
+        said = found.agg("; ".join).to_dict()
+        table["check"] = ["", *(said.get(names[i], "") for i in order)]
     draw = functools.partial(_draw, outcome=scored.outcome, show=show)
     return Explanation(
         scored.titled(f"Record {name}", output), scored.with_class(table, output), draw
@@ -53,9 +57,13 @@ def _draw(title: str, table: pd.DataFrame, outcome: Outcome, show: int) -> "figu
     column, name = outcome.reporting.column, outcome.reporting.name
     before, after = map(outcome.reporting.format_prediction, table[column].iloc[[0, -1]])
     rows = [Row(["Intercept", f"{name} {before}"], None, origin, signed(origin))]
+    checked = table.loc[table["check"] != "", "term"].tolist() if "check" in table else []
     steps, total = condensed(table, pd.Series(table.index <= show)), origin
     for _, term, kind, text, step in steps.itertuples():
-        labels = [term, text or NO_TEXT if kind == "component" else ""]
+        labels = [
+            f"{term} (check)" if term in checked else term,
+            text or NO_TEXT if kind == "component" else "",
+        ]
         rows.append(Row(labels, total, total + step, signed(step)))
         total += step
     rows.append(Row(["Total", f"{name} {after}"], None, end, signed(end)))

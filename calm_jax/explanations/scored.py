@@ -10,7 +10,7 @@ import pandas as pd
 from jaxtyping import Float, Shaped
 from scipy.special import stdtrit
 
-from calm_jax.model.channels.numbers import Axis
+from calm_jax.columns import Columns
 from calm_jax.outcomes import Labels, Outcome
 from common_jax.errors import InputError
 
@@ -30,16 +30,16 @@ class ScoredRecords:
         texts: a column a component. Its index names the records.
         terms: each term's components, by its name. A black box's one term explains nothing.
         values: what each term adds to each output.
+        columns: how the model reads each component.
         score: gives `values` for other texts, from the model.
         labels: as the outcome reads them, if they are known.
         groups: each record's patient.
         errors: for a model with bags, how far each bag's `values` lie from these. It has the
             first terms only, where pairs have no bags.
-        kinds: each component's kind, if the model has kinds.
-        axes: how the numbers channel reads its components.
         spans: `span_table` for the model, if it reads any text in parts.
         weights: how much each record counts in metrics and curves.
         drift: how the records differ from training's, if the model stores that.
+        problems: likewise what `check` finds, under each record's place.
     """
 
     texts: pd.DataFrame
@@ -47,16 +47,16 @@ class ScoredRecords:
     values: TermValues
     intercept: Float[np.ndarray, "outputs"]
     outcome: Outcome
+    columns: Columns
     score: Callable[[pd.DataFrame], TermValues]
     groups: Shaped[np.ndarray, "records"]
     labels: Labels | None = None
     black_box: bool = False
     errors: Float[np.ndarray, "records terms bags outputs"] | None = None
-    kinds: Mapping[str, str] = dataclasses.field(default_factory=dict)
-    axes: Mapping[str, Axis] = dataclasses.field(default_factory=dict)
     spans: Callable[..., pd.DataFrame] | None = None
     weights: Float[np.ndarray, "records"] | None = None
     drift: pd.DataFrame | None = None
+    problems: pd.DataFrame | None = None
 
     @property
     def counts(self) -> Float[np.ndarray, "records"]:
@@ -77,7 +77,7 @@ class ScoredRecords:
 
     @property
     def text_components(self) -> list[str]:
-        return [name for name in self.components if self.kinds.get(name, "text") == "text"]
+        return [name for name in self.components if self.columns.kinds.get(name, "text") == "text"]
 
     @property
     def pairs(self) -> dict[int, tuple[str, ...]]:

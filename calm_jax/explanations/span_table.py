@@ -21,17 +21,17 @@ def span_table(
     components: Sequence[str] | None = None,
 ) -> pd.DataFrame:
     """A row for each span of each record. `values` are the terms after the edits in `log`."""
-    if model.form.whole:
+    if model.is_black_box:
         raise InputError(BLACK_BOX_HAS_NO_TERMS)
     if by not in UNITS:
         raise InputError(f"by must be one of {UNITS}, not {by!r}.")
-    factors, outputs = edits.factors(log, texts, model.form.terms), model.outcome.outputs
+    factors, outputs = edits.factors(log, texts, model.terms, model.columns), model.outcome.outputs
     rows, names, words = list[int](), list[str](), list[str]()
     bounds, amounts = [np.zeros((0, 2), np.int64)], [np.zeros((0, outputs))]
-    for name in components or model.form.components:
-        place, cells, parts = model.form.components.index(name), texts[name].tolist(), {}
+    for name in components or list(texts):
+        place, cells, parts = list(texts).index(name), texts[name].tolist(), {}
         if model.reads_in_parts(name):
-            distinct = [text for text in dict.fromkeys(cells) if text]
+            distinct = [text for text in map(str, dict.fromkeys(cells)) if text]
             parts = dict(zip(distinct, text_spans(model, name, distinct, by), strict=True))
         for row, text in enumerate(cells):
             term = values[row, place]

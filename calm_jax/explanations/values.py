@@ -42,10 +42,12 @@ def risk_by_value(scored: ScoredRecords, component: str, of_class: Any, show: in
 
     axis = f"Contribution, {scored.unit}"
     numbers, unit = quantities(table)
-    if component in scored.axes and not scored.axes[component].coded:
-        read = pd.Series(scored.axes[component].read(table["value"].tolist())[0])
+    column = scored.columns.by_name[component]
+    if scored.columns.has_curve(component) and not column.are_levels:
+        values = column.read(table["value"])
+        read, unit = pd.Series(values.numbers[values.codes]), unit or column.unit_name
         numbers = read if read.count() >= _FEWEST_POINTS else None
-    elif scored.kinds.get(component) == "category":
+    elif scored.columns.kinds.get(component) == "category":
         numbers = None
     if numbers is not None:
         table.insert(1, "number", numbers)
@@ -66,10 +68,12 @@ def distinct_values(
 ) -> tuple[pd.DataFrame, Float[np.ndarray, "values outputs"]]:
     """Each `value` with its `records`, the commonest first, and what it adds to each output."""
     place = scored.main_term(component)
-    codes, values = pd.factorize(scored.texts[component])
+    codes, _ = pd.factorize(texts := scored.texts[component].to_numpy(object))
     _, first, counts = np.unique(codes, return_index=True, return_counts=True)
     order = np.argsort(-counts, kind="stable")
-    table = pd.DataFrame({"value": np.asarray(values, object)[order], "records": counts[order]})
+    table = pd.DataFrame(
+        {"value": pd.Series(texts[first[order]], dtype=object), "records": counts[order]}
+    )
     return table, scored.values[first[order], place]
 
 

@@ -11,7 +11,7 @@ import pandas as pd
 from jaxtyping import Bool, Float, Int
 
 from calm_jax.frozen.design import Design
-from calm_jax.frozen.solver import Fits, Loss
+from calm_jax.frozen.solver import Logits, Loss, Solver
 from common_jax.training.tracking import Callback
 
 FOLDS = 5
@@ -20,7 +20,7 @@ FOLDS = 5
 _WORK_IN_REPEATS, _WORK_OF_RECORD, _MOST_REPEATS = 500_000, 20, 16
 _STEPS, _FIRST_RATE, _LAST_RATE = 12, 0.7, 0.2
 # How far, in natural logarithms, a scale is expected to lie from its start.
-_BLOCK_SPREAD, _WIGGLE_SPREAD, _COMPONENT_SPREAD = 1.5, 1.2, 0.4
+_ROLE_SPREAD, _WIGGLE_SPREAD, _COMPONENT_SPREAD = 1.5, 1.2, 0.4
 # Scales are rounded to this, so that another machine's arithmetic seldom changes them.
 _GRID = 0.05
 _INTERCEPT_SCALE = 1.0
@@ -29,17 +29,17 @@ TOLERANCE = 1e-4
 
 
 @dataclasses.dataclass(frozen=True)
-class Chosen:
+class Penalties:
     """Scales, and what the folds made of them.
 
     Attributes:
         logs: the logarithms of the factors that make up the scales.
-        fits: one a fold.
+        folds: a fit for each fold.
     """
 
     logs: Float[np.ndarray, "factors"]
     scales: Float[np.ndarray, "coefficients"]
-    fits: Fits
+    folds: Solver
 
 
 def affordable_repeats(design: Design, records: float, outputs: int) -> int:
@@ -77,28 +77,28 @@ class Search:
         offset: Float[np.ndarray, "outputs"],
         weights: Float[np.ndarray, "records"],
     ) -> None:
-        self._design, self._loss, self._held, self._offset = design, loss, held, offset
+        self.design, self._loss, self._held, self._offset = design, loss, held, offset
         self._weights = weights[:, None]
-        columns = pd.DataFrame(design.columns)
+        runs = pd.DataFrame(design.runs)
         # Each curve earns its own wiggles, since a step in one is no reason for a step in another.
-        is_wiggle = (columns["block"] == "wiggle").to_numpy()
-        in_block = pd.get_dummies(columns["block"][1:]).reindex(columns.index, fill_value=False)
+        is_wiggle = (runs["role"] == "wiggle").to_numpy()
+        in_role = pd.get_dummies(runs["role"][1:]).reindex(runs.index, fill_value=False)
         kinds = [
-            (in_block.drop(columns="wiggle", errors="ignore").to_numpy(bool), _BLOCK_SPREAD),
-            (np.arange(len(columns))[:, None] == np.flatnonzero(is_wiggle), _WIGGLE_SPREAD),
+            (in_role.drop(columns="wiggle", errors="ignore").to_numpy(bool), _ROLE_SPREAD),
+            (np.arange(len(runs))[:, None] == np.flatnonzero(is_wiggle), _WIGGLE_SPREAD),
             (
-                pd.get_dummies(columns["component"].replace("", None)).to_numpy(bool),
+                pd.get_dummies(runs["component"].replace("", None)).to_numpy(bool),
                 _COMPONENT_SPREAD,
             ),
         ]
-        self._factors = np.hstack([inside for inside, _ in kinds]) * 1.0  # [columns, factors]
+        self._factors = np.hstack([inside for inside, _ in kinds]) * 1.0  # [runs, factors]
         self._spreads = np.concatenate([[spread] * inside.shape[1] for inside, spread in kinds])
-        self._starts = np.cumsum(columns["size"].to_numpy()) - columns["size"].to_numpy()
-        self._channels = columns["channel"].to_numpy()
+        self._starts = np.cumsum(runs["size"].to_numpy()) - runs["size"].to_numpy()
+        self._channels = runs["channel"].to_numpy()
 
-        # At the start every block moves the logit equally, and together by about 1.5.
-        random, self._base = np.random.default_rng(0), np.full(len(columns), _INTERCEPT_SCALE)
-        for inside in in_block.to_numpy(bool).T:
+        # At the start every role moves the logit equally, and together by about 1.5.
+        random, self._base = np.random.default_rng(0), np.full(len(runs), _INTERCEPT_SCALE)
+        for inside in in_role.to_numpy(bool).T:
             mask = design.spread(inside)
             probe = np.zeros((len(mask), _PROBES, 1), np.float32)
             probe[mask] = random.choice([-1, 1], (mask.sum(), _PROBES, 1))
@@ -107,26 +107,30 @@ class Search:
                 ** 0.5,
                 0.1,
             )
-            self._base[inside] = 1.5 / np.sqrt(in_block.shape[1]) / size
+            self._base[inside] = 1.5 / np.sqrt(in_role.shape[1]) / size
         self._base[is_wiggle] /= 4  # A curve is smooth until the data object.
+
+    def out_of_fold(self, logits: Logits) -> Float[np.ndarray, "repeats records outputs"]:
+        """Of the folds' logits, those of the records that each left out."""
+        return logits[self._held].reshape(len(logits), -1, logits.shape[2]).swapaxes(0, 1)
 
     def run(
         self,
         without: str | None = None,
-        after: Chosen | None = None,
+        after: Penalties | None = None,
         callbacks: Sequence[Callback] = (),
-    ) -> Chosen:
+    ) -> Penalties:
         """Tunes the scales; or, from those found `after` a search, retunes `without` a channel."""
         base = self._base * (self._channels != without)
         logs = np.zeros(len(self._spreads)) if after is None else after.logs
 
         def scales(logs: np.ndarray) -> np.ndarray:
-            return self._design.spread(base * np.exp(self._factors @ logs))
+            return self.design.spread(base * np.exp(self._factors @ logs))
 
         fitted, judged = self._weights * ~self._held, self._weights * self._held
-        fits = Fits(self._design, self._loss, fitted, self._offset, scales(logs))
+        fits = Solver(self.design, self._loss, fitted, self._offset, scales(logs))
         if after is not None:
-            fits.v = after.fits.v * (scales(logs) > 0)[:, None, None]
+            fits.v = after.folds.v * (scales(logs) > 0)[:, None, None]
             fits.rescale(scales(logs))
         fits.converge(10.0)
         counted = (judged / self._held.sum(axis=1).max())[..., None]
@@ -149,4 +153,4 @@ class Search:
         logs = np.round(np.mean(path[-len(path) // 3 :], axis=0) / _GRID) * _GRID
         fits.rescale(scales(logs))
         fits.converge(TOLERANCE if after is None else 1.0)
-        return Chosen(logs, scales(logs), fits)
+        return Penalties(logs, scales(logs), fits)

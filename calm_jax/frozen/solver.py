@@ -14,7 +14,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 from scipy import sparse
 
-from calm_jax.model.outcomes import Outcome
+from calm_jax.outcomes import Outcome
 
 Coefficients = Float[np.ndarray, "coefficients fits outputs"]
 Logits = Float[np.ndarray, "records fits outputs"]
@@ -68,8 +68,8 @@ class Loss:
         return [(1 - self.alpha, 1.0, self.targets), (self.alpha, self.temperature, soft)]
 
 
-class Fits:
-    """Fits in progress. `v` and `logits` are those of the last step.
+class Solver:
+    """Several fits in progress. `v` and `logits` are those of the last step.
 
     Args:
         offset: added to every logit.
@@ -207,7 +207,7 @@ def penalised_logits(
     matrix = sparse.hstack([np.ones((len(rows), 1)), features], format="csr", dtype=np.float32)
     loss = Loss(outcome, outcome.targets((labels[rows] - origin) / (unit or 1)))
     scales = np.r_[_INTERCEPT_SCALE, np.ones(size - 1)]
-    fit = Fits(
+    fit = Solver(
         _Matrix(matrix[rows], np.zeros(size, bool)), loss, weights[rows, None], np.zeros(1), scales
     )
     fit.converge(1e-3)

@@ -11,7 +11,7 @@ from jaxtyping import Float
 from scipy.optimize import minimize
 
 from calm_jax.labels import Weights
-from calm_jax.model.outcomes import Labels, Outcome
+from calm_jax.outcomes import Labels, Outcome
 
 logger = logging.getLogger(__name__)
 

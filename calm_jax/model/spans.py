@@ -10,10 +10,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from jaxtyping import Float, Int
 
 from calm_jax.model.additive import AdditiveModel
-from calm_jax.model.channels.words import WORD, Phrases
+from calm_jax.model.blocks import Language, Pairs
+from calm_jax.model.blocks.phrases import WORD
 
 # It ends at a line break, or at a stop that a space follows and that is not a list's "1.".
 _SENTENCE = re.compile(
@@ -34,33 +36,28 @@ def text_spans(model: AdditiveModel, component: str, texts: Sequence[str], by: s
     bounds = [_words(text) if by == "word" else _sentences(text) for text in texts]
     found = [Spans(each, np.zeros((len(each), model.outcome.outputs))) for each in bounds]
 
-    def deal(text: int, stops: Int[np.ndarray, "parts"], amounts: np.ndarray) -> None:
+    def deal(text: int, stops: Int[np.ndarray, "parts"] | None, amounts: np.ndarray) -> None:
         """A token begins with the space before it, so its last character says where it belongs."""
+        if stops is None:  # The weight of a text that training met whole is spread by length.
+            lengths = np.diff(bounds[text])
+            found[text].amounts[:] += amounts * lengths / lengths.sum()
+            return
         places = np.searchsorted(bounds[text][:, 0], stops - 1, side="right") - 1
         np.add.at(found[text].amounts, np.maximum(places, 0), amounts)
 
-    features, column = model.features, model.form.components.index(component)
-    if features is not None and "words" in features.channels_of(component):
-        assert model.weights is not None
-        weights, phrases = model.weights.astype(np.float64), Phrases.of(texts)
-        words, levels = features.words(component, phrases), features.levels(component, texts)
-        by_match = phrases.by_match(words.values, features.matrix(words) @ weights)
-        firsts = np.searchsorted(phrases.texts, np.arange(1, len(texts)))
-        whole = levels.values @ (features.matrix(levels) @ weights)
-        for place, amounts in enumerate(np.split(by_match, firsts)):
-            deal(place, np.array([m.end() for m in WORD.finditer(texts[place])], int), amounts)
-            # The weight of a text that training met whole is spread over it by length.
-            lengths = np.diff(bounds[place])
-            found[place].amounts[:] += whole[place] * lengths / lengths.sum()
+    values = model.columns.by_name[component].read(pd.Series(texts, dtype=object))
+    for block in model.blocks:
+        for share in block.shares(component, values):
+            deal(*share)
 
-    segmenter, encoder = model.segmenter, model.scorer
-    if encoder is not None and segmenter.pooling == "mean" and segmenter.joined[column]:
-        scores = encoder.with_adapters(model.params["lora"]).token_scores(
+    segmenter, on_states = model.segmenter, model.block(Language) or model.block(Pairs)
+    if model.encoder is not None and on_states is not None and model.reads_tokens(component):
+        scores = model.encoder.with_adapters(model.adapters).token_scores(
             segmenter.lead(component),
             texts,
             segmenter.max_segment_tokens,
-            direction=model.direction(column),
-            centre=np.asarray(model.standardiser.means[column]),
+            direction=np.asarray(sum(block.direction(component) for block in model.blocks)),
+            centre=on_states.means[segmenter.form.components.index(component)],
         )
         for place, (offsets, by_token) in enumerate(scores):
             deal(place, offsets[:, 1], by_token / max(len(by_token), 1))

@@ -8,10 +8,8 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from calm_jax.model.segments import Lines, Segmented
-from calm_jax.tuning.network import Readings, Standardiser, read_heads
 from common_jax.backbones.encoder import Encoder
 from common_jax.training.memory import memory_advice
-from common_jax.training.step import Params
 
 _ROWS_AT_ONCE = 4096
 
@@ -29,13 +27,6 @@ class StateTable:
 
     def take(self, records: Int[np.ndarray, "taken"] | slice) -> "StateTable":
         return StateTable(self.states, self.index[records])
-
-    def standardised(self, standardiser: Standardiser) -> Float[np.ndarray, "records columns _"]:
-        """As `network.column_states` gives them."""
-        filled = self.index >= 0
-        states = np.zeros((*filled.shape, self.states.shape[1]), np.float32)
-        states[filled] = self.states[self.index[filled]]
-        return standardiser(states) * filled[..., None]
 
     def moments(
         self, weights: Float[np.ndarray, "records"] | None = None
@@ -55,19 +46,15 @@ class StateTable:
         means[filled == 0] = filled @ means / total
         return means.astype(np.float32), np.maximum(squares - filled @ means**2, 0) / total
 
-    def readings(self, params: Params, standardiser: Standardiser) -> Readings:
-        """The heads run on the host in float64, once a distinct text."""
-        classes = params["heads"]["weights"].shape[-1]
-        rank = params["projections"].shape[-1] if "projections" in params else 0
-        found = np.zeros((*self.index.shape, classes + rank))
-        for column, cells in enumerate(self.index.T):
-            rows, places = np.unique(cells, return_inverse=True)
-            by_text = np.zeros((len(rows), classes + rank))
-            for some in _runs(np.flatnonzero(rows >= 0)):
-                states = standardiser(self.states[rows[some], None].astype(np.float64), [column])
-                by_text[some] = np.concatenate(read_heads(params, states, [column]), -1)[:, 0]
-            found[:, column] = by_text[places]
-        return Readings(*np.split(found, [classes], axis=-1))
+    def project(
+        self, column: int, centre: Float[np.ndarray, "hidden"], maps: Float[np.ndarray, "hidden n"]
+    ) -> Float[np.ndarray, "records n"]:
+        """(state - centre) @ maps for a column, in float64; 0 where nothing was read."""
+        rows, places = np.unique(self.index[:, column], return_inverse=True)
+        by_text = np.zeros((len(rows), maps.shape[1]))
+        for some in _runs(np.flatnonzero(rows >= 0)):
+            by_text[some] = (self.states[rows[some]].astype(np.float64) - centre) @ maps
+        return by_text[places]
 
 
 @memory_advice("Lower token_budget, or score fewer records at once.")
@@ -105,13 +92,6 @@ def state_table(
 def spread_of(variances: Float[np.ndarray, "hidden"]) -> float:
     """One standard deviation for all dimensions; 1 if there is none."""
     return float(np.sqrt(variances.mean())) if variances.any() else 1.0
-
-
-def mean_standardiser(
-    means: Float[np.ndarray, "columns hidden"], variances: Float[np.ndarray, "hidden"]
-) -> Standardiser:
-    """From a table's `moments`."""
-    return Standardiser(means=means, scales=np.full(len(means), spread_of(variances), np.float32))
 
 
 def _runs(places: Int[np.ndarray, "places"]) -> list[Int[np.ndarray, "_"]]:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TypeAlias
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Int
 
 from common_jax.errors import InputError
 
@@ -54,11 +54,11 @@ class Form:
         return {_AND.join(term): term for term in terms}
 
     @property
-    def weights(self) -> Float[np.ndarray, "terms"]:
-        """(1 - beta) / M for a main term, and beta over the number of pairs for a pair."""
-        mains, pairs = 1 if self.whole else len(self.components), len(self.pairs)
-        shares = [(1 - self.pair_weight) / mains, self.pair_weight / max(pairs, 1)]
-        return np.repeat(shares, [mains, pairs])
+    def headed(self) -> tuple[bool, ...]:
+        """For each segment, whether its head counts. At a `pair_weight` of 0 or 1, some do not."""
+        mains = 1 if self.whole else len(self.components)
+        pairs = len(self.joined) - mains
+        return (self.pair_weight < 1,) * mains + (self.pair_weight > 0,) * pairs
 
     @property
     def members(self) -> Int[np.ndarray, "2 pairs"]:
@@ -94,7 +94,7 @@ def choose_form(
         )
     rank = int(pair_rank) if variant == "calm2" else 0
     form = Form(names, pairs=places, pair_rank=rank, pair_weight=float(pair_weight))
-    if len(form.terms) < len(form.weights):
+    if len(form.terms) < len(names) + len(places):
         raise InputError(
             f"Pairs are named as in 'a{_AND}b', so two terms would have one name. Rename the "
             f"components {[name for name in names if '&' in name]}."

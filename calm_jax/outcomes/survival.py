@@ -1,11 +1,13 @@
 """A time to an event, which may be censored, fitted by Cox's partial likelihood."""
 
 import dataclasses
+import datetime
 import logging
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+import pandas as pd
 from jaxtyping import Array, Float, Int
 
 from calm_jax.labels import Weights, read_survival
@@ -45,6 +47,8 @@ class Survival(Outcome):
 
     def at(self, times: Any) -> Self:
         chosen = np.atleast_1d(times)
+        if all(isinstance(time, datetime.timedelta | np.timedelta64) for time in chosen.flat):
+            chosen = np.array([pd.Timedelta(time) / pd.Timedelta(days=1) for time in chosen.flat])
         if chosen.ndim > 1 or chosen.dtype.kind not in "iuf" or not (chosen >= 0).all():
             raise InputError(f"times must be numbers of 0 or more, in y's unit, not {times!r}.")
         if chosen.max(initial=0) > self.horizon:

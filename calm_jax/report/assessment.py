@@ -10,12 +10,13 @@ import pandas as pd
 from jaxtyping import Float
 
 from calm_jax import edits
+from calm_jax.columns import Columns
 from calm_jax.drift import shift_table
-from calm_jax.estimator import CalmEstimator, RecordsAndLabels, read_split
+from calm_jax.estimator import CalmEstimator
 from calm_jax.evaluation.rivals import RIVALS, choose_rivals, rival_predictions
 from calm_jax.evaluation.summary import THRESHOLDS, Judge, Predictions, evaluate
 from calm_jax.explanations.scored import ScoredRecords
-from calm_jax.inputs import Labelled, aligned, weighed
+from calm_jax.inputs import Labelled, RecordsAndLabels, aligned, read_split, weighed
 from calm_jax.outcomes import Outcome, outcome_of
 from calm_jax.report.characteristics import characteristics
 from calm_jax.report.findings import MODEL_NAMES, Findings, gather_findings
@@ -92,6 +93,10 @@ def assess(
         ]
         if given
     }
+    columns = scored.columns
+    if model.profile_ is None:  # It stored nothing of its cells, so these must show their kinds.
+        cells = pd.concat([*(split.texts for split in splits.values()), scored.texts])
+        columns = Columns.fit(cells, typed=False, measured=False)
     judge = Judge(scored.labels, scored.groups, model.seed, scored.weights, outcome)
     named = outcome_of(class_names) if class_names else outcome
     named.check(scored.labels[scored.counts > 0], "test")
@@ -107,7 +112,7 @@ def assess(
         logits = terms.sum(axis=1) + model.model_.intercept
         others["unedited"] = Predictions(outcome.probabilities(logits))
     if train:
-        others = _rivals(model, outcome, options.rivals, splits, scored.texts) | others
+        others = _rivals(model, outcome, options.rivals, splits, scored.texts, columns) | others
 
     threshold, metrics = None, dict[str, Any]()
     if (held_out := splits.get("validation")) is not None:
@@ -134,7 +139,7 @@ def assess(
     )
     splits["test"] = Labelled(scored.texts, judge.labels, scored.groups)
     sizes = {name: len(split.labels) for name, split in splits.items()}
-    table = characteristics(splits, named, model.kinds_, options.include_text)
+    table = characteristics(splits, named, columns, options.include_text)
     return Assessment(model, scored, metrics, findings, sizes, table)
 
 
@@ -144,13 +149,17 @@ def _rivals(
     chosen: str | Sequence[str],
     splits: Mapping[str, Labelled],
     test: pd.DataFrame,
+    columns: Columns,
 ) -> dict[str, Predictions]:
     """Each rival's predictions for `test`, from the records and weights that the model had."""
     names = choose_rivals(chosen, outcome.reporting.rivals)
     training, held_out = weighed(splits["train"], splits["validation"], outcome, model.class_weight)
     choices = model.learnt_from_validation_, model.seed
-    fit = functools.partial(rival_predictions, names, outcome, training, held_out, test, *choices)
-    return remembered(fit, names, choices, outcome.description(), *training, *held_out, test)
+    fit = functools.partial(
+        rival_predictions, names, outcome, training, held_out, test, *choices, columns
+    )
+    read = outcome.description(), columns.stored()["by_name"]
+    return remembered(fit, names, choices, *read, *training, *held_out, test)
 
 
 def _verdict(model: str, metrics: Mapping[str, Any], key: str, measure: str) -> str:

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 import pandas as pd
 
+from calm_jax.columns import Columns
 from calm_jax.evaluation.summary import FEWEST_PATIENTS
 from calm_jax.inputs import Labelled
-from calm_jax.model.channels.kinds import infer_kinds
-from calm_jax.model.channels.numbers import Axis
 from calm_jax.outcomes import Outcome
+from common_jax.data.columns.column import Column
 from common_jax.reporting.page import significant
 
 _MOST_VALUES = 8
@@ -17,7 +17,7 @@ Cells = list[str]
 
 
 def characteristics(
-    splits: Mapping[str, Labelled], outcome: Outcome, kinds: Mapping[str, str], with_values: bool
+    splits: Mapping[str, Labelled], outcome: Outcome, columns: Columns, with_values: bool
 ) -> pd.DataFrame:
     """A column a split, without weights. Rare values, or without `with_values` all, go unnamed."""
     parts = list(splits.values())
@@ -32,35 +32,36 @@ def characteristics(
     everyone = pd.concat([part.texts for part in parts], ignore_index=True)
     groups = np.concatenate([part.groups.astype(object) for part in parts])
     cuts = np.cumsum([len(part.labels) for part in parts])[:-1]
-    for name, kind in (kinds or infer_kinds(everyone, {})).items():
+    for name, column in columns.by_name.items():
         rows += [
-            (name, *row) for row in _component_rows(everyone[name], kind, groups, cuts, with_values)
+            (name, *row)
+            for row in _component_rows(everyone[name], column, groups, cuts, with_values)
         ]
     table = [[name, measure, *cells] for name, measure, cells in rows]
     return pd.DataFrame(table, columns=["characteristic", "measure", *splits])
 
 
 def _component_rows(
-    column: pd.Series, kind: str, groups: np.ndarray, cuts: np.ndarray, with_values: bool
+    cells: pd.Series, column: Column, groups: np.ndarray, cuts: np.ndarray, with_values: bool
 ) -> Iterator[tuple[str, Cells]]:
     def shares(marks: np.ndarray) -> Cells:
         return [_count_and_share(own) for own in np.split(np.asarray(marks), cuts)]
 
-    codes, distinct = pd.factorize(column)
-    if kind == "number":
-        axis = Axis.fit(distinct.tolist(), np.bincount(codes), 0)
-        numbers = axis.read(distinct.tolist())[0][codes]
-        if not axis.coded:
-            yield "median (quartiles)", [_quartiles(own) for own in np.split(numbers, cuts)]
-        kind = "category" if axis.coded else kind
-    if kind == "text":
-        words = np.array([len(text.split()) or np.nan for text in distinct])[codes]
-        yield "words, median (quartiles)", [_quartiles(own) for own in np.split(words, cuts)]
-    elif kind == "category" and with_values:
-        patients = pd.Series(groups).groupby(column.to_numpy()).nunique().drop("", errors="ignore")
+    def quartiles(by_text: np.ndarray) -> Cells:
+        return [_quartiles(own) for own in np.split(by_text[values.codes], cuts)]
+
+    values, texts = column.read(cells), cells.to_numpy(object)
+    if column.are_levels and with_values:
+        patients = pd.Series(groups).groupby(texts).nunique().drop("", errors="ignore")
         for value in sorted(patients[patients >= FEWEST_PATIENTS].nlargest(_MOST_VALUES).index):
-            yield f"{value}, n (%)", shares(column.to_numpy() == value)
-    if (empty := column.to_numpy() == "").any():
+            yield f"{value}, n (%)", shares(texts == value)
+    elif column.has_numbers and not column.are_levels:
+        unit = "" if column.kind == "number" else f"{column.unit_name}, "
+        yield f"{unit}median (quartiles)", quartiles(values.numbers)
+    elif column.kind == "text":
+        words = np.array([len(text.split()) or np.nan for text in values.texts])
+        yield "words, median (quartiles)", quartiles(words)
+    if (empty := texts == "").any():
         yield "missing, n (%)", shares(empty)
 
 

@@ -11,9 +11,12 @@ from calm_jax import edits
 from calm_jax.estimator import CalmEstimator
 from calm_jax.evaluation import summary
 from calm_jax.inputs import RecordTable
+from calm_jax.model.blocks import Curves
+from calm_jax.model.channels import channels_of
 from calm_jax.report.assessment import Assessment
 from calm_jax.report.findings import MODEL_NAMES, other_name, record_findings
 from calm_jax.report.parts import explanation_parts
+from calm_jax.settings import resolve
 from common_jax.reporting.bars import bars_from_zero
 from common_jax.reporting.bootstrap import RESAMPLES
 from common_jax.reporting.figures import figure_uri, history_image
@@ -145,11 +148,11 @@ def _shifts(by_term: Mapping[str, float]) -> list[dict[str, Any]]:
 
 def _kinds(model: CalmEstimator) -> list[dict[str, Any]]:
     """The components, by their kind and how they are read."""
-    features, rows = model.model_.features, dict[tuple[str, str], list[str]]()
+    curves, rows = model.model_.block(Curves), dict[tuple[str, str], list[str]]()
+    directions = dict(zip(curves.components, curves.directions, strict=True)) if curves else {}
     for name, kind in model.kinds_.items():
-        assert features is not None
-        how = " and ".join(features.channels_of(name)) or "none, so it adds nothing"
-        if name in features.axes and (direction := features.axes[name].direction):
+        how = " and ".join(channels_of(kind, resolve(model).channels)) or "none, so it adds nothing"
+        if direction := directions.get(name):
             how += ", only rising" if direction > 0 else ", only falling"
         rows.setdefault((kind, how), []).append(name)
     return [{"kind": kind, "channels": how, "names": names} for (kind, how), names in rows.items()]

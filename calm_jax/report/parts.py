@@ -75,6 +75,7 @@ def _phrase_card(name: str, table: pd.DataFrame, output: str) -> dict[str, Any]:
 
 def _record(found: Findings, number: int, example: Example) -> dict[str, Any]:
     scored, row = found.scored, example.row
+    problems = scored.problems if found.include_text else None
     outcome, words = scored.outcome, scored.outcome.reporting
     logits = scored.logits(scored.values[[row]])
     (risks,) = outcome.risks(logits)
@@ -90,6 +91,7 @@ def _record(found: Findings, number: int, example: Example) -> dict[str, Any]:
         "explained_class": scored.class_of(int(risks.argmax())),
         "details": [*words.format_details(outcome.probabilities(logits)[0]), *truth],
         "shaded": example.highlights.stretches if example.highlights else {},
+        "problems": [] if problems is None else problems[problems.index == row].to_dict("records"),
         "changes": changes.rename(columns=names).to_dict("records"),
     }
     if example.waterfall is None:

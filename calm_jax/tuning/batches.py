@@ -14,9 +14,9 @@ from jaxtyping import Float, Int, Shaped
 from calm_jax.model.segments import Segmented
 from calm_jax.model.states import StateTable
 from calm_jax.tuning.network import (
+    FrozenRecords,
     PackedRecords,
     Pooling,
-    ReadRecords,
     Standardiser,
     Targets,
     dropout_seed,
@@ -97,8 +97,11 @@ class FrozenPacker:
     mesh: jax.sharding.Mesh
 
     def pack(self, records: Records, random: np.random.Generator | None) -> Batch:
-        states = self.table.take(records).standardised(self.standardiser)
-        part = ReadRecords(
+        index = self.table.index[records]
+        states = np.zeros((*index.shape, self.table.states.shape[1]), np.float32)
+        states[index >= 0] = self.table.states[index[index >= 0]]
+        states = self.standardiser(states) * (index >= 0)[..., None]
+        part = FrozenRecords(
             states=_padded(states, slice(None), self.batch_size),
             targets=_batch_targets(self.targets, records, 1 / len(records), self.batch_size),
         )

@@ -7,12 +7,12 @@ The black box is the case of one segment, the whole record. With pairs,
 z = (1 - beta) mean_i(l_i) + beta mean_ij(l_ij) + b
 
 where l_ij = w_ij (U_i h_i * U_j h_j) in CALM², and head_ij(decoder(x_i x_j)) for pairs of texts.
-The numbers and words channels are fitted before a network trains, and enter z as an offset.
+The other blocks are fitted before a network trains, and enter z as an offset.
 """
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -20,8 +20,8 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float, Int, Shaped, UInt32
 
-from calm_jax.model.outcomes import Classes
 from calm_jax.model.variants import Form
+from calm_jax.outcomes import Classes
 from common_jax.backbones.encoding import Network
 from common_jax.backbones.lora import initial_adapters
 from common_jax.backbones.packing import PackedRows
@@ -46,15 +46,15 @@ class Objective:
 
 @dataclasses.dataclass(frozen=True)
 class Loss:
-    """`loss` as a value, so that equal fits share their programs. A frozen fit has no decoder."""
+    """`loss` as a value, so that equal fits share their programs. A frozen backbone is None."""
 
-    decoder: Network | None
+    module: Network | None
     objective: Objective = Objective()
 
     def __call__(self, params: Params, frozen: dict[str, Any], batch: Any) -> Float[Array, ""]:
-        if self.decoder is None:
+        if self.module is None:
             return loss_of_states(params, batch, self.objective)
-        return loss(self.decoder, params, frozen, batch, self.objective)
+        return loss(self.module, params, frozen, batch, self.objective)
 
 
 @jax.tree_util.register_dataclass
@@ -92,7 +92,7 @@ class PackedRecords:
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
-class ReadRecords:
+class FrozenRecords:
     """A microbatch for a frozen backbone, whose states were read before training."""
 
     states: Float[Array, "records columns hidden"]  # standardised
@@ -111,15 +111,15 @@ class Standardiser:
     means: Float[Any, "columns hidden"]  # NumPy's, or placed on the devices
     scales: Float[Any, "columns"]
 
-    def __call__(self, states: Float[Any, "records columns hidden"], columns: Any = ...) -> Any:
-        return (states - self.means[columns]) / self.scales[columns][:, None]
+    def __call__(self, states: Float[Any, "records columns hidden"]) -> Any:
+        return (states - self.means) / self.scales[:, None]
 
 
-class Readings(NamedTuple):
-    """What the heads make of some states."""
-
-    logits: Float[Any, "records columns classes"]  # the paper's l_i
-    projections: Float[Any, "records columns rank"]  # its U_i h_i; rank 0 without them
+def term_shares(form: Form) -> Float[np.ndarray, "terms"]:
+    """(1 - beta) / M for a main term, and beta over the number of pairs for a pair."""
+    mains, pairs = 1 if form.whole else len(form.components), len(form.pairs)
+    shares = [(1 - form.pair_weight) / mains, form.pair_weight / max(pairs, 1)]
+    return np.repeat(shares, [mains, pairs])
 
 
 def fit_standardiser(
@@ -136,7 +136,7 @@ def fit_standardiser(
 
 
 def initial_params(
-    decoder: Network | None,
+    module: Network | None,
     columns: int,
     prior: Float[np.ndarray, "classes"],
     seed: int,
@@ -144,10 +144,10 @@ def initial_params(
     number_shapes: int = 0,
 ) -> Params:
     """Parameters that predict the classes' `prior` shares for every record."""
-    hidden, classes = decoder.spec.hidden if decoder else 0, len(prior)
+    hidden, classes = module.spec.hidden if module else 0, len(prior)
     heads = np.zeros((columns, hidden, classes), np.float32)
     params: Params = {
-        "lora": initial_adapters(decoder.spec, decoder.lora, seed) if decoder else {},
+        "lora": initial_adapters(module.spec, module.lora, seed) if module else {},
         "heads": {"weights": heads, "bias": np.log(prior).astype(np.float32)},
     }
     if form and form.pair_rank:
@@ -164,26 +164,6 @@ def initial_params(
     return params
 
 
-def read_heads(
-    params: Params, states: Float[Any, "records columns hidden"], columns: Any = ...
-) -> Readings:
-    """The heads of some `columns` on standardised states: in JAX to train, in NumPy to score."""
-    logits = _by_column(states, params["heads"]["weights"][columns])
-    if "projections" not in params:
-        return Readings(logits, logits[..., :0])
-    return Readings(logits, _by_column(states, params["projections"][columns]))
-
-
-def with_numbers(
-    params: Params, readings: Readings, numbers: Float[Any, "records columns shapes"] | None
-) -> Readings:
-    """Adds CALM²'s projections of the components that the numbers channel reads."""
-    if numbers is None:
-        return readings
-    projections = _by_column(numbers, params["number_projections"])
-    return Readings(readings.logits, readings.projections + projections)
-
-
 def head_logits(
     params: Params,
     states: Float[Array, "records columns hidden"],
@@ -191,25 +171,28 @@ def head_logits(
     numbers: Float[Array, "records columns shapes"] | None = None,
 ) -> Float[Array, "records classes"]:
     """z from standardised states."""
-    with jax.default_matmul_precision(_EXACT):
-        terms, projections = with_numbers(params, read_heads(params, states), numbers)
-    bias = params["heads"]["bias"]
+    terms, bias = _by_column(states, params["heads"]["weights"]), params["heads"]["bias"]
     if form is None or not form.pairs:
         return terms.mean(axis=1) + bias
-    weights = form.weights.astype(np.float32)
-    z = (weights[: terms.shape[1], None] * terms).sum(axis=1) + bias
-    return z + weights[-1] * _sum_of_pairs(params, projections, form) if form.pair_rank else z
+    shares = term_shares(form).astype(np.float32)
+    z = (shares[: terms.shape[1], None] * terms).sum(axis=1) + bias
+    if not form.pair_rank:
+        return z
+    projections = _by_column(states, params["projections"])
+    if numbers is not None:
+        projections += _by_column(numbers, params["number_projections"])
+    return z + shares[-1] * _sum_of_pairs(params, projections, form)
 
 
 def final_states(
-    decoder: Network,
+    module: Network,
     params: Params,
     frozen: dict[str, Any],
     rows: PackedRows,
     seed: UInt32[Array, ""] | None,
 ) -> Float[Array, "pooled hidden"]:
     """h for each distinct segment. `frozen` holds the backbone's "weights" and a "standardiser"."""
-    pooled: Any = decoder.apply({"params": frozen["weights"], "lora": params["lora"]}, rows, seed)
+    pooled: Any = module.apply({"params": frozen["weights"], "lora": params["lora"]}, rows, seed)
     return pooled.astype(jnp.float32)
 
 
@@ -227,33 +210,33 @@ def column_states(
 
 
 def logits(
-    decoder: Network,
+    module: Network,
     params: Params,
     frozen: dict[str, Any],
     batch: PackedRecords,
     form: Form | None = None,
 ) -> Float[Array, "records classes"]:
     """z for each record."""
-    pooled = final_states(decoder, params, frozen, batch.rows, batch.seed)
-    by_segment = take_rows(pooled, batch.slots, decoder.execution.mesh)
+    pooled = final_states(module, params, frozen, batch.rows, batch.seed)
+    by_segment = take_rows(pooled, batch.slots, module.execution.mesh)
     states = column_states(by_segment, batch.pooling, frozen["standardiser"])
     return head_logits(params, states, form, batch.targets.numbers)
 
 
 def loss(
-    decoder: Network,
+    module: Network,
     params: Params,
     frozen: dict[str, Any],
     batch: PackedRecords,
     objective: Objective = Objective(),
 ) -> Float[Array, ""]:
     """The microbatch's share of the batch's mean loss."""
-    z = logits(decoder, params, frozen, batch, objective.form)
+    z = logits(module, params, frozen, batch, objective.form)
     return loss_of_logits(z, batch.targets, objective)
 
 
-def loss_of_states(params: Params, batch: ReadRecords, objective: Objective) -> Float[Array, ""]:
-    """The same, where the states are known."""
+def loss_of_states(params: Params, batch: FrozenRecords, objective: Objective) -> Float[Array, ""]:
+    """The microbatch's share of the batch's mean loss, from states that are already known."""
     z = head_logits(params, batch.states, objective.form, batch.targets.numbers)
     return loss_of_logits(z, batch.targets, objective)
 
@@ -281,7 +264,7 @@ def dropout_seed(random: np.random.Generator | None, mesh: jax.sharding.Mesh) ->
 def _by_column(
     inputs: Float[Any, "records columns inputs"], maps: Float[Any, "columns inputs outputs"]
 ) -> Float[Any, "records columns outputs"]:
-    return (inputs.swapaxes(0, 1) @ maps).swapaxes(0, 1)
+    return jnp.matmul(inputs.swapaxes(0, 1), maps, precision=_EXACT).swapaxes(0, 1)
 
 
 def _sum_of_pairs(

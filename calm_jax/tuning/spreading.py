@@ -67,7 +67,7 @@ Microbatch = PackedRecords | StoredStates | BackwardRow
 class Spreader:
     """The passes over a batch's long records. As a function, it is the loss of any microbatch."""
 
-    decoder: Network
+    module: Network
     objective: Objective
 
     def __call__(
@@ -75,17 +75,17 @@ class Spreader:
     ) -> Float[Array, ""]:
         """The microbatch's share of the batch's mean loss."""
         if isinstance(batch, PackedRecords):
-            return network.loss(self.decoder, params, frozen, batch, self.objective)
+            return network.loss(self.module, params, frozen, batch, self.objective)
         if isinstance(batch, StoredStates):
             return self._table_loss(batch.table, params, frozen["standardiser"], batch)
         row = batch.row
-        states = network.final_states(self.decoder, params, frozen, row.rows, row.seed)
+        states = network.final_states(self.module, params, frozen, row.rows, row.seed)
         cotangents = batch.cotangents.at[row.places].get(mode="fill", fill_value=0)
         return jnp.sum(cotangents * (states - jax.lax.stop_gradient(states)))
 
     @property
     def _mesh(self) -> Mesh:
-        return self.decoder.execution.mesh
+        return self.module.execution.mesh
 
     def pack(
         self,
@@ -125,7 +125,7 @@ class Spreader:
         """Runs the forward passes with an update's parameters, and yields what remains to do."""
         store, differentiate = _programs(self)
         known: Any = {"slots": slots, "targets": targets, "pooling": pooling}
-        known["table"] = np.zeros((slots.size, self.decoder.spec.hidden), np.float32)
+        known["table"] = np.zeros((slots.size, self.module.spec.hidden), np.float32)
         stored = StoredStates(**replicate(known, self._mesh))
         for row in rows:
             stored = dataclasses.replace(stored, table=store(stored.table, params, frozen, row))
@@ -137,7 +137,7 @@ class Spreader:
     def _store_states(
         self, table: StateTable, params: Params, frozen: Any, row: SpreadRow
     ) -> StateTable:
-        states = network.final_states(self.decoder, params, frozen, row.rows, row.seed)
+        states = network.final_states(self.module, params, frozen, row.rows, row.seed)
         return constrain(table.at[row.places].set(states, mode="drop"), self._mesh)
 
     def _table_loss(
@@ -148,7 +148,7 @@ class Spreader:
         batch: StoredStates,
     ) -> Float[Array, ""]:
         states = network.column_states(table[batch.slots], batch.pooling, standardiser)
-        records = network.ReadRecords(states, batch.targets)
+        records = network.FrozenRecords(states, batch.targets)
         return network.loss_of_states(params, records, self.objective)
 
 

@@ -13,11 +13,12 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from calm_jax.inputs import Labelled
-from calm_jax.model.additive import AdditiveModel, Read
+from calm_jax.model.additive import AdditiveModel
+from calm_jax.model.blocks.block import TypedRecords
 from calm_jax.model.segments import Segmented
 from calm_jax.model.states import StateTable, state_table
 from calm_jax.settings import Settings
-from calm_jax.tuning import network
+from calm_jax.tuning import heads, network
 from calm_jax.tuning.batches import BatchPacker, FrozenPacker, Sampler
 from calm_jax.tuning.spreading import Spreader
 from common_jax.errors import TrainingError
@@ -39,7 +40,8 @@ class CalmTask:
     """Batches of training records, the loss on them, and the validation score.
 
     Args:
-        model: where training starts. Its bias is at the prevalence of the sampler's epochs.
+        model: how records are read, with the blocks that stay fixed.
+        params: where training starts. Its bias is at the prevalence of the sampler's epochs.
         records: the training records as tokens; None for a model without a backbone.
         targets: their `cohort_targets`.
         tables: for a frozen backbone, the states of the training and the validation records.
@@ -51,6 +53,8 @@ class CalmTask:
         self,
         settings: Settings,
         model: AdditiveModel,
+        params: Params,
+        standardiser: network.Standardiser,
         records: Segmented | None,
         targets: network.Targets,
         sampler: Sampler,
@@ -58,11 +62,12 @@ class CalmTask:
         tables: tuple[StateTable, StateTable] | None = None,
     ) -> None:
         self._settings, self._model, self._sampler = settings, model, sampler
-        self._validation, self._validated = validation, dict[tuple[str, ...], Read]()
+        self._params, self._standardiser = params, standardiser
+        self._validation, self._validated = validation, dict[tuple[str, ...], TypedRecords]()
         self.metric, self._metric_name = model.outcome.measure
         self.steps_per_epoch = -(-int(sampler.kept.sum()) // settings.batch_size)
         self._timed: list[float] = []
-        encoder, form = model.scorer, model.form
+        encoder, form = model.encoder, model.segmenter.form
         self.mesh = make_mesh(settings.data_axis, settings.fsdp_axis, settings.tensor_axis)
         objective = network.Objective(
             form,
@@ -78,7 +83,7 @@ class CalmTask:
             self._held_out = model.read(validation.texts, tables[1])
             tokens = records.lengths[records.index].sum(axis=1) if records else 0 * sampler.labels
             self._packer = FrozenPacker(
-                tables[0], model.standardiser, targets, tokens, settings.batch_size, self.mesh
+                tables[0], standardiser, targets, tokens, settings.batch_size, self.mesh
             )
             self.loss = network.Loss(None, objective)
             return
@@ -87,8 +92,8 @@ class CalmTask:
         backbone, module = encoder.backbone, encoder.backbone.network(encoder.lora)
         self._held_out = model.read(validation.texts, StateTable.empty(0, 0))
         self._unread = model.segmenter.prepare(validation.texts, backbone)
-        standardiser = replicate(model.standardiser, self.mesh)
-        self.frozen = {"weights": backbone.weights, "standardiser": standardiser}
+        placed = replicate(standardiser, self.mesh)
+        self.frozen = {"weights": backbone.weights, "standardiser": placed}
         spreader = Spreader(module, objective)
         planned = (b for done in range(settings.epochs) for b in self._split_epoch(1 + done))
         typical = int(np.clip(_TYPICAL_RECORDS // settings.batch_size, *_TYPICAL_BATCHES))
@@ -107,7 +112,7 @@ class CalmTask:
 
     def train(self, checkpoints: Checkpoints | None, head_rate: float = 1.0) -> Trained:
         """Runs the epochs. `head_rate` is the share of their rate that the linear heads take."""
-        settings, params = self._settings, self._model.params
+        settings, params = self._settings, self._params
         rates = {
             "lora": settings.learning_rate,
             "heads": settings.head_learning_rate * head_rate,
@@ -149,10 +154,9 @@ class CalmTask:
         return self._model.outcome.score(held_out.labels, logits, held_out.weights)
 
     def validation_logits(self, params: Params) -> Float[np.ndarray, "validation outputs"]:
-        """At natural prevalence."""
-        params = jax.tree.map(np.asarray, params)
-        model = dataclasses.replace(self._model, params=params)
-        logits = model.logits(self._read_validation(params["lora"]), self.natural_bias(params))
+        """The validation records' logits, at natural prevalence."""
+        model = self.model_with(params)
+        logits = model.logits(self._read_validation(model.adapters))
         if not np.isfinite(logits).all():
             raise TrainingError(
                 "The model gives non-finite logits on the validation records. Lower learning_rate "
@@ -160,19 +164,21 @@ class CalmTask:
             )
         return logits
 
-    def natural_bias(self, params: Params) -> Float[np.ndarray, "outputs"]:
-        """The paper's b, moved from the subsample's prevalence to the training records' own."""
-        bias = np.asarray(params["heads"]["bias"], np.float64) + self._sampler.prior_correction
-        return self._model.outcome.contrast(bias)
+    def model_with(self, params: Params) -> AdditiveModel:
+        """The model that `params` give, moved from the subsample's prevalence to the records'."""
+        params = jax.tree.map(np.asarray, params)
+        bias = params["heads"]["bias"].astype(np.float64) + self._sampler.prior_correction
+        outcome = self._model.outcome
+        return heads.with_network(self._model, params, self._standardiser, outcome.contrast(bias))
 
-    def _read_validation(self, adapters: Params) -> Read:
+    def _read_validation(self, adapters: Any) -> TypedRecords:
         """Each epoch's states are kept, so that the selected one's need no second pass."""
-        if self._unread is None or self._model.scorer is None:
+        if self._unread is None or self._model.encoder is None:
             return self._held_out
-        encoder = self._model.scorer.with_adapters(adapters)
+        encoder = self._model.encoder.with_adapters(adapters)
         if (key := encoder.fingerprint) not in self._validated:
-            table = state_table(encoder, self._unread, len(self._model.form.joined))
-            self._validated[key] = self._held_out._replace(table=table)
+            table = state_table(encoder, self._unread, len(self._model.segmenter.joined))
+            self._validated[key] = dataclasses.replace(self._held_out, states=table)
         return self._validated[key]
 
     def _split_epoch(self, epoch: int) -> list[Int[np.ndarray, "_"]]:

@@ -11,10 +11,10 @@ import pandas as pd
 from jaxtyping import Float
 
 from calm_jax.model.additive import AdditiveModel
+from calm_jax.model.blocks import Language
 from calm_jax.settings import Folder, Settings
 from calm_jax.token_cache import remembered
 from calm_jax.tuning.batches import Sampler
-from calm_jax.tuning.network import Standardiser
 from common_jax.backbones.encoder import Encoder
 from common_jax.backbones.lora import lora_spec
 from common_jax.errors import InputError
@@ -33,13 +33,13 @@ class Teacher:
     checksum: str | None = None
 
     def logits(self, texts: pd.DataFrame) -> Float[np.ndarray, "records outputs"]:
-        """At natural prevalence."""
-        model, own = self.model, texts[list(self.model.form.components)]
+        """Its logits for these records, at natural prevalence."""
+        model, own = self.model, texts[list(self.model.columns.by_name)]
 
         def score() -> np.ndarray:
-            return model.terms(model.read(own)).sum(axis=1) + model.intercept
+            return model.logits(model.read(own))
 
-        dtype = model.scorer and model.scorer.backbone.execution.dtype
+        dtype = model.encoder and model.encoder.backbone.execution.dtype
         return remembered(score, self.checksum, dtype, own) if self.checksum else score()
 
     def soft_targets(
@@ -57,7 +57,9 @@ def read_teacher(folder: Folder, components: Sequence[str], classes: Sequence[An
     """A saved black box, checked against the student's data."""
     stored = _read(folder)
     _require_black_box(stored, "teacher", classes)
-    if set(theirs := stored.description["model_components"]) != set(components):
+    if set(theirs := [x["name"] for x in stored.description["columns"]["by_name"]]) != set(
+        components
+    ):
         raise InputError(
             f"The teacher in {folder} reads {theirs}, and this model reads {list(components)}. "
             "Train the teacher on the same components."
@@ -72,6 +74,8 @@ def read_start(settings: Settings, classes: Sequence[Any]) -> StoredModel | None
     stored = _read(settings.init_from)
     if settings.init_head:
         _require_black_box(stored, "init_head", classes)
+        if Language.name not in stored.description["blocks"]:
+            raise InputError(f"init_head: the model in {stored.folder} has no language head.")
     return stored
 
 
@@ -89,18 +93,6 @@ def check_adapters(start: StoredModel, encoder: Encoder) -> None:
             f"init_from: the model in {start.folder} has lora_targets, lora_rank and lora_alpha "
             f"{[targets, rank, alpha]}. Set the same, so that its adapters fit."
         )
-
-
-def starting_heads(
-    start: StoredModel, standardiser: Standardiser
-) -> Float[np.ndarray, "segments hidden classes"]:
-    """The black box's head for every segment: the same slope in h, behind another standardiser.
-
-    The constant is left at the classes' prior. A component's states lie far from a whole record's,
-    and heads on centred states could not take that offset back out.
-    """
-    slope = start.arrays["heads"]["weights"] / start.arrays["standardiser"]["scales"]
-    return (slope * np.asarray(standardiser.scales)[:, None, None]).astype(np.float32)
 
 
 def _read(folder: Folder) -> StoredModel:

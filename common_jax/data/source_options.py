@@ -4,12 +4,13 @@ import contextlib
 import dataclasses
 import logging
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from common_jax.data.notes.headings import heading_set
 from common_jax.data.reading.read_options import FILE_OPTIONS
+from common_jax.data.reading.table_file import Table
 from common_jax.errors import InputError
 
 # The file by which a folder of generated data says that it is not real.
@@ -74,3 +75,18 @@ def logged_warnings() -> Iterator[list[str]]:
         yield messages
     finally:
         package.removeHandler(collector)
+
+
+@contextlib.contextmanager
+def without_warnings(said: Collection[str]) -> Iterator[None]:
+    """Keeps a second reading of the same cells from repeating what the first one `said`."""
+
+    def is_new(record: logging.LogRecord) -> bool:
+        return record.getMessage() not in said
+
+    tables = logging.getLogger(Table.__module__)
+    tables.addFilter(is_new)
+    try:
+        yield
+    finally:
+        tables.removeFilter(is_new)

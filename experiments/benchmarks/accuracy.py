@@ -91,16 +91,16 @@ def _measure(config: ConfigDict, cohort: Cohort, share: float) -> Row:
 
 def _flops(model: CalmClassifier, training: pd.DataFrame, validation: pd.DataFrame) -> float:
     """Frozen weights need no gradient, so training on a token costs twice what reading it does."""
-    if (scorer := model.model_.scorer) is None:
+    if (encoder := model.model_.encoder) is None:
         return 0.0
-    backbone, spec = scorer.backbone, scorer.backbone.spec
+    backbone, spec = encoder.backbone, encoder.backbone.spec
 
     def tokens(texts: pd.DataFrame) -> int:
         records = model.model_.segmenter(texts, backbone)
         return backbone.tree(records.segments, own=records.own).size
 
     read: float = tokens(training) + tokens(validation)
-    if scorer.lora.targets:
+    if encoder.lora.targets:
         read += sum(2 * epoch["computed_tokens"] + tokens(validation) for epoch in model.history_)
         read += tokens(training) if model.selected_epoch_ else 0
     matrices = [name for group in spec.matrix_groups.values() for name in group]

@@ -7,13 +7,12 @@ import numpy as np
 import pandas as pd
 from ml_collections import ConfigDict
 
-from calm_jax.fitting import choose_kinds
-from calm_jax.settings import make_segmenter, resolve
+from calm_jax.settings import make_segmenter
 from common_jax.backbones.backbone import load_without_weights
 from common_jax.data.cohorts.cohort import Cohort
 from common_jax.data.reading.cells import component_text
 from common_jax.data.splits import SPLITS
-from experiments.calm.run import check_config, make_estimator, read_data
+from experiments.calm.run import check_config, cohort_columns, make_estimator, read_data
 from experiments.command_line.command import warning_list
 
 
@@ -39,8 +38,7 @@ def describe_calm(config: ConfigDict, logged: Sequence[str] = ()) -> str:
             tokens, texts.ne(""), limit, "cut at" if cuts else "in pieces of"
         ),
     }
-    if resolve(settings).in_stages:
-        kinds = choose_kinds(settings, texts[cohort.split != "test"])
+    if kinds := cohort_columns(settings, cohort).kinds:
         parts["Kinds"] = pd.Series(kinds).to_string()
     warnings = warning_list([*logged, *cohort.warnings, *(found.warnings if cuts else ())])
     return "\n\n".join([*(f"{title}\n{text}" for title, text in parts.items()), warnings])

@@ -15,7 +15,7 @@ from calm_jax.report.page import write_records
 from common_jax.data.cohorts.cohort import Cohort
 from common_jax.data.cohorts.sources import read_labelled, read_records
 from common_jax.data.reading.cells import component_text
-from common_jax.data.reading.component_columns import OPTIONS_APPLIED
+from common_jax.data.reading.component_columns import PREPARED
 from common_jax.data.reading.read_options import OPTION_TYPES, ReadOptions
 from common_jax.data.reading.table_file import table_chunks
 from common_jax.data.splits import first_half
@@ -60,9 +60,7 @@ def recalibrate_calm(request: Request, output: Path, reason: str, undo: bool) ->
 def explain_calm(request: Request, output: Path, most: int) -> int:
     """Writes the page, and returns how many records it explains."""
     source, options = stored_reader(request.stored, request.reading)
-    records = read_records(
-        source, request.input, request.stored.description["components"], **options
-    )
+    records = read_records(source, request.input, request.stored.description["inputs"], **options)
     check_record_count(request.input, len(records), most)
     model = load_estimator(request.stored, **request.machine)
     texts = records.texts.set_axis(pd.Index(records.ids))
@@ -76,8 +74,8 @@ def _labelled_cohort(request: Request) -> Cohort:
     source, options = stored_reader(stored, given)
     if source == "table" or "label" in given:
         cohort = read_labelled("table", request.input, **_table_options(request, source, options))
-        # Another source words its cells in its own way, which the model then applies.
-        cohort.texts.attrs[OPTIONS_APPLIED] = source == "table"
+        if source != "table":  # It words its cells in its own way, which the model then applies.
+            del cohort.texts.attrs[PREPARED]
     else:
         cohort = read_labelled(source, request.input, **options)
     if request.half is not None:
@@ -111,12 +109,13 @@ def _table_options(request: Request, source: str, options: dict[str, Any]) -> di
                 logger.warning(f"{request.input} lacks training's {name} {own!r}, so it has none.")
                 options[name] = None
 
-    classes, components = described.get("classes", []), described["components"]
+    classes, components = described.get("classes", []), described["inputs"]
     if len(classes) == 2 and not request.stored.reader:
         options.setdefault("positive", classes[1])
     if options.get("text"):  # Its sections are among the components, and are no columns.
         components = [options["text"], *filter(header.has, components)]
-    return options | {"components": components, "split": None, "outcome": described.get("outcome")}
+    roles = {"components": components, "exclude": None, "split": None}
+    return options | roles | {"outcome": described.get("outcome")}
 
 
 def _with_classes_of(stored: StoredModel, cohort: Cohort, path: Path) -> Cohort:

@@ -10,8 +10,9 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from calm_jax.estimator import CalmEstimator, RecordsAndLabels
+from calm_jax.estimator import CalmEstimator
 from calm_jax.explanations.scored import ScoredRecords, check_count
+from calm_jax.inputs import RecordsAndLabels
 from calm_jax.predictions import prediction_table
 from calm_jax.report.assessment import Assessment, ReportOptions, assess
 from calm_jax.report.page import Study, write_report
@@ -119,9 +120,9 @@ def _write_predictions(workdir: Path, scored: ScoredRecords) -> None:
 
 
 def _machine(model: CalmEstimator) -> dict[str, str]:
-    if model.model_.scorer is None:
+    if model.model_.encoder is None:
         return {"backbone": "not needed: no component is text"}
-    execution = model.model_.scorer.backbone.execution
+    execution = model.model_.encoder.backbone.execution
     return {
         "dtype": str(execution.dtype),
         "attention": execution.attention,

@@ -5,16 +5,25 @@ import logging
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from jaxtyping import Shaped
 from ml_collections import ConfigDict
 
 from calm_jax import estimator_for
+from calm_jax.columns import Columns
 from calm_jax.estimator import CalmEstimator
-from calm_jax.settings import check_outcome, check_settings, states_cache
+from calm_jax.settings import (
+    check_named_components,
+    check_outcome,
+    check_settings,
+    fit_columns,
+    states_cache,
+)
 from calm_jax.tuning.transfer import EARLIER_MODELS
 from common_jax.data.cohorts.cohort import Cohort
 from common_jax.data.cohorts.table import outcome_kind
-from common_jax.data.source_options import stored_options
+from common_jax.data.reading.cells import component_text
+from common_jax.data.source_options import logged_warnings, stored_options, without_warnings
 from common_jax.data.splits import SPLITS
 from common_jax.errors import InputError
 from common_jax.files import read_json
@@ -58,6 +67,17 @@ def read_data(config: ConfigDict) -> Cohort:
     return config_cohort(config.data.to_dict(), config.seed, chosen_fold(config))
 
 
+def cohort_columns(settings: CalmEstimator, cohort: Cohort) -> Columns:
+    """The columns as `fit` will read them. It refuses now what testing would refuse hours later."""
+    check_named_components(settings, list(cohort.texts))
+    parts = SPLITS[: 1 + settings.learn_from_validation]
+    columns = fit_columns(
+        settings, [_by_id(cohort.part(name)).map(component_text) for name in parts]
+    )
+    columns.read(columns.spelt(_by_id(cohort)))
+    return columns
+
+
 def run_calm(config: ConfigDict, workdir: Path) -> None:
     """Trains on the train split, selects on validation, and scores test once."""
     check_config(config)
@@ -68,16 +88,20 @@ def run_calm(config: ConfigDict, workdir: Path) -> None:
         black_box = read_probabilities(Path(config.model.compare_with).expanduser(), test)
     fingerprint = cohort.fingerprint()
     claim_folder(workdir, config, fingerprint)
+    model = make_estimator(config, cohort.prompts, workdir)
+    with logged_warnings() as said:
+        cohort_columns(model, cohort)
+    cohort = dataclasses.replace(cohort, warnings=(*cohort.warnings, *said))
     for warning in earlier_model_warnings(config, fingerprint):
         logger.warning(warning)
         cohort = dataclasses.replace(cohort, warnings=(*cohort.warnings, warning))
 
-    model = make_estimator(config, cohort.prompts, workdir)
     model.set_params(callbacks=run_callbacks(workdir, model.callbacks))
     if isinstance(model.class_weight, str) and len(cohort.classes) == 2:
         model.set_params(class_weight=_by_number(model.class_weight, cohort.classes))
-    held_out = validation.texts, _labels(validation), validation.groups, validation.weights
-    model.fit(train.texts, _labels(train), train.groups, held_out, train.weights)
+    held_out = _by_id(validation), _labels(validation), validation.groups, validation.weights
+    with without_warnings(said):
+        model.fit(_by_id(train), _labels(train), train.groups, held_out, train.weights)
     if black_box is None and model.teacher_ is not None:
         black_box = model.teacher_.predict_proba(test.texts)
     if is_writer():
@@ -116,6 +140,11 @@ def _with_sorted_classes(cohort: Cohort) -> Cohort:
     return dataclasses.replace(
         cohort, classes=tuple(classes.tolist()), labels=places[cohort.labels]
     )
+
+
+def _by_id(cohort: Cohort) -> pd.DataFrame:
+    """Its texts, so that a message names a record by its id."""
+    return cohort.texts.set_axis(pd.Index(cohort.ids))
 
 
 def _labels(part: Cohort) -> Shaped[np.ndarray, "records"]:

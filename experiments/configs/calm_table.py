@@ -29,6 +29,7 @@ _OPTIONS = (
     "time",
     "weight",
     "where",
+    "exclude",
 )
 
 # With model.recipe=paper.

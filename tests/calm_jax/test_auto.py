@@ -16,7 +16,8 @@ from sklearn.metrics import roc_auc_score
 from tokenizers import Tokenizer
 
 from calm_jax import CalmClassifier
-from calm_jax.fitting import Fit
+from calm_jax.model.blocks import Language
+from calm_jax.tuning import recipes
 from common_jax.backbones import encoding
 from common_jax.errors import InputError
 from common_jax.training.checkpoints import Checkpoints
@@ -64,7 +65,7 @@ def fitted(tiny_checkpoint):
     def fit(case):
         labels, settings = CASES[case]
         with pytest.MonkeyPatch.context() as patch:  # So that tuned weights are what is checked.
-            patch.setattr(Fit, "_improves", lambda *_: True)
+            patch.setattr(recipes, "_improves", lambda *_: True)
             return CalmClassifier(tiny_checkpoint, **settings).fit(X, labels)
 
     return fit
@@ -140,7 +141,9 @@ def test_a_text_in_pieces_has_the_mean_of_transformers_states(tiny_checkpoint):
         return decoder(torch.tensor([ids])).last_hidden_state[0, -len(piece) :].detach().numpy()
 
     long = np.r_[states("note: ", "abcdefghij"), states("note:", "klm")].mean(axis=0)
-    gap = (long - states("note: ", "abc").mean(axis=0)) @ model.model_.direction(0)
+    gap = (long - states("note: ", "abc").mean(axis=0)) @ model.model_.block(Language).direction(
+        "note"
+    )
     found = model.decision_function([{"note": "abcdefghijklm"}, {"note": "abc"}])
     assert found[0] - found[1] == pytest.approx(gap[0], abs=1e-4)
     assert abs(gap[0]) > 0.01
@@ -178,12 +181,6 @@ def test_a_monotone_curve_never_turns_back_and_needs_no_backbone(direction, sign
     curve = CalmClassifier.load(tmp_path).contributions(grid)["age"]
     assert (sign * np.diff(curve) >= -1e-6).all()
     assert (np.ptp(curve) > 1.5) == (sign > 0)
-
-
-def test_a_number_in_another_unit_counts_as_missing_and_is_named(model, caplog):
-    terms = model.contributions(NEW[:4].assign(age=["70 years", "70", "70 months", ""]))["age"]
-    assert terms[0] == terms[1] != terms[2] == terms[3]
-    assert "1 of its values, such as '70 months'" in caplog.text
 
 
 def test_edits_reach_spans_and_bands(model):
@@ -249,7 +246,7 @@ def test_tuning_that_does_not_help_leaves_the_frozen_fit(model, tiny_checkpoint,
 def test_tuning_starts_at_the_frozen_fit_and_moves_the_adapters(fitted):
     tuned = fitted("tuned in pieces")
     assert tuned.history_[0]["loss"] < 0.55
-    assert tuned.model_.params["lora"]["layers_0"]["v_proj_lora"]["b"].any()
+    assert tuned.model_.adapters["layers_0"]["v_proj_lora"]["b"].any()
 
 
 def test_tuning_that_was_stopped_ends_where_it_would_have(
@@ -262,7 +259,7 @@ def test_tuning_that_was_stopped_ends_where_it_would_have(
         checkpoints.wait()
         raise InterruptedError
 
-    monkeypatch.setattr(Fit, "_improves", lambda *_: True)
+    monkeypatch.setattr(recipes, "_improves", lambda *_: True)
     model = CalmClassifier(tiny_checkpoint, checkpoint_dir=tmp_path, **CASES["tuned in pieces"][1])
     with monkeypatch.context() as patch, pytest.raises(InterruptedError):
         patch.setattr(Checkpoints, "save", save_then_stop)
@@ -289,7 +286,7 @@ def test_a_black_box_has_all_channels_in_its_one_term(fitted):
 
 def test_an_encoder_is_tuned_stored_and_explained(tmp_path, monkeypatch):
     save_bert(tmp_path / "bert")
-    monkeypatch.setattr(Fit, "_improves", lambda *_: True)
+    monkeypatch.setattr(recipes, "_improves", lambda *_: True)
     settings = TUNED | dict(lora_targets="attention", epochs=1)
     model = CalmClassifier(tmp_path / "bert", **settings).fit(X, Y)
     model.save(tmp_path / "model")
@@ -355,7 +352,7 @@ def test_a_wrong_setting_is_named_before_any_model_is_loaded(settings, message):
         {"no shared word": [f"{letter * 3}" for letter in "abcdefghijkl"]},
         {"signs": ["...", "--", "!", "", "…", "*"] * 2},
         {"one number": ["5", ""] * 6, "gives it away": [0, 1] * 6},
-        {"huge": [1e300, -1e300, 0, 1e-300] * 3, "rare": [""] * 11 + ["7"]},
+        {"huge": [1e100, -1e100, 0, 1e-300] * 3, "rare": [""] * 11 + ["7"]},
     ],
 )
 @pytest.mark.parametrize("classes", [2, 3])

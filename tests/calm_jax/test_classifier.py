@@ -177,11 +177,14 @@ def test_a_second_fit_of_the_same_shapes_compiles_nothing(tiny_checkpoint, caplo
     X, y = [{"note": text} for text in ("well", "ill")] * 8, [0, 1] * 8
 
     def fit(**changed):
-        settings = dict(num_layers=1, epochs=1, recipe="paper", lora_targets="v_proj") | changed
+        settings = (
+            dict(num_layers=1, epochs=2, recipe="paper", lora_targets="v_proj", batch_size=8)
+            | changed
+        )
         with jax.log_compiles(), caplog.at_level(logging.WARNING):
             caplog.clear()
             CalmClassifier(tiny_checkpoint, lora_rank=3, **settings).fit(X, y, validation=(X, y))
         return [line for line in caplog.messages if line.startswith("Compiling")]
 
     assert fit()
-    assert fit(seed=1, epochs=2, learning_rate=0.1) == []
+    assert fit(seed=1, epochs=3, learning_rate=0.1) == []

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics as oracle
 
-from calm_jax.edits import restored, stored_form
+from calm_jax.edits import Edit
 from common_jax.errors import InputError
 from tests.lookup_model import LookupModel, outcomes, ward
 
@@ -120,7 +120,9 @@ def test_an_edit_logs_its_metrics_before_and_after_and_the_log_survives_storage(
     )
 
     reopened = model()
-    reopened.edits_ = restored(json.loads(json.dumps(stored_form(edited.edits_), allow_nan=False)))
+    reopened.edits_ = tuple(
+        Edit(**json.loads(json.dumps(vars(edit), allow_nan=False))) for edit in edited.edits_
+    )
     assert reopened.edits_ == edited.edits_
     assert (reopened.predict_proba(X)[:, 1] == after).all()
 
@@ -142,8 +144,6 @@ def test_setting_a_value_that_no_record_has_warns(caplog):
         (lambda m: m.set_contribution("age", "1", 0.5, like="2"), "either"),
         (lambda m: m.set_contribution("note", "x", 1), "Edit 1 dropped 'note'"),
         (lambda m: m.undo_edit(5), r"one of \[1\]"),
-        (lambda m: restored({"format_version": 3, "log": []}), "newer"),
-        (lambda m: restored({"format_version": 1, "log": [{}]}), "damaged"),
         (lambda m: model().undo_edit(), "no edit in force"),
         (lambda m: model(CLASSES).set_contribution("age", "1", 0.5), "each of"),
         (lambda m: model(variant="black_box").drop_component("age"), "black box"),

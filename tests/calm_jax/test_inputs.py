@@ -5,7 +5,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from calm_jax.inputs import Reader, aligned, read_groups
+from calm_jax.columns import Columns
+from calm_jax.inputs import Layout, aligned, read_groups
 from calm_jax.labels import find_classes
 from common_jax.data.cohorts.sources import read_records
 from common_jax.errors import InputError
@@ -18,15 +19,22 @@ TEXTS = {
 }
 
 
+def reader_of(records, text_column=None, sections="general", **settings):
+    """What `texts` does for a model that was fitted to these records."""
+    layout, texts = Layout.fit(records, text_column, sections)
+    columns = Columns.fit(texts, **settings)
+    return lambda *given: columns.spelt(layout.texts(*given))
+
+
 def fitted(text_column=None, **columns):
-    return Reader.fit(pd.DataFrame(columns), text_column, "general")[0]
+    return reader_of(pd.DataFrame(columns), text_column)
 
 
 def test_a_commands_options_apply_once_from_a_file_and_from_python(tmp_path):
     (tmp_path / "t.csv").write_text(FILE)
-    reader, stored = fitted(**TEXTS), {"source": "table", "options": OPTIONS}
     cells = pd.read_csv(io.StringIO(FILE), sep=";", dtype=str, keep_default_na=False)
     from_file = read_records("table", tmp_path / "t.csv", list(TEXTS), **OPTIONS).texts
+    reader, stored = reader_of(from_file), {"source": "table", "options": OPTIONS}
     for records in (cells, cells.to_dict("records"), from_file, reader(cells, stored)):
         assert reader(records, stored).to_dict("list") == TEXTS
     for alone in (from_file.iloc[[2]], reader(cells, stored)[2:3], [{"weight": 1.234}]):
@@ -48,15 +56,14 @@ def test_notes_that_a_command_split_may_be_given_whole():
     ],
 )
 def test_a_data_sets_own_spelling_applies_from_python(source, cells, texts):
-    reader = Reader(list(cells), list(cells))
+    reader = Layout(list(cells), list(cells)).texts
     for record in (cells, dict(zip(cells, texts, strict=True))):
         assert reader([record], {"source": source, "options": {}}).iloc[0].tolist() == texts
 
 
 def test_keys_of_dicts_match_regardless_of_case():
     records = [{"heart_rate": 61}, {"Heart Rate": 94}]
-    reader, texts = Reader.fit(records, None, "general")
-    assert texts.to_dict("list") == reader(records).to_dict("list") == {"heart_rate": ["61", "94"]}
+    assert reader_of(records)(records).to_dict("list") == {"heart_rate": ["61", "94"]}
 
 
 @pytest.mark.parametrize(
@@ -66,7 +73,7 @@ def test_keys_of_dicts_match_regardless_of_case():
 def test_a_flag_reads_as_it_was_spelt_in_training(caplog, trained, given):
     texts = fitted(smoker=trained)(pd.DataFrame({"smoker": given}))
     assert texts["smoker"].tolist() == list(map(str, trained))
-    assert "'smoker' was spelt otherwise in training" in caplog.text
+    assert not caplog.text
 
 
 def test_other_columns_keep_their_yes_and_no(caplog):
@@ -75,8 +82,12 @@ def test_other_columns_keep_their_yes_and_no(caplog):
 
 
 @pytest.mark.parametrize(("trained", "given"), [(["5.00", "2.50"], [2.5]), ([5, 2.5], ["2.50"])])
-def test_zeros_that_differ_from_training_get_a_warning(caplog, trained, given):
+def test_zeros_that_differ_from_training_get_a_warning_where_digits_are_text(
+    caplog, trained, given
+):
     fitted(dose=trained)(pd.DataFrame({"dose": given}))
+    assert not caplog.text
+    reader_of(pd.DataFrame({"dose": trained}), measured=False)(pd.DataFrame({"dose": given}))
     assert "zeros" in caplog.text
 
 
@@ -146,6 +157,6 @@ def test_groups_that_would_pool_patients_are_refused():
 
 def test_a_bare_point_reads_as_its_number_in_a_cell_and_in_a_section():
     records = [{"dose": ".5", "note": "Loss: 20."}]
-    reader, texts = Reader.fit(records, "note", ["Loss"])
-    for found in (texts, reader(records), reader(records, {"source": "table", "options": {}})):
+    reader = reader_of(records, "note", ["Loss"])
+    for found in (reader(records), reader(records, {"source": "table", "options": {}})):
         assert found.iloc[0, :2].tolist() == ["0.5", "20"]

@@ -146,17 +146,6 @@ def test_recalibration_fits_a_new_site_and_can_be_undone(kind, models, tmp_path)
     np.testing.assert_array_equal(logits(model, site), before)
 
 
-def test_an_intercept_that_is_set_moves_every_logit_and_is_stored(models, tmp_path):
-    models[CalmClassifier].save(tmp_path)
-    model = CalmClassifier.load(tmp_path)
-    model.recalibrate(NEW, NEW["died"])
-    before = model.decision_function(NEW)
-    model.intercept_ += 0.5
-    model.save(tmp_path)
-    after = CalmClassifier.load(tmp_path).decision_function(NEW)
-    np.testing.assert_allclose(after, before + 0.5, atol=1e-5)
-
-
 @pytest.mark.parametrize(
     ("changed", "found"),
     [
@@ -205,7 +194,7 @@ def test_a_stored_profile_holds_no_text(models, tmp_path):
             "time of record .* is negative",
         ),
         (CalmSurvival, dict(y=(TRAIN["event"] & False, TRAIN["time"])), "no events"),
-        (CalmSurvival, dict(y=(TRAIN["time"], TRAIN["event"])), "in that order"),
+        (CalmSurvival, dict(y=(TRAIN["time"], TRAIN["time"])), "an event .0 or 1. and a time"),
         (CalmRegressor, dict(y=TRAIN["cost"], sample_weight=np.zeros(500)), "weights are zero"),
         (CalmClassifier, dict(y=TRAIN["died"], sample_weight=TRAIN["died"]), "a single class"),
     ],

@@ -6,6 +6,7 @@ import itertools
 import json
 import logging
 import pickle
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -18,7 +19,9 @@ from scipy.special import expit
 from tokenizers import Tokenizer
 
 from calm_jax import CalmClassifier
+from calm_jax.model.blocks import Language
 from calm_jax.token_cache import reusing_tokens
+from calm_jax.tuning import heads
 from calm_jax.tuning.batches import Sampler
 from calm_jax.tuning.transfer import Teacher
 from common_jax.backbones.tokenizing import SegmentTokenizer
@@ -55,7 +58,10 @@ def fitted(tiny_checkpoint):
     def fit(case):
         labels, settings = CASES[case]
         model = CalmClassifier(tiny_checkpoint, **QUICK, **settings)
-        return model.fit(X, labels, validation=(X[:100], labels[:100]))
+        with mock.patch.object(heads, "with_network", wraps=heads.with_network) as converted:
+            model.fit(X, labels, validation=(X[:100], labels[:100]))
+        model.network = converted.call_args.args[1:3]  # The trained parameters and standardiser.
+        return model
 
     return fit
 
@@ -100,7 +106,7 @@ def test_a_variants_terms_sum_to_its_formula(fitted, tiny_checkpoint, tmp_path, 
     groups = [list(X)] if case == "black_box" else [[name] for name in X]
     groups += [["state", "age"]] * (case == "text_pairs")
     h = states_from_peft(model, tiny_checkpoint, tmp_path, groups, records).astype(np.float64)
-    params, shift = model.model_.params, model.model_.standardiser
+    params, shift = model.network
     h = (h - shift.means) / shift.scales[:, None]
     each = [h[:, i] @ params["heads"]["weights"][i] for i in range(len(groups))]
     if case.startswith("calm2"):
@@ -150,7 +156,7 @@ def test_a_calm2_pair_holds_no_main_effect_of_independent_components(fitted):
 
 def test_a_pair_of_texts_shares_its_first_text_in_the_tree(fitted):
     model = fitted("text_pairs").model_
-    backbone = model.scorer.backbone
+    backbone = model.encoder.backbone
     record = model.segmenter(pd.DataFrame([dict(state="calm", age="30", colour="")]), backbone)
     tree = backbone.tree(record.segments)
     added = len(tree.nodes(record.index[0])) - len(tree.nodes(record.index[0, :3]))
@@ -165,7 +171,7 @@ def test_every_variant_is_saved_pickled_and_copied_whole(fitted, tmp_path, case)
         found, expected = other.contributions(X[:100]), model.contributions(X[:100])
         pd.testing.assert_frame_equal(found, expected, atol=1e-5)
         assert other.predict_proba(X[:0]).shape == (0, len(model.classes_))
-    assert copy.deepcopy(model).model_.scorer is model.model_.scorer
+    assert copy.deepcopy(model).model_.encoder is model.model_.encoder
 
 
 def test_a_teachers_logits_are_moved_to_the_students_prevalence(fitted):
@@ -185,7 +191,7 @@ def test_with_alpha_one_a_student_follows_its_teacher_and_not_the_labels(
     student = CalmClassifier(tiny_checkpoint, **settings, patience=None)
     student.fit(X, unrelated, validation=(X[:100], DROWSY[:100]))
     assert student.score(X, DROWSY) == 1
-    assert student.teacher_.model_.scorer.backbone is student.model_.scorer.backbone
+    assert student.teacher_.model_.encoder.backbone is student.model_.encoder.backbone
     assert list(student.terms_) == list(X)
 
 
@@ -205,9 +211,9 @@ def test_a_model_starts_from_a_black_boxs_adapters_and_on_request_its_head(
     still = dict(epochs=1, learning_rate=0, head_learning_rate=0, init_head=init_head)
     model = CalmClassifier(tiny_checkpoint, init_from=black_box_folder, **QUICK | still)
     started, source = model.fit(X, DROWSY).model_, fitted("black_box").model_
-    np.testing.assert_equal(started.params["lora"], source.params["lora"])
-    slopes = started.params["heads"]["weights"] / started.standardiser.scales[:, None, None]
-    expected = init_head * source.params["heads"]["weights"] / source.standardiser.scales
+    np.testing.assert_equal(started.adapters, source.adapters)
+    slopes = 3 * started.block(Language).heads  # The paper averages its three heads.
+    expected = init_head * source.block(Language).heads
     np.testing.assert_allclose(slopes, np.repeat(expected, 3, axis=0), rtol=1e-5)
 
 

@@ -18,7 +18,7 @@ from common_jax.backbones.encoder import Encoder
 from common_jax.backbones.packing import PrefixTree
 from common_jax.training.mesh import make_mesh
 from experiments.running.hosts import join_hosts
-from tests.packed_problem import Problem
+from tests.packed_problem import Problem, head_outputs
 
 MOVES = r"= (.*?) (?:all-gather|all-to-all|collective-permute)(?:-start)?\("
 
@@ -37,7 +37,7 @@ def results(checkpoint, axes, attention="auto", **options):
     program = problem.step.accumulate.compile(state.sums, state.params, problem.frozen, longest)
     encoder = Encoder(backbone, problem.lora, 64).with_adapters(problem.params["lora"])
     table = state_table(encoder, problem.records, problem.records.index.shape[1])
-    scores = table.readings(problem.params, problem.standardiser).logits
+    scores = head_outputs(table, problem.params, problem.standardiser)
     query = backbone.weights["layers_0"]["q_proj"]["weight"]
     return {
         "step": [x.tolist() for x in jax.tree.leaves(problem.loss_and_gradients(batch))],

@@ -16,8 +16,13 @@ from common_jax.data.disk_groups import grouped_on_disk
 from common_jax.data.funnel import Funnel
 from common_jax.data.icd.code_systems import AS_WRITTEN
 from common_jax.data.icd.normalising import WrittenCode, is_prose, split_codes
-from common_jax.data.reading.binary_formats import NumberText
-from common_jax.data.reading.cells import cell_text, component_text, matching_columns, records_frame
+from common_jax.data.reading.cells import (
+    NumberText,
+    cell_text,
+    component_text,
+    matching_columns,
+    records_frame,
+)
 from common_jax.data.reading.table_file import (
     Table,
     frame_table,

@@ -11,7 +11,12 @@ import pandas as pd
 from jaxtyping import Float, Int, Shaped
 
 from common_jax.data.cohorts.leaks import leak_warnings
+from common_jax.data.columns.notation import decimal_mark, with_points
+from common_jax.data.reading.component_columns import PREPARED
 from common_jax.data.reading.limits import check_components
+from common_jax.data.reading.read_options import ReadOptions
+from common_jax.data.reading.table_file import Table
+from common_jax.data.source_options import logged_warnings
 from common_jax.data.splits import SPLITS, check_split_name
 from common_jax.errors import InputError
 
@@ -127,6 +132,7 @@ def check_ids(ids: Shaped[np.ndarray, " records"], origin: object) -> None:
 def checked(cohort: Cohort, origin: object) -> Cohort:
     """Returns `cohort` if a model can be trained and judged on it, with its warnings."""
     check_components(cohort.texts.shape[1], origin)
+    cohort = _with_points(cohort)
     present = np.unique(cohort.labels)
     if cohort.outcome == "classes" and len(present) < 2:
         found = " ".join(repr(cohort.classes[label]) for label in present)
@@ -143,6 +149,18 @@ def checked(cohort: Cohort, origin: object) -> Cohort:
     for warning in warnings:
         logger.warning("%s", warning)
     return dataclasses.replace(cohort, warnings=tuple(dict.fromkeys([*cohort.warnings, *warnings])))
+
+
+def _with_points(cohort: Cohort) -> Cohort:
+    """With `decimal=comma`, training's cells show each column's mark, and are rewritten by it."""
+    options = ReadOptions(**cohort.texts.attrs.get(PREPARED, {}))
+    if options.decimal != "comma":
+        return cohort
+    table = Table("The cohort", cohort.texts.set_axis(pd.Index(cohort.ids)), "record", options)
+    with logged_warnings() as logged:
+        marks = {name: decimal_mark(table, name) for name in cohort.texts}
+    texts = cohort.texts.assign(**{x: with_points(cohort.texts[x], marks[x]) for x in marks})
+    return dataclasses.replace(cohort, texts=texts, warnings=(*cohort.warnings, *logged))
 
 
 def _check_groups(cohort: Cohort, origin: object) -> None:
@@ -183,12 +201,13 @@ def _check_split(cohort: Cohort, name: str, origin: object) -> None:
             raise InputError(
                 f"{origin}: the {name} split has no record of the class "
                 f"{cohort.classes[lacking]!r}, whose only record has the id {str(ids[0])!r}. If "
-                "that row is a total or a remark, remove it; if not, add records of the class."
+                "that row is a total or a remark, remove it; if not, add records of the class, "
+                "or predict some classes against the rest with data.positive."
             )
         raise InputError(
             f"{origin}: the {name} split has no record of the class {cohort.classes[lacking]!r}, "
             f"which has {(cohort.labels == lacking).sum():,} in all. Add records, merge rare "
-            "classes, or give a split that has every class in each part."
+            "classes with data.positive, or give a split that has every class in each part."
         )
     by_class = ", ".join(f"{c}: {n:,}" for c, n in zip(cohort.classes, sizes, strict=True))
     logger.info("%s split: %s records (%s)", name, f"{sizes.sum():,}", by_class)

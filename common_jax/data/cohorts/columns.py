@@ -6,27 +6,24 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
+from common_jax.data.columns.kinds import read_numbers
 from common_jax.data.funnel import Funnel
 from common_jax.data.reading.cells import component_text
-from common_jax.data.reading.component_columns import with_points
 from common_jax.data.reading.table_file import Table
 from common_jax.errors import InputError
 
 
-def read_numbers(table: Table, name: str, negative: str = "") -> Float[np.ndarray, " records"]:
+def read_quantities(table: Table, name: str, negative: str = "") -> Float[np.ndarray, " records"]:
     """A column of finite numbers. Given the cure for a `negative` one, it refuses those."""
-    column = table.filled(name)
-    numbers = pd.to_numeric(with_points(table, name).to_numpy(object), errors="coerce").astype(
-        float
-    )
-    table.refuse(column, pd.Series(~np.isfinite(numbers)), "Write a number, or remove the row.")
+    column = table.typed_column(name)
+    numbers = read_numbers(table.of(column), name, "Write a number, or remove the row.")
     if negative:
         table.refuse(column, pd.Series(numbers < 0), f"That is negative. {negative}")
     return numbers
 
 
 def read_weights(table: Table, name: str) -> Float[np.ndarray, " records"]:
-    weights = read_numbers(table, name, "Give a weight of 0 or more.")
+    weights = read_quantities(table, name, "Give a weight of 0 or more.")
     if not weights.any():
         raise InputError(f"{table.path}: all weights in {name!r} are zero, so no record counts.")
     return weights

@@ -19,7 +19,7 @@ from common_jax.data.cohorts.datasets.mtsamples import MtsamplesSource
 from common_jax.data.cohorts.datasets.pubmedqa import PubmedqaSource
 from common_jax.data.cohorts.datasets.vaers import VaersSource
 from common_jax.data.cohorts.table import TableSource
-from common_jax.data.reading.component_columns import OPTIONS_APPLIED, component_columns
+from common_jax.data.reading.component_columns import NOTATION, PREPARED, component_columns
 from common_jax.data.reading.limits import within_memory
 from common_jax.data.reading.read_options import ReadOptions
 from common_jax.data.reading.table_file import CHUNK_ROWS, frame_table
@@ -63,7 +63,7 @@ def read_labelled(source: str, path: str | Path, **options: Any) -> Cohort:
         cohort = configured(SOURCES, source, options).cohort(existing(path))
     check_ids(cohort.ids, path)
     logger.info("%s", cohort.description)
-    cohort.texts.attrs[OPTIONS_APPLIED] = True
+    cohort.texts.attrs[PREPARED] = _notation(options)
     return dataclasses.replace(cohort, warnings=tuple(dict.fromkeys([*logged, *cohort.warnings])))
 
 
@@ -91,7 +91,7 @@ def stream_records(
     A fault late in the file is raised when the stream reaches it.
     """
     chunks = configured(SOURCES, source, options).records(existing(path), list(components))
-    return (piece for chunk in chunks for piece in _in_pieces(chunk, chunk_rows))
+    return (piece for chunk in chunks for piece in _in_pieces(chunk, chunk_rows, options))
 
 
 def frame_texts(
@@ -111,17 +111,20 @@ def frame_texts(
     return texts.set_axis(frame.index)
 
 
+def _notation(options: Mapping[str, Any]) -> dict[str, str]:
+    return {name: options[name] for name in NOTATION if options.get(name)}
+
+
 def _joined(pieces: Iterable[Records]) -> Records:
     """Returns all the records of a stream at once."""
     pieces = list(pieces)
     texts = pd.concat([piece.texts for piece in pieces], ignore_index=True)
-    texts.attrs[OPTIONS_APPLIED] = True
     return Records(np.concatenate([piece.ids for piece in pieces]), texts)
 
 
-def _in_pieces(records: Records, rows: int) -> Iterator[Records]:
+def _in_pieces(records: Records, rows: int, options: Mapping[str, Any]) -> Iterator[Records]:
     """Streams records that had to be read at once."""
     for first in range(0, len(records), rows):
         texts = records.texts.iloc[first : first + rows].reset_index(drop=True)
-        texts.attrs[OPTIONS_APPLIED] = True
+        texts.attrs[PREPARED] = _notation(options)
         yield Records(records.ids[first : first + rows], texts)

@@ -11,7 +11,8 @@ import pandas as pd
 from jaxtyping import Int, UInt64
 
 from common_jax.data.cohorts.cohort import OUTCOMES, Cohort, Records, strings
-from common_jax.data.cohorts.columns import chosen_rows, read_numbers, read_weights
+from common_jax.data.cohorts.columns import chosen_rows, read_quantities, read_weights
+from common_jax.data.columns.flags import read_flag
 from common_jax.data.funnel import Funnel
 from common_jax.data.notes.headings import HeadingSpec, heading_set
 from common_jax.data.notes.section_table import (
@@ -26,15 +27,12 @@ from common_jax.data.reading.cells import (
     cell_text,
     component_text,
 )
-from common_jax.data.reading.component_columns import component_columns
+from common_jax.data.reading.component_columns import component_columns, warn_of_odd_cells
 from common_jax.data.reading.limits import check_columns, check_components
 from common_jax.data.reading.read_options import ReadOptions
 from common_jax.data.reading.table_file import Table, read_table, table_chunks
 from common_jax.data.splits import hash_split, read_split
 from common_jax.errors import InputError
-
-_NO = ("0", "no", "n", "false", "f", "negative", "neg")
-_YES = ("1", "yes", "y", "true", "t", "positive", "pos")
 
 logger = logging.getLogger(__name__)
 
@@ -56,6 +54,7 @@ class TableSource(ReadOptions):
     time: str | None = None
     weight: str | None = None
     where: str | None = None
+    exclude: str | Sequence[str] = ()
 
     def cohort(self, path: Path) -> Cohort:
         if self.sections and not self.text:
@@ -82,6 +81,8 @@ class TableSource(ReadOptions):
         ids = strings(table.ids(self.id) if self.id else numbers[table.cells.index])
         groups = strings(table.ids(self.group)) if self.group else ids
         texts, section_report = component_columns(table, names), ""
+        for name in names:
+            warn_of_odd_cells(table, texts[name].set_axis(table.cells.index))
         if self.text:
             notes = table.column(self.text).name
             sections, report = split_notes(texts[notes], heading_set(self.sections or "general"))
@@ -115,14 +116,14 @@ class TableSource(ReadOptions):
         if outcome == "classes":
             return read_labels(table, label, self.positive)
         if outcome == "regression":
-            return read_numbers(table, label), ()
+            return read_quantities(table, label), ()
         if not self.time:
             raise InputError("A survival outcome needs data.time, the column of follow-up times.")
-        times = read_numbers(table, self.time, "Count times from the start of follow-up.")
+        times = read_quantities(table, self.time, "Count times from the start of follow-up.")
         events = (
             read_labels(table, label, self.positive)[0]
             if self.positive
-            else read_flags(table, label)
+            else read_flags(table, label, events=True)
         )
         if not events.any():
             raise InputError(f"{table.path}: {label!r} has no events: every record is censored.")
@@ -140,7 +141,7 @@ class TableSource(ReadOptions):
         if self.components:
             check_components(min(columns, len(set(_listed(self.components)))), path)
         else:
-            roles = {*self._roles, *_listed(self.subgroups)}
+            roles = {*self._roles, *_listed(self.exclude)}
             check_components(columns - len(roles - {None, ""}), path)
 
     def _component_names(self, table: Table, subgroups: list[str]) -> list[str]:
@@ -152,7 +153,16 @@ class TableSource(ReadOptions):
                 f"{table.path}: the label {telling[0]!r} is also in data.components or data.text, "
                 "which gives the answer away. Remove it there."
             )
-        chosen = chosen or [name for name in table.cells if name not in named + subgroups]
+        excluded = _column_names(table, self.exclude)
+        if both := [name for name in excluded if name in chosen + notes]:
+            raise InputError(
+                f"{table.path}: {both[0]!r} is in data.exclude, and also in data.components or "
+                "data.text. Remove it from one."
+            )
+        if not chosen:
+            chosen = [name for name in table.cells if name not in named + excluded]
+            if inputs := [name for name in subgroups if name in chosen]:
+                logger.info(f"The subgroups {inputs} are components too, unless in data.exclude.")
         chosen += [name for name in notes if name not in chosen]
         check_components(len(chosen), table.path)
         if not chosen:
@@ -194,7 +204,7 @@ def read_labels(
         keys.isin(MISSING_WORDS) | column.str.fullmatch(SPREADSHEET_ERROR),
         "That marks a missing label. Fill it in or remove the row; if it is a class, rename it.",
     )
-    if keys.isin(_NO + _YES).all():
+    if keys.map(read_flag).notna().all():
         keys = keys.map(_yes_or_no)
     spellings = column.map(_spelling).groupby(keys).first().to_dict()
     order = sorted(spellings, key=lambda key: key.zfill(20) if key.isdecimal() else key)
@@ -202,8 +212,8 @@ def read_labels(
     where = f"{table.path}: the column {column.name!r}"
     found = ", ".join(repr(spellings[key][:40]) for key in order[:8])
     wanted = _key(cell_text(positive))
-    if "," in wanted and wanted not in order:
-        chosen = {_key(label) for label in wanted.split(",")}
+    if wanted and (len(order) > 2 or ("," in wanted and wanted not in order)):
+        chosen = {wanted} if wanted in order else {_key(label) for label in wanted.split(",")}
         if not chosen < set(order):
             raise InputError(
                 f"{where} has the labels {found}. List some of them, but not all, in data.positive."
@@ -213,11 +223,6 @@ def read_labels(
         return keys.isin(chosen).to_numpy(dtype=np.int64), classes
     if wanted:
         wanted = wanted if wanted in order else _yes_or_no(wanted)
-        if len(order) > 2:
-            raise InputError(
-                f"{where} has {len(order):,} classes ({found}), and data.positive names one. "
-                "Unset it, or list two or more classes in it to predict them together."
-            )
         if wanted not in order:
             raise InputError(
                 f"{where} never says {positive!r}. Set data.positive to one of {found}."
@@ -231,12 +236,15 @@ def read_labels(
     return numbers.to_numpy(dtype=np.int64), tuple(spellings[key] for key in order)
 
 
-def read_flags(table: Table, name: str) -> Int[np.ndarray, " records"]:
-    """Returns 0 or 1 for each row of a column that must say no or yes."""
+def read_flags(table: Table, name: str, events: bool = False) -> Int[np.ndarray, " records"]:
+    """Returns 0 or 1 for each row of a column that must say no or yes, or else tell `events`."""
     column = table.column(name)
-    keys = column.map(_key)
-    table.refuse(column, ~keys.isin(_NO + _YES), "Write 0 or 1, or remove the row.")
-    return keys.isin(_YES).to_numpy(dtype=np.int64)
+    flags = column.map(lambda cell: read_flag(_key(cell), events)).astype(float)
+    other = (
+        "If events have another code, name it in data.positive" if events else "Or remove the row"
+    )
+    table.refuse(column, flags.isna(), f"Write 0 or 1. {other}.")
+    return flags.to_numpy(dtype=np.int64)
 
 
 def _spelling(label: str) -> str:
@@ -248,7 +256,7 @@ def _key(label: str) -> str:
 
 
 def _yes_or_no(key: str) -> str:
-    return "1" if key in _YES else "0" if key in _NO else key
+    return {0: "0", 1: "1"}.get(read_flag(key), key)  # type: ignore[call-overload]
 
 
 def table_records(

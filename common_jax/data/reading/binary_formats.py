@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from common_jax.data.reading.cells import arrow_cells, cell_text, matching_columns
+from common_jax.data.reading.cells import NumberText, arrow_cells, cell_text, matching_columns
 from common_jax.data.reading.limits import CELL_TOO_LONG, MAX_LINE_CHARACTERS
 from common_jax.data.reading.text_formats import SAMPLE_ROWS, Grid, Rows
 from common_jax.errors import InputError
@@ -21,10 +21,6 @@ _CELL_BOUNDARY = re.compile(rb"[/:](?:c|si)>|[<:]row[ >]")
 _MERGED = re.compile(rb"""mergeCell\s+ref=["']([A-Z]+[0-9]+:[A-Z]+[0-9]+)["']""")
 
 logger = logging.getLogger(__name__)
-
-
-class NumberText(str):
-    """The text of a workbook's number, as against text that was typed."""
 
 
 def workbook_grid(path: Path, wanted: str | None) -> Grid:

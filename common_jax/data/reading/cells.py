@@ -14,7 +14,13 @@ import numpy as np
 import pandas as pd
 import pyarrow
 
-from common_jax.data.reading.limits import CELL_TOO_LONG, MAX_CELL_CHARACTERS, MAX_COLUMNS
+from common_jax.data.reading.limits import (
+    CELL_TOO_LONG,
+    MAX_CELL_CHARACTERS,
+    MAX_COLUMNS,
+    WidthCheck,
+    check_columns,
+)
 from common_jax.errors import InputError
 
 # In any language: #REF!, #NAME?, #WERT!, #N/A, LibreOffice's Err:502, or a narrow column's ###.
@@ -26,6 +32,15 @@ _FLOAT = re.compile(r"-?[0-9]{1,17}(?:\.[0-9]{1,21})?(?:e[+-][0-9]{2,3})?")
 _SCIENTIFIC = re.compile(r"-?[0-9](?:\.[0-9]{1,14})?E[+-][0-9]{2}")
 _FULL_WIDTH = re.compile("[\uff0d\uff0e\uff10-\uff19]+")
 _BOOLEANS = {"true": "True", "TRUE": "True", "false": "False", "FALSE": "False"}
+
+
+class NumberText(str):
+    """The text of a value that came as a number, whose point is known to be a decimal mark."""
+
+    __slots__ = ()
+
+
+_NUMBERS = (int, float, np.number, decimal.Decimal, NumberText)
 
 
 def cell_text(value: Any) -> str:
@@ -54,7 +69,7 @@ def cell_text(value: Any) -> str:
         return np.format_float_positional(number + 0, trim="-")
     if isinstance(value, datetime.datetime | np.datetime64):
         return str(pd.Timestamp(value)).removesuffix(" 00:00:00")
-    return str(value)
+    return str(pd.Timedelta(value) if isinstance(value, np.timedelta64) else value)
 
 
 def component_text(value: Any) -> str:
@@ -65,11 +80,14 @@ def component_text(value: Any) -> str:
     "007" or "250.00", may be a code and stays.
     """
     text = cell_text(value)
+    if text and isinstance(value, _NUMBERS) and not isinstance(value, bool | np.timedelta64):
+        return NumberText(text)
     if _FULL_WIDTH.fullmatch(text):
         text = unicodedata.normalize("NFKC", text)
     as_python_writes = _FLOAT.fullmatch(text) and repr(float(text)) == text
     if as_python_writes or _BARE_POINT.fullmatch(text) or _SCIENTIFIC.fullmatch(text):
-        return cell_text(float(text))
+        number = cell_text(float(text))
+        return text if number == text else NumberText(number)
     return _BOOLEANS.get(text) or unicodedata.normalize("NFC", text)
 
 
@@ -149,11 +167,19 @@ class KeyColumns:
         }
 
 
-def records_frame(records: Sequence[Mapping[Any, Any]]) -> pd.DataFrame:
-    """Returns a list of dicts as a data frame of their very values, with keys as `KeyColumns`."""
-    keys = KeyColumns()
+def records_frame(
+    records: Sequence[Mapping[Any, Any]], check: WidthCheck = check_columns
+) -> pd.DataFrame:
+    """Returns a list of dicts as a data frame of their very values, with keys as `KeyColumns`.
+
+    `check` sees the width as it grows, before a table of that size is made.
+    """
+    keys, known = KeyColumns(), 0
     for record in records:
         keys.add(record)
+        if len(keys.keys) > known:
+            known = len(keys.keys)
+            check(len(set(keys.keys.values())), "X")
     columns = keys.columns()
     rows = [{columns[key]: value for key, value in record.items()} for record in records]
     return pd.DataFrame(rows, dtype=object)

@@ -11,8 +11,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from common_jax.data.reading.binary_formats import NumberText, parquet_rows, workbook_grid
+from common_jax.data.reading.binary_formats import parquet_rows, workbook_grid
 from common_jax.data.reading.cells import (
+    NumberText,
     cell_text,
     column_cells,
     component_text,
@@ -92,8 +93,6 @@ class Table:
     # The place and column of each stored float whose text misleads: the point of 1.015 cannot mark
     # thousands, and the last digits of a very large one mean nothing.
     floats: frozenset[tuple[int, str]] = frozenset()
-    # Also shared by the chunks: for each column, the first cell with each decimal mark.
-    decimal_marks: dict[str, dict[str, str]] = dataclasses.field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.cells)
@@ -103,6 +102,20 @@ class Table:
 
     def column(self, name: str) -> pd.Series:
         return self.cells[find_column(list(self.cells), name, self.path)]
+
+    def typed_column(self, name: str) -> pd.Series:
+        """Returns a column as a model reads it, in which a stored number is still known as one."""
+        column = self.column(name)
+        stored = {place for place, own in self.floats if own == column.name}
+        texts = [
+            component_text(NumberText(text) if place in stored else text)
+            for place, text in zip(column.index, column.tolist(), strict=True)
+        ]
+        return pd.Series(texts, column.index, object, column.name)
+
+    def of(self, column: pd.Series) -> "Table":
+        """Returns a table of one column, whose messages name the same places."""
+        return dataclasses.replace(self, cells=column.to_frame())
 
     def without_blank_rows(self) -> "Table":
         """Drops the rows of bare separators that spreadsheets leave."""
@@ -253,13 +266,12 @@ def _chunks(
     converters = {n: own for n, name in enumerate(header) if (own := options.converter(name))}
     warned: set[object] = set()
     floats: set[tuple[int, str]] = set()
-    decimal_marks: dict[str, dict[str, str]] = {}
 
     def table(chunk: dict[int, list[str]]) -> Table:
         cells = pd.DataFrame(list(chunk.values()), index=list(chunk), columns=header, dtype=str)
         cells = _named_columns(cells, path, unit)
         cells = cells.replace(markers, "") if markers else cells
-        return Table(path, cells, unit, options, warned, frozenset(floats), decimal_marks)
+        return Table(path, cells, unit, options, warned, frozenset(floats))
 
     chunk: dict[int, list[str]] = {}
     characters = 0

@@ -1,8 +1,11 @@
 """Reads a column of dates, times or visit numbers, and never guesses between day and month."""
 
+import contextlib
 import datetime
+import functools
 import logging
 import re
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -45,13 +48,11 @@ def read_times(
     allow only one order, as 13/02/2024 does. Unless `strict`, an empty or unreadable cell gives
     NaN.
     """
-    if date_order and date_order.lower() not in _SHORT_FORMATS:
-        raise InputError(f"date_order is {date_order!r}. Write dmy (day first), mdy or ymd.")
     written = table.column(name)
-    order = (date_order or evident_order(table, written)).lower()
+    order = checked_order(date_order) or evident_order(table, written)
     column = _six_digit_dates(table, _spelt_out(written), order)
     numbers = column.str.fullmatch(_NUMBER)
-    found = {text: _moment(text, order) for text in column[~numbers].unique()}
+    found = {text: moment_of(text, order) for text in column[~numbers].unique()}
     moments = {text: moment for text, moment in found.items() if moment}
     dates = column.isin(list(moments))
     if numbers.sum() > dates.sum():
@@ -61,7 +62,7 @@ def read_times(
         zoned = column.isin([text for text, moment in moments.items() if moment.tzinfo])
         if zoned.any():
             table.refuse(written, dates & ~zoned, "Other rows name a time zone. Name one in all.")
-        times = column.map({text: _days(moment) for text, moment in moments.items()})
+        times = column.map({text: days_since_1970(moment) for text, moment in moments.items()})
     if strict:
         cure = f"{_FORMS} Dates are read as {order}." if order else _FORMS
         table.refuse(written, times.isna(), cure)
@@ -82,7 +83,22 @@ def readable_times(table: Table, name: str, date_order: str | None = None) -> pd
     return pd.to_datetime((values * 86_400_000).round(), unit="ms")
 
 
-def _days(moment: datetime.datetime) -> float:
+def checked_order(date_order: str | None) -> str:
+    """Returns "dmy", "mdy" or "ymd", or "" if the option is not set."""
+    if date_order and date_order.lower() not in _SHORT_FORMATS:
+        raise InputError(f"date_order is {date_order!r}. Write dmy (day first), mdy or ymd.")
+    return (date_order or "").lower()
+
+
+def spelt_date(text: str) -> str:
+    """Returns 20-12-2023 for 20122023, and 2023-12-01 for 12.2023. Other text stays."""
+    for pattern, plain in _NUMBER_LIKE.items():
+        if found := re.fullmatch(pattern, text):
+            return found.expand(plain)
+    return text
+
+
+def days_since_1970(moment: datetime.datetime) -> float:
     moment = moment.replace(tzinfo=moment.tzinfo or datetime.UTC)
     return (moment - _EPOCH) / datetime.timedelta(days=1)
 
@@ -92,9 +108,7 @@ def _spelt_out(column: pd.Series) -> pd.Series:
     months = column.str.fullmatch(rf"{_MONTH}\.{_YEAR}")
     if months.any():  # As a number, 10.2020 has lost its zero.
         column = column.mask(column.str.fullmatch(rf"{_MONTH}\.(?:19|2[0-2])[0-9]"), column + "0")
-    spelt = column
-    for pattern, plain in _NUMBER_LIKE.items():
-        spelt = spelt.str.replace(f"^{pattern}$", plain, regex=True)
+    spelt = column.map(spelt_date).astype(column.dtype)
     numbers = column.str.fullmatch(_NUMBER)
     # 20240131 and 202401311430 sort rightly as numbers only among their own kind.
     stamps = column.str.fullmatch(_YEAR_FIRST_DIGITS)
@@ -167,7 +181,7 @@ def evident_order(table: Table, column: pd.Series) -> str:
         column,
         depends,
         "Either number could be the day. Set date_order (data.date_order in a config) to dmy if "
-        "the day comes first, or to mdy.",
+        "the day comes first, or to mdy. In a data frame, pd.to_datetime does the same.",
     )
     return ""
 
@@ -196,20 +210,31 @@ def _order_signs(parts: pd.DataFrame) -> tuple[pd.Series, pd.Series, pd.Series]:
     return parts[0] > 12, parts[1] > 12, parts[0].notna() & (parts[0] != parts[1])
 
 
-def _moment(text: str, order: str) -> datetime.datetime | None:
-    try:
+def moment_of(text: str, order: str, last_year: int = 2068) -> datetime.datetime | None:
+    """Returns the time that a text gives, if any. No two-digit year is after `last_year`."""
+    with contextlib.suppress(ValueError):
         return datetime.datetime.fromisoformat(text)
-    except ValueError:
-        pass
-    numeric = _YEAR_LAST.match(text)
-    if len(text) > 60 or not (numeric or _YEAR_FIRST_OR_NAMED.search(text)):
-        return None
-    text = _SAS_COLON.sub(r"\1 ", text)
-    first = {"dayfirst": bool(numeric) and order == "dmy", "yearfirst": order == "ymd"}
+    reader = _reader(last_year)
     try:
-        moment, again = (parser.parse(text, default=default, **first) for default in _DEFAULTS)
+        if numeric := _YEAR_LAST.match(text):
+            parts = dict(zip(order or "mdy", map(int, numeric.groups()), strict=True))
+            day = datetime.date(reader.info.convertyear(parts["y"]), parts["m"], parts["d"])
+            return moment_of(f"{day}{text[numeric.end() :]}", "", last_year)
+        if len(text) > 60 or not _YEAR_FIRST_OR_NAMED.search(text):
+            return None
+        text = _SAS_COLON.sub(r"\1 ", text)
+        moment, again = (reader.parse(text, x, yearfirst=order == "ymd") for x in _DEFAULTS)
     except (ValueError, OverflowError):
         return None
-    # dateutil fills in a missing year or month, and swaps day and month to make a date fit.
-    swapped = numeric and moment.day != int(numeric[1 + (order or "mdy").index("d")])
-    return None if swapped or moment != again else moment
+    return moment if moment == again else None  # dateutil fills in a missing year or month.
+
+
+@functools.cache
+def _reader(last_year: int) -> Any:
+    """dateutil would place a two-digit year by today's date."""
+
+    class Century(parser.parserinfo):
+        def convertyear(self, year: int, century_specified: bool = False) -> int:
+            return year if year > 99 or century_specified else last_year - (last_year - year) % 100
+
+    return parser.parser(Century())

@@ -52,7 +52,9 @@ class Scoring(Contender):
         params, standardiser = self._job.params, no_standardising(self._job)
         encoder = self._encoder.with_adapters(params["lora"])
         table = state_table(encoder, records, len(standardiser.scales))
-        return table.readings(params, standardiser).logits
+        heads = params["heads"]["weights"] / standardiser.scales[:, None, None]
+        each = enumerate(zip(standardiser.means, heads, strict=True))
+        return np.stack([table.project(column, *own) for column, own in each], axis=1)
 
 
 class _Unshared(Backbone):

@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
 
+from calm_jax.columns import Columns
 from calm_jax.evaluation import rivals
 from calm_jax.inputs import Labelled
 from calm_jax.outcomes import outcome_of
@@ -31,7 +32,8 @@ def few_trees(monkeypatch):
 
 def predict(name, training=TRAINING, validation=VALIDATION, test=TEST.texts, use_validation=True):
     outcome = outcome_of(np.unique(training.labels))
-    found = rivals.rival_predictions([name], outcome, training, validation, test, use_validation, 0)
+    data = training, validation, test, use_validation, 0, Columns.fit(training.texts)
+    found = rivals.rival_predictions([name], outcome, *data)
     return found[name].probabilities
 
 

@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 from sklearn.feature_extraction.text import TfidfVectorizer
 
+from calm_jax.columns import Columns
 from calm_jax.evaluation.rivals import _tfidf_blocks, rival_predictions
 from calm_jax.evaluation.summary import Judge
 from calm_jax.inputs import Labelled
@@ -20,7 +21,9 @@ def scores_of(train, validation, test):
     judge = Judge(labels, np.arange(len(labels)), 0, None, outcome_of(range(labels.max() + 1)))
     parts = (Labelled(*part, np.arange(len(part[1]))) for part in (train, validation))
     return judge.metrics(
-        rival_predictions(["tfidf"], judge.outcome, *parts, texts, True, 0)["tfidf"]
+        rival_predictions(["tfidf"], judge.outcome, *parts, texts, True, 0, Columns.fit(train[0]))[
+            "tfidf"
+        ]
     )
 
 

@@ -8,8 +8,8 @@ from scipy.stats import entropy
 from sklearn.linear_model import LogisticRegression
 
 from calm_jax.frozen.penalties import draw_folds
-from calm_jax.frozen.solver import Fits, Loss
-from calm_jax.model.outcomes import outcome_of
+from calm_jax.frozen.solver import Loss, Solver
+from calm_jax.outcomes import outcome_of
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(200, 6)).astype(np.float32)
@@ -35,7 +35,7 @@ def problem(classes):
 
 
 def solved(loss, scales=SCALES, design=None):
-    fits = Fits(design or Dense(), loss, WEIGHTS, np.zeros(loss.outcome.outputs), scales)
+    fits = Solver(design or Dense(), loss, WEIGHTS, np.zeros(loss.outcome.outputs), scales)
     assert fits.converge(1e-7)
     return fits
 

@@ -4,7 +4,7 @@ from scipy.special import expit, softmax
 from sklearn.linear_model import LogisticRegression
 
 from calm_jax.model.calibration import calibrate
-from calm_jax.model.outcomes import outcome_of
+from calm_jax.outcomes import outcome_of
 
 
 def intercept_shift(logits, labels, prevalence):

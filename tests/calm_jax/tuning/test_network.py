@@ -13,7 +13,7 @@ from calm_jax.tuning import network
 from common_jax.backbones import load_backbone
 from common_jax.backbones.encoder import Encoder
 from common_jax.backbones.packing import PackedRows
-from tests.packed_problem import Problem, largest_relative_error
+from tests.packed_problem import Problem, head_outputs, largest_relative_error
 
 
 @pytest.fixture(scope="module")
@@ -65,7 +65,7 @@ def test_packed_loss_and_gradients_equal_separate_passes(problem, separately, bu
 def test_scoring_in_chunks_equals_separate_passes(problem, separately):
     encoder = Encoder(problem.backbone, problem.lora, 64).with_adapters(problem.params["lora"])
     table = state_table(encoder, problem.records, problem.records.index.shape[1])
-    terms = table.readings(problem.params, problem.standardiser).logits
+    terms = head_outputs(table, problem.params, problem.standardiser)
     logits = terms.mean(axis=1) + problem.params["heads"]["bias"]
     assert largest_relative_error(logits, separately[2]) < 1e-5
 

@@ -10,7 +10,7 @@ from calm_jax.model.states import state_table
 from calm_jax.model.variants import choose_form
 from common_jax.backbones import load_decoder
 from common_jax.backbones.encoder import Encoder
-from tests.packed_problem import Problem, largest_relative_error
+from tests.packed_problem import Problem, head_outputs, largest_relative_error
 
 TEXTS = pd.DataFrame(
     {
@@ -35,7 +35,7 @@ def test_a_step_has_the_scored_loss_and_one_gradient_however_it_is_packed(tiny_c
     problem.records, params = segmenter(TEXTS, backbone), problem.params
     encoder = Encoder(backbone, problem.lora, token_budget=64).with_adapters(params["lora"])
     table = state_table(encoder, segmenter.prepare(TEXTS, backbone), 3)
-    z = table.readings(params, problem.standardiser).logits.mean(axis=1) + params["heads"]["bias"]
+    z = head_outputs(table, params, problem.standardiser).mean(axis=1) + params["heads"]["bias"]
 
     whole = problem.loss_and_gradients(problem.batch(budget=256))
     assert whole[0] == pytest.approx(-log_softmax(z, 1)[range(6), problem.labels].mean(), rel=1e-5)

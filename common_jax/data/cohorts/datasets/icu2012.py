@@ -11,12 +11,12 @@ import numpy as np
 import pandas as pd
 
 from common_jax.data.cohorts.cohort import Cohort, Records, check_ids, strings
-from common_jax.data.cohorts.columns import read_numbers
+from common_jax.data.cohorts.columns import read_quantities
 from common_jax.data.cohorts.datasets.icu_questions import QUESTIONS
 from common_jax.data.cohorts.datasets.icu_stays import holds_stays, stream_stays
 from common_jax.data.cohorts.table import outcome_kind, read_flags, table_records
+from common_jax.data.columns.notation import pointed_column
 from common_jax.data.funnel import Funnel
-from common_jax.data.reading.component_columns import with_points
 from common_jax.data.reading.read_options import ReadOptions
 from common_jax.data.reading.table_file import CHUNK_ROWS, Table, read_table, table_chunks
 from common_jax.data.splits import hash_split
@@ -112,7 +112,7 @@ class IcuSource(ReadOptions):
 
     def _table_answers(self, table: Table, name: str) -> pd.Series:
         """Accepts raw numbers and finished answers alike, and words both as in training."""
-        column, words = with_points(table, name), QUESTIONS[name].words
+        column, words = pointed_column(table, name), QUESTIONS[name].words
         answers = {"": "", "na": "", "nan": ""} | {word: word for word in (words or {}).values()}
         cells = column.str.lower()
         for cell in set(cells) - set(answers):
@@ -144,7 +144,7 @@ def _labels(table: Table, outcome: str) -> np.ndarray:
     """NaN where the file's value is impossible. A survival of -1 means no recorded death."""
     if outcome == "classes":
         return read_flags(table, "In-hospital_death")
-    days = read_numbers(table, "Length_of_stay" if outcome == "regression" else "Survival")
+    days = read_quantities(table, "Length_of_stay" if outcome == "regression" else "Survival")
     if outcome == "regression":
         return np.log(np.where(days > 0, days, np.nan))
     died = (days >= 0) & (days <= _YEAR)

@@ -13,6 +13,7 @@ from pathlib import Path, PurePosixPath
 
 from common_jax.data.cohorts.datasets.icu_questions import QUESTIONS
 from common_jax.data.disk_groups import grouped_on_disk
+from common_jax.data.reading.text_formats import encoding_of
 from common_jax.errors import InputError
 
 _HEADER = "time,parameter,value"
@@ -41,7 +42,9 @@ def stream_stays(path: Path) -> Iterator[tuple[str, dict[str, float]]]:
 
     def parsed() -> Iterator[tuple[str, tuple[str, dict[str, float]]]]:
         for name, content in _stay_files(path, skipped):
-            stay_id, values = _parse_stay(content.decode("utf-8-sig", "replace"), name, skipped)
+            stay_id, values = _parse_stay(
+                content.decode(encoding_of(content, Path(name))).lstrip("\ufeff"), name, skipped
+            )
             yield stay_id, (name, values)
 
     found = False

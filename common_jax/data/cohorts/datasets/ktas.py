@@ -10,6 +10,7 @@ import pandas as pd
 from common_jax.data.cohorts.cohort import Cohort, Records, strings
 from common_jax.data.cohorts.columns import chosen_rows
 from common_jax.data.cohorts.table import table_records
+from common_jax.data.columns.notation import pointed_column
 from common_jax.data.funnel import Funnel
 from common_jax.data.reading.cells import SPREADSHEET_ERROR, component_text
 from common_jax.data.reading.component_columns import component_columns
@@ -88,4 +89,7 @@ class KtasSource(ReadOptions):
 def _components(table: Table, names: Sequence[str]) -> pd.DataFrame:
     cells = table.cells.replace(f"^(?:{_MISSING})$", "", regex=True)
     options = dataclasses.replace(table.options, decimal=table.options.decimal or "comma")
-    return component_columns(dataclasses.replace(table, cells=cells, options=options), names)
+    table = dataclasses.replace(table, cells=cells, options=options)
+    texts = component_columns(table, names)
+    pointed = {name: pointed_column(table, name).to_numpy() for name in texts}
+    return pd.DataFrame(pointed, dtype=object).mask(texts == "", "")

@@ -10,8 +10,8 @@ import pandas as pd
 
 from common_jax.data.cohorts.cohort import Cohort, Records, strings
 from common_jax.data.cohorts.table import table_records
+from common_jax.data.columns.notation import pointed_column
 from common_jax.data.funnel import Funnel
-from common_jax.data.reading.component_columns import with_points
 from common_jax.data.reading.read_options import ReadOptions
 from common_jax.data.reading.table_file import Table, read_table, table_chunks
 from common_jax.data.splits import hash_split
@@ -85,7 +85,7 @@ def _components(table: Table, names: Sequence[str]) -> pd.DataFrame:
     table = dataclasses.replace(table, cells=table.cells.replace("NA", ""))
     texts = table.select(names)
     if "AGE_YRS" in texts:
-        column = with_points(table, "AGE_YRS")
+        column = pointed_column(table, "AGE_YRS")
         years = pd.to_numeric(column, errors="coerce")
         table.refuse(column, (column != "") & ~years.between(0, 150), "Write the age in years.")
         texts["AGE_YRS"] = strings("" if np.isnan(age) else int(age) for age in years)

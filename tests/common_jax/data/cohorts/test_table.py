@@ -6,7 +6,7 @@ from common_jax.data.cohorts.sources import read_cohort, read_records, stream_re
 from common_jax.data.source_options import stored_options
 from common_jax.errors import InputError
 
-ROLES = {"label": "died", "id": "id", "group": "patient", "subgroups": "ward"}
+ROLES = {"label": "died", "id": "id", "group": "patient", "subgroups": "ward", "exclude": "ward"}
 ROWS = 120
 
 
@@ -191,31 +191,79 @@ def test_a_leak_is_logged_and_kept_with_the_cohort(write, caplog):
     assert cohort.warnings[-1] in caplog.text
 
 
-def test_local_numbers_and_dates_get_a_warning_or_an_option(tmp_path, caplog):
-    path = tmp_path / "t.csv"
-    path.write_text("id;dose;seen\n1;1.200,5;01/02/2024 08:30\n2;3,0;3 Feb 2024\n3;n.a.;never\n")
-    assert read_records("table", path, ["dose", "seen"]).texts["dose"][1] == "3,0"
-    assert ["data.decimal" in caplog.text, "data.date_order" in caplog.text] == [True, True]
-    texts = read_records("table", path, ["dose", "seen"], decimal="comma", date_order="dmy").texts
-    assert texts.to_dict("list") == {
-        "dose": ["1200.5", "3", "n.a."],
-        "seen": ["2024-02-01 08:30:00", "2024-02-03", "never"],
+def test_the_options_for_local_numbers_and_dates_rewrite_a_cohort(write):
+    path = write(
+        history=["1.200,5", "3,0", "n.a."], exam=["01/02/2024 08:30", "3 Feb 2024", "never"]
+    )
+    assert read_cohort("table", path, **ROLES).texts["history"][1] == "3,0"
+    texts = read_cohort("table", path, **ROLES, decimal="comma", date_order="dmy").texts
+    assert texts[:3].to_dict("list") == {
+        "history": ["1200.5", "3", "n.a."],
+        "exam": ["2024-02-01 08:30:00", "2024-02-03", "never"],
     }
 
 
-def test_the_century_of_a_short_year_is_not_guessed(tmp_path, caplog):
-    (tmp_path / "t.csv").write_text("id,born\n1,13/02/45\n2,13/02/1945\n")
-    texts = read_records("table", tmp_path / "t.csv", ["born"], date_order="dmy").texts
-    assert texts["born"].tolist() == ["13/02/45", "1945-02-13"]
-    assert "write the year with four digits" in caplog.text
+@pytest.mark.parametrize(
+    ("options", "components"),
+    [
+        ({"exclude": None}, ["ward", "history", "exam"]),
+        ({"exclude": "Exam, history"}, ["ward"]),
+        ({"exclude": None, "components": "exam"}, ["exam"]),
+    ],
+)
+def test_a_subgroup_is_a_component_too_unless_it_is_left_out(write, options, components):
+    cohort = read_cohort("table", write(), **ROLES | options)
+    assert (list(cohort.texts), list(cohort.subgroups)) == (components, ["ward"])
+
+
+def test_a_column_cannot_be_both_chosen_and_left_out(write):
+    with pytest.raises(InputError, match=r"'ward' is in data\.exclude, and also"):
+        read_cohort("table", write(), **ROLES, components="ward,exam")
+
+
+@pytest.mark.parametrize(("labels", "positive"), [("012", "1"), (["home", "icu", "ward"], "ICU")])
+def test_one_class_of_three_is_predicted_against_the_rest(write, labels, positive):
+    cohort = read_cohort("table", write(died=list(labels)), **ROLES, positive=positive)
+    assert cohort.labels[:3].tolist() == [0, 1, 0]
+    assert cohort.classes == (f"{labels[0]} or {labels[2]}", labels[1])
+
+
+def test_a_class_of_one_record_names_the_way_to_merge_it(write):
+    with pytest.raises(InputError, match=r"only record.*data\.positive"):
+        read_cohort("table", write(died=[*"01" * 59, "0", "2"]), **ROLES)
+
+
+@pytest.mark.parametrize(
+    ("days", "options"),
+    [
+        (["2,249", "73"], {"decimal": "point"}),
+        (["2,249", "73"], {}),
+        (["2.249", "73"], {"decimal": "comma"}),
+        (["2 249 days", "73 days"], {}),
+    ],
+)
+def test_times_and_quantities_are_read_as_components_are(write, days, options):
+    path = write(days=days)
+    times = read_cohort("table", path, **ROLES, time="days", **options).labels[:2, 1]
+    regression = ROLES | {"label": "days", "outcome": "regression"} | options
+    assert times.tolist() == read_cohort("table", path, **regression).labels[:2].tolist()
+    assert times.tolist() == [2249, 73]
+
+
+def test_events_coded_1_and_2_need_the_positive_one_named(write):
+    path = write(died=["1", "2"], days=["5", "9", "30"])
+    with pytest.raises(InputError, match=r"data\.positive"):
+        read_cohort("table", path, **ROLES, time="days")
+    assert read_cohort("table", path, **ROLES, time="days", positive="2").labels[
+        :2, 0
+    ].tolist() == [0, 1]
 
 
 @pytest.mark.parametrize(
     ("name", "warned"), [("AdmitDate", True), ("dob", True), ("cost", False), ("sedated", False)]
 )
-def test_day_numbers_get_a_warning_under_the_name_of_a_date(tmp_path, caplog, name, warned):
-    (tmp_path / "t.csv").write_text(f"id,{name}\n1,45322\n")
-    assert read_records("table", tmp_path / "t.csv", [name]).texts[name][0] == "45322"
+def test_day_numbers_get_a_warning_under_the_name_of_a_date(write, caplog, name, warned):
+    assert read_cohort("table", write(**{name: ["45322"]}), **ROLES).texts[name][0] == "45322"
     assert ("day numbers" in caplog.text) == warned
 
 
@@ -224,7 +272,7 @@ def test_the_warnings_of_reading_are_kept_with_the_cohort(write, caplog):
     path.write_bytes(path.read_text().encode("cp1252"))
     warnings = read_cohort("table", path, **ROLES).warnings
     assert list(warnings) == caplog.messages
-    for named in ("Windows-1252", "data.decimal", "'??' (40)", "'#REF!' (40)"):
+    for named in ("Windows-1252", "'??' (40)", "'#REF!' (40)"):
         assert any(named in warning for warning in warnings)
 
 

@@ -1,15 +1,18 @@
 import pandas as pd
 import pytest
 
-from common_jax.data.reading.component_columns import component_columns
+from common_jax.data.columns.notation import pointed_column
+from common_jax.data.reading.component_columns import component_columns, warn_of_odd_cells
 from common_jax.data.reading.read_options import ReadOptions
-from common_jax.data.reading.table_file import frame_table, read_table, table_chunks
+from common_jax.data.reading.table_file import frame_table, read_table
 from common_jax.errors import InputError
 
 
 def texts(cells, **options):
     table = frame_table(pd.DataFrame({"a": cells}), options=ReadOptions(**options))
-    return component_columns(table, ["a"])["a"].tolist()
+    column = component_columns(table, ["a"])["a"]
+    warn_of_odd_cells(table, column)
+    return pointed_column(table.of(column), "a").tolist()
 
 
 def test_a_decimal_comma_holds_for_the_whole_column(caplog):
@@ -43,11 +46,11 @@ def test_a_point_that_nothing_explains_is_never_read_silently(caplog):
 def test_the_point_of_a_stored_number_is_a_decimal_mark(tmp_path, suffix):
     frame, path = pd.DataFrame({"a": [1.015], "b": ["1.015"]}), tmp_path / f"t.{suffix}"
     {"xlsx": frame.to_excel, "json": frame.to_json, "parquet": frame.to_parquet}[suffix](path)
-    found = component_columns(read_table(path, ReadOptions(decimal="comma")), ["a", "b"])
-    assert found.iloc[0].tolist() == ["1.015", "1015"]
+    table = read_table(path, ReadOptions(decimal="comma"))
+    assert [pointed_column(table, name).item() for name in "ab"] == ["1.015", "1015"]
 
 
-def test_a_date_order_holds_for_every_time_of_day(caplog):
+def test_a_date_order_holds_for_every_time_of_day():
     cells = {
         "03/04/2025": "2025-04-03",
         "3/4/2025 9:15 pm": "2025-04-03 21:15:00",
@@ -57,11 +60,11 @@ def test_a_date_order_holds_for_every_time_of_day(caplog):
         "03/04/2025 noon": "03/04/2025 noon",
     }
     assert texts(list(cells), date_order="dmy") == list(cells.values())
-    assert "'03/04/2025 noon', which are read as typed" in caplog.text
 
 
 def test_a_missing_number_matches_however_it_is_spelt():
     assert texts(["999", "999.0", 999.0, "99"], missing="999") == ["", "", "", "99"]
+    assert texts(["-999,0", "-99,5"], missing="-999", decimal="comma") == ["", "-99.5"]
 
 
 @pytest.mark.parametrize(
@@ -84,31 +87,6 @@ def test_prose_codes_and_listed_markers_are_not_odd(caplog):
     texts(["4280", "486", "V4581"])
     texts(["80", "??", "#REF!"], missing="??,#REF!")
     assert not caplog.text
-
-
-@pytest.mark.parametrize("cells", [["310 000", "900"], ["310.000", "1.200"]])
-def test_thousands_get_a_warning_without_the_option(caplog, cells):
-    assert texts(cells) == cells
-    assert "If they are thousands, set data.decimal=comma" in caplog.text
-
-
-def test_three_decimals_that_cannot_be_thousands_get_none(caplog):
-    assert texts(["7.351", "7.4"])[0] == texts([7.351])[0] == "7.351"
-    assert not caplog.text
-
-
-def chunk_texts(folder, cells):
-    (folder / "t.csv").write_text("a;b\n" + "".join(f"{cell};x\n" for cell in cells))
-    chunks = table_chunks(folder / "t.csv", ReadOptions(decimal="comma"), rows=1)
-    return [component_columns(chunk, ["a"]).iloc[0, 0] for chunk in chunks]
-
-
-def test_a_columns_decimal_mark_holds_in_later_chunks(tmp_path, caplog):
-    assert chunk_texts(tmp_path, ["7.4", "7.351"]) == ["7.4", "7.351"]
-    assert chunk_texts(tmp_path, ["7,4", "7.351"]) == ["7.4", "7351"]
-    assert not caplog.text
-    with pytest.raises(InputError, match=r"line 4.*decimals or thousands"):
-        chunk_texts(tmp_path, ["7,2", "7.4", "7.351"])
 
 
 @pytest.mark.parametrize(("last", "warned"), [("", True), ("12000", False), ("950", False)])

@@ -1,4 +1,4 @@
-"""The words channel: texts as words, pairs of neighbouring words, and parts of words."""
+"""Texts as words, pairs of neighbouring words, and parts of words."""
 
 import dataclasses
 import itertools
@@ -11,7 +11,7 @@ import pandas as pd
 from jaxtyping import Float, Int
 from scipy import sparse
 
-from calm_jax.model.channels.keys import Keys, joined, keys_of
+from common_jax.keys import Keys, joined, keys_of
 
 # "38.5" is one word, and so are the signs that change a finding, as in "HIV +" and "> 200".
 WORD = re.compile(r"\d+(?:[.,]\d+)+|(?:[^\W_]|[\u0300-\u036f\u0900-\u0dff])+|[+<>?%]")

@@ -1,0 +1,167 @@
+"""How a model reads its components: decided in `fit`, stored with it, and applied to new cells."""
+
+import dataclasses
+import logging
+import re
+from collections.abc import Collection, Mapping
+from typing import Any, Self
+
+import pandas as pd
+
+from common_jax.data.columns import kinds
+from common_jax.data.columns.column import Category, Column, Constant, Text, Values
+from common_jax.data.columns.dates import Date
+from common_jax.data.columns.flags import flag_spellings, respelt_flags
+from common_jax.data.columns.notation import (
+    decimal_mark,
+    refuse_other_mark,
+    unambiguous,
+    with_points,
+)
+from common_jax.data.reading.cells import NumberText, component_text
+from common_jax.data.reading.component_columns import PREPARED
+from common_jax.data.reading.read_options import ReadOptions
+from common_jax.data.reading.table_file import Table
+from common_jax.errors import InputError
+
+logger = logging.getLogger(__name__)
+
+_PLAIN = re.compile(r"-?[0-9]+(?:\.[0-9]+)?")
+_PADDED = re.compile(r"-?(?:0[0-9][0-9.]*|[0-9]+\.[0-9]*0)")
+
+
+@dataclasses.dataclass(frozen=True)
+class Columns:
+    """Each component's column.
+
+    Attributes:
+        typed: the model has kinds. The paper's has none, and reads every cell as text.
+        measured: it reads numbers as numbers, and so refuses those that contradict training's.
+        options: the `decimal` and `date_order` with which training's file was read.
+    """
+
+    by_name: Mapping[str, Column]
+    typed: bool = True
+    measured: bool = True
+    options: Mapping[str, str] = dataclasses.field(default_factory=dict)
+
+    @classmethod
+    def fit(
+        cls,
+        texts: pd.DataFrame,
+        chosen: Mapping[str, str] | None = None,
+        categorical: Collection[str] = (),
+        short_answers: str = "category",
+        typed: bool = True,
+        measured: bool = True,
+    ) -> Self:
+        """The reading of these cells. A column that never varies is constant, whatever is `chosen`.
+
+        `categorical` names the columns that came as categories. `short_answers` is the kind of one
+        with a few values, of a few words each.
+        """
+        table, found, chosen = _table(texts), {}, chosen or {}
+        for name, cells in texts.items():
+            kind = kinds.infer_kind(table, name := str(name), short_answers)
+            if kind is not Constant and name in chosen:
+                kind = kinds.KINDS[chosen[name]]
+            elif kind.has_numbers and name in categorical:
+                kind = Category
+            elif kind is Text and measured:
+                kinds.warn_of_unread_numbers(table, name)
+            try:
+                column = kinds.fit_column(table, name, kind)
+            except InputError:
+                if measured:
+                    raise
+                column = kinds.fit_column(table, name, Text)
+            found[name] = dataclasses.replace(
+                column, flags=flag_spellings(cells), zeros=_has_zeros(cells)
+            )
+        return cls(found, typed, measured, texts.attrs.get(PREPARED, {}))
+
+    @property
+    def kinds(self) -> dict[str, str]:
+        return {name: column.kind for name, column in self.by_name.items() if self.typed}
+
+    def spelt(self, texts: pd.DataFrame) -> pd.DataFrame:
+        """The cells as training spelt them, where a file's own options say that they differ."""
+        table, found = _table(texts), {}
+        given = texts.attrs.get(PREPARED, {})
+        other = {name: x for name, x in given.items() if x != self.options.get(name)}
+        for name in texts:
+            column, cells = self.by_name[name], table.column(name)
+            mark = decimal_mark(table, name) if "decimal" in other else column.decimal
+            if self.has_curve(name):
+                if "decimal" not in other:
+                    refuse_other_mark(table, name, mark)
+            elif not self.typed or column.has_numbers:
+                _warn_of_zeros(cells, column.zeros)
+            if (self.options | other).get("decimal") == "comma":  # type: ignore[operator]
+                cells = with_points(cells, mark)
+            if self.has_curve(name) and mark != column.decimal:
+                cells = cells.map(lambda text, mark=mark: unambiguous(text, mark))
+            if isinstance(column, Date) and "date_order" in other:
+                cells = column.in_iso(cells, other["date_order"])
+            found[name] = respelt_flags(cells, column.flags).to_numpy()
+        spelt = pd.DataFrame(found, texts.index, dtype=object)
+        spelt.attrs[PREPARED] = dict(self.options)
+        return spelt
+
+    def read(self, texts: pd.DataFrame, strict: bool = True) -> dict[str, Values]:
+        """Each component's values. If `strict`, it refuses those that a curve cannot take."""
+        table = _table(texts)
+        return {
+            name: kinds.refuse_unread(table, name, column)
+            if strict and self.has_curve(name)
+            else column.read(texts[name])
+            for name, column in self.by_name.items()
+        }
+
+    def cell(self, name: str, value: Any) -> str:
+        """One value as a component's text, which still means the same once it has been stored."""
+        cells = pd.DataFrame({name: [component_text(value)]}, dtype=object)
+        text = self.spelt(cells).iloc[0, 0]
+        doubtful = isinstance(text, NumberText) and self.by_name[name].decimal == ","
+        return unambiguous(str(text), ".") if doubtful else text
+
+    def has_curve(self, name: str) -> bool:
+        return self.measured and self.by_name[name].has_numbers
+
+    def stored(self) -> dict[str, Any]:
+        """JSON values, from which `restored` makes it again."""
+        columns = [{"name": name} | kinds.stored_column(x) for name, x in self.by_name.items()]
+        return vars(self) | {"by_name": columns}
+
+    @classmethod
+    def restored(cls, stored: Mapping[str, Any]) -> Self:
+        by_name = {
+            each["name"]: kinds.restored_column({k: x for k, x in each.items() if k != "name"})
+            for each in stored["by_name"]
+        }
+        return cls(**{**stored, "by_name": by_name})
+
+
+def _table(texts: pd.DataFrame) -> Table:
+    return Table("X", texts, "record", ReadOptions(**texts.attrs.get(PREPARED, {})))
+
+
+def _has_zeros(cells: pd.Series) -> bool | None:
+    values = set(cells) - {""}
+    numbers = [value for value in values if _PLAIN.fullmatch(value)]
+    return any(map(_PADDED.fullmatch, numbers)) if 2 * len(numbers) > len(values) else None
+
+
+def _warn_of_zeros(cells: pd.Series, trained_with_zeros: bool | None) -> None:
+    """To a model that reads digits as text, 4.30 is not 4.3."""
+    filled = [text for text in cells.tolist() if text]
+    if trained_with_zeros and filled and all(isinstance(text, NumberText) for text in filled):
+        logger.warning(
+            f"{cells.name!r} was trained on as text with zeros, such as 007 or 5.00, which "
+            "numbers lose. Give it as text, as read_csv(..., dtype=str) does."
+        )
+    elif trained_with_zeros is False and any(map(_PADDED.fullmatch, filled)):
+        logger.warning(
+            f"{cells.name!r} holds numbers with zeros, such as 007 or 5.00, that they lacked in "
+            "training, so the model reads them as other text. Write them as in training."
+        )

@@ -1,0 +1,165 @@
+"""What every block is: weights in the output's unit, and a linear map from them to terms."""
+
+import abc
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple, Protocol, Self
+
+import numpy as np
+from jaxtyping import Float, Int
+from scipy import sparse
+
+from calm_jax.model.blocks.phrases import Phrases
+from calm_jax.model.states import StateTable
+from common_jax.data.columns.column import Values
+
+Matrix = Float[np.ndarray, "rows n"]
+# The components of a term, with what a block adds to it for each record.
+Amounts = Iterator[tuple[tuple[str, ...], Float[np.ndarray, "records n"]]]
+# A text's place, where its parts end (None for the text as a whole), and what each part adds.
+Shares = Iterator[tuple[int, Int[np.ndarray, "parts"] | None, Float[np.ndarray, "parts outputs"]]]
+
+
+@dataclasses.dataclass(frozen=True)
+class TypedRecords:
+    """All that blocks read of some records: each component's values, and the backbone's states."""
+
+    values: Mapping[str, Values]
+    states: StateTable
+    _phrases: dict[str, Phrases] = dataclasses.field(default_factory=dict, repr=False)
+
+    def __len__(self) -> int:
+        return len(self.states.index)
+
+    def phrases(self, component: str) -> Phrases:
+        """The words of a component's distinct texts, which are found once."""
+        if component not in self._phrases:
+            self._phrases[component] = Phrases.of(self.values[component].texts)
+        return self._phrases[component]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Block(abc.ABC):
+    """Its fields are arrays or JSON values, and are all that is stored of it.
+
+    Attributes:
+        bags: how far each refit's weights lie from these, scaled so that their spread is the
+            weights' standard error.
+    """
+
+    name: ClassVar[str]
+    bag_dtype: ClassVar[type] = np.float32
+
+    weights: Float[np.ndarray, "size outputs"] = dataclasses.field(
+        default_factory=lambda: np.zeros((0, 0))
+    )
+    bags: Float[np.ndarray, "size bags outputs"] | None = None
+
+    @abc.abstractmethod
+    def amounts(self, records: TypedRecords, weights: Float[np.ndarray, "size n"]) -> Amounts:
+        """What each of `n` sets of weights adds to the terms, before centring."""
+
+    def shares(self, component: str, values: Values) -> Shares:
+        """Deals out what it adds for each distinct text, if it reads the text itself."""
+        return iter(())
+
+    def direction(self, component: str) -> Float[np.ndarray, "hidden outputs"] | float:
+        """How the component's own term moves with the backbone's state for it."""
+        return 0.0
+
+    def centred(self, records: TypedRecords, shares: Float[np.ndarray, "records"]) -> Self:
+        """The block whose pairs hold no main effects over these records."""
+        return self
+
+    def scaled(self, slope: float) -> Self:
+        """The block that adds `slope` times as much."""
+
+        def times(values: np.ndarray) -> np.ndarray:
+            # An outcome's unit may lie beyond half or single precision.
+            size = abs(np.log10(slope))
+            least = np.float16 if size < 1 else np.float32 if size < 15 else np.float64
+            return slope * values.astype(np.promote_types(values.dtype, least))
+
+        bags = None if self.bags is None else times(self.bags)
+        return dataclasses.replace(self, weights=times(self.weights), bags=bags)
+
+    def stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        """Its JSON values and its arrays, which together are its constructor's arguments."""
+        arrays = {name: x for name, x in vars(self).items() if isinstance(x, np.ndarray)}
+        return {name: x for name, x in vars(self).items() if name not in arrays}, arrays
+
+
+class Run(NamedTuple):
+    """A run of a fit's coefficients that share a penalty, such as one curve's bends."""
+
+    role: str
+    channel: str
+    component: str  # "" for coefficients that components share
+    size: int
+    not_negative: bool = False
+
+
+class Part(Protocol):
+    """A block over the training records, as a linear map from coefficients to logits."""
+
+    block: Block
+    runs: Sequence[Run]
+
+    def forward(self, coefficients: Matrix) -> Float[np.ndarray, "records n"]: ...
+
+    def backward(self, residuals: Float[np.ndarray, "records n"]) -> Matrix: ...
+
+    def weights(self, coefficients: Matrix) -> Float[np.ndarray, "size n"]:
+        """The block's weights that the coefficients come to."""
+
+
+class Items(NamedTuple):
+    """A component's distinct texts as sums of items, such as knots or words."""
+
+    values: sparse.csr_array  # [texts, items]
+    links: sparse.csr_array  # [items, size]: `links @ weights` is each item's weight
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SparseBlock(Block):
+    """A block in which each text takes a few of the weights."""
+
+    components: Sequence[str]
+
+    @abc.abstractmethod
+    def items(self, component: str, records: TypedRecords) -> Items: ...
+
+    def amounts(self, records: TypedRecords, weights: Float[np.ndarray, "size n"]) -> Amounts:
+        for name in self.components:
+            values, links = self.items(name, records)
+            yield (name,), (values @ (links @ weights))[records.values[name].codes]
+
+
+class SparsePart:
+    """The `Part` of a sparse block. `prior` is the [size, coefficients] map to its weights."""
+
+    def __init__(
+        self,
+        block: SparseBlock,
+        records: TypedRecords,
+        runs: Sequence[Run],
+        prior: sparse.csr_array,
+    ) -> None:
+        self.block: Block = block
+        self.runs, self._prior = runs, prior.astype(np.float32)
+        items = {name: block.items(name, records) for name in block.components}
+        values = [x.values[records.values[name].codes] for name, x in items.items()]
+        links = [x.links.astype(np.float32) @ self._prior for x in items.values()]
+        expand = sparse.vstack(links, format="csr")
+        used = np.flatnonzero(np.diff(expand.indptr))
+        self._values = sparse.hstack(values, format="csr", dtype=np.float32)[:, used].tocsc()
+        self._expand = expand[used]
+
+    def forward(self, coefficients: Matrix) -> Float[np.ndarray, "records n"]:
+        return self._values @ (self._expand @ coefficients)
+
+    def backward(self, residuals: Float[np.ndarray, "records n"]) -> Matrix:
+        return self._expand.T @ (self._values.T @ residuals)
+
+    def weights(self, coefficients: Matrix) -> Float[np.ndarray, "size n"]:
+        return self._prior @ coefficients

@@ -1,0 +1,121 @@
+"""The curves of numbers, dates and durations: straight between knots, and flat beyond them."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float, Real
+from scipy import sparse
+from scipy.special import ndtr, ndtri
+
+from calm_jax.model.blocks.block import Items, Run, SparseBlock, SparsePart, TypedRecords
+
+DIRECTIONS = {"increasing": 1, "decreasing": -1}
+
+_TAILS = (0.002, 0.005, 0.01, 0.02)
+_QUANTILES = np.r_[_TAILS, np.linspace(0, 1, 31)[1:-1], 1 - np.array(_TAILS[::-1])]
+# The smooth shapes that a curve is a sum of, and how far they take to turn, in standard deviations.
+_BENDS = {"bend": 1.4, "wiggle": 0.5}
+SMOOTH_ROLES = ("trend", *_BENDS)
+_RAMP_WIDTHS = (0.3, 0.8)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Curves(SparseBlock):
+    """The weights are the curves' heights at their knots, one component after another.
+
+    Attributes:
+        knots: quantiles of each component's training values.
+        directions: 1 for a curve that may only rise, -1 for one that may only fall, or else 0.
+    """
+
+    name = "curves"
+
+    knots: Sequence[Sequence[float]]
+    directions: Sequence[int]
+
+    @classmethod
+    def part(
+        cls,
+        records: TypedRecords,
+        directions: Mapping[str, int],
+        weights: Float[np.ndarray, "records"],
+    ) -> SparsePart:
+        """The curves to fit for the components in `directions`."""
+        all_knots, runs, priors = [], [], []
+        for name, direction in directions.items():
+            values = records.values[name]
+            counts = np.bincount(values.codes, weights)
+            all_knots.append(knots := _choose_knots(values.numbers, counts))
+            shapes = _shapes(knots, counts @ knot_shares(values.numbers, knots), direction)
+            runs += [Run(k, "numbers", name, x.shape[1], k == "ramp") for k, x in shapes.items()]
+            priors.append(np.hstack([np.zeros((len(knots), 0)), *shapes.values()]))
+        block = cls(
+            components=list(directions),
+            knots=[knots.tolist() for knots in all_knots],
+            directions=list(directions.values()),
+        )
+        return SparsePart(block, records, runs, sparse.csr_array(sparse.block_diag(priors)))
+
+    def items(self, component: str, records: TypedRecords) -> Items:
+        sizes, place = [len(knots) for knots in self.knots], self.components.index(component)
+        own = sparse.eye_array(sizes[place], sum(sizes), k=sum(sizes[:place]), format="csr")
+        return Items(knot_shares(records.values[component].numbers, self.knots[place]), own)
+
+
+def knot_shares(numbers: Float[np.ndarray, "texts"], knots: Any) -> sparse.csr_array:
+    """[texts, knots]: each number as a mean of the two knots around it. NaN has no share."""
+    rows, last = np.flatnonzero(~np.isnan(numbers)), len(knots) - 1
+    if last < 0:
+        return sparse.csr_array((len(numbers), 0))
+    places = np.interp(numbers[rows], knots, np.arange(last + 1))
+    below = places.astype(np.int64)
+    shares = np.r_[1 - (places - below), places - below]
+    cells = np.r_[rows, rows], np.r_[below, np.minimum(below + 1, last)]
+    return sparse.csr_array((shares, cells), shape=(len(numbers), last + 1))
+
+
+def _choose_knots(
+    numbers: Float[np.ndarray, "texts"], counts: Real[np.ndarray, "texts"]
+) -> Float[np.ndarray, "knots"]:
+    known = ~np.isnan(numbers)
+    knots, places = np.unique(numbers[known], return_inverse=True)
+    if len(knots) <= len(_QUANTILES):
+        return knots
+    # As `np.quantile` gives them for each number repeated `counts` times.
+    reached = np.cumsum(np.bincount(places, counts[known]))
+    ranks = max(reached[-1] - 1, 0) * _QUANTILES
+    low, high = (knots[np.searchsorted(reached[:-1], ranks // 1 + x, "right")] for x in (0, 1))
+    inner = np.unique(low + (high - low) * (ranks % 1))
+    return inner if len(inner) > 1 else knots[[0, -1]]
+
+
+def _shapes(
+    knots: Float[np.ndarray, "knots"], masses: Float[np.ndarray, "knots"], direction: int
+) -> dict[str, Float[np.ndarray, "knots curves"]]:
+    """By role, the centred curves that a component's own is a weighted sum of.
+
+    They are smooth along a mean of two scales: the values' own, and that of their ranks, which
+    draws a long tail in. A monotone curve is a sum of ramps, with no negative weight.
+    """
+    if len(knots) < 2:
+        return {}
+    masses = (masses + 0.5) / (masses + 0.5).sum()
+
+    def standard(x: np.ndarray) -> np.ndarray:
+        x = (x - x.min()) / np.ptp(x)
+        return (x - masses @ x) / np.sqrt(masses @ (x - masses @ x) ** 2)
+
+    ranks = standard(ndtri(np.cumsum(masses) - masses / 2))
+    u = standard(np.clip(standard(knots), -4, 4) + ranks)
+    if direction:
+        centres = np.linspace(u[0], u[-1], 12)
+        ramps = [ndtr((u[:, None] - centres) / width) for width in _RAMP_WIDTHS]
+        curves = {"ramp": direction * np.hstack([u[:, None], *ramps])}
+    else:
+        curves = {"trend": u[:, None]}
+        for role, reach in _BENDS.items():
+            sizes, shapes = np.linalg.eigh(np.exp(-0.5 * ((u[:, None] - u) / reach) ** 2))
+            curves[role] = shapes[:, sizes > 1e-3] * np.sqrt(sizes[sizes > 1e-3])
+    return {role: each - masses @ each for role, each in curves.items()}

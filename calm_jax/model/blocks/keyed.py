@@ -1,0 +1,221 @@
+"""The two blocks whose weights lie under hashes: the levels of whole values, and words."""
+
+import dataclasses
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float, Int
+from scipy import sparse
+
+from calm_jax.model.blocks.block import Items, Run, Shares, SparseBlock, SparsePart, TypedRecords
+from calm_jax.model.blocks.phrases import WORD, Phrases
+from common_jax.data.columns.column import Values
+from common_jax.keys import Keys, keys_of, within
+
+# A phrase or a value has a weight only if this many groups have it, so none is one patient's own.
+FEWEST_GROUPS = 2
+
+Groups = Int[np.ndarray, "records"]
+
+
+class Links(NamedTuple):
+    """Items, each with the key of a weight that it takes a share of."""
+
+    items: Int[np.ndarray, "links"]
+    keys: Keys
+    shares: Float[np.ndarray, "links"] | float = 1.0
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class KeyedBlock(SparseBlock):
+    """`keys` are those that have a weight, in rising order."""
+
+    keys: Keys
+
+    def places(self, keys: Keys) -> Int[np.ndarray, "keys"]:
+        """Where these are in `self.keys`; -1 for one that has no weight."""
+        if not len(self.keys):
+            return np.full(len(keys), -1)
+        places = np.minimum(np.searchsorted(self.keys, keys), len(self.keys) - 1)
+        return np.where(self.keys[places] == keys, places, -1)
+
+    def _items(self, values: sparse.csr_array, links: Collection[Links]) -> Items:
+        rows = np.concatenate([each.items for each in links])
+        places = self.places(np.concatenate([each.keys for each in links]))
+        shares = np.concatenate([np.broadcast_to(each.shares, len(each.keys)) for each in links])
+        cells = shares[places >= 0], (rows[places >= 0], places[places >= 0])
+        return Items(values, sparse.csr_array(cells, (values.shape[1], len(self.keys))))
+
+    def _part(self, records: TypedRecords, runs: Mapping[Run, Keys]) -> SparsePart:
+        """Each key of each run is a coefficient."""
+        places = self.places(_all_of(runs))
+        cells = np.ones(len(places)), (places, np.arange(len(places)))
+        prior = sparse.csr_array(cells, (len(self.keys), len(places)))
+        return SparsePart(self, records, [run for run in runs if run.size], prior)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Levels(KeyedBlock):
+    """A weight for a value as a whole, and one for having none.
+
+    Attributes:
+        channels: each component's first channel. Under "numbers", any value off the curve counts
+            as missing too. Under "language", only a missing value has a level.
+    """
+
+    name = "levels"
+
+    channels: Sequence[str]
+
+    @classmethod
+    def part(
+        cls,
+        records: TypedRecords,
+        channels: Mapping[str, str],
+        groups: Groups,
+        monotone: Collection[str],
+    ) -> SparsePart:
+        """The levels to fit. A number on a `monotone` curve gets none, which could bend it back."""
+        runs = {}
+        for name, channel in channels.items():
+            values = records.values[name]
+            if name in monotone:
+                values = values._replace(
+                    levels=np.where(np.isnan(values.numbers), values.levels, "")
+                )
+            marks, links = _levels(name, channel, values)
+            common = np.diff(_by_group(marks, values, groups).indptr) >= FEWEST_GROUPS
+            for role, (items, keys, _) in links.items():
+                runs[Run(role, channel, name, int(common[items].sum()))] = keys[common[items]]
+        keys = np.unique(_all_of(runs))
+        block = cls(components=list(channels), channels=list(channels.values()), keys=keys)
+        return block._part(records, runs)
+
+    def items(self, component: str, records: TypedRecords) -> Items:
+        return self._level_items(component, records.values[component])
+
+    def shares(self, component: str, values: Values) -> Shares:
+        marks, links = self._level_items(component, values)
+        for place, amount in enumerate(marks @ (links @ self.weights)):
+            yield place, None, amount[None]
+
+    def _level_items(self, component: str, values: Values) -> Items:
+        marks, links = _levels(component, self.channels[self.components.index(component)], values)
+        return self._items(marks, links.values())
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Words(KeyedBlock):
+    """A phrase's weight is the sum of all components', its own component's, and its parts'.
+
+    Attributes:
+        rarity: for the key of a phrase, its inverse document frequency; 0 for other keys.
+    """
+
+    name, bag_dtype = "words", np.float16  # Its bags are most of a stored model.
+
+    rarity: Float[np.ndarray, "size"]
+
+    @classmethod
+    def part(cls, records: TypedRecords, components: Sequence[str], groups: Groups) -> SparsePart:
+        """The words to fit for these components."""
+        runs: dict[Run, Keys] = {}
+        shared: dict[str, list[tuple[Keys, sparse.csc_array]]] = {"words": [], "pairs": []}
+        parts = []
+        for name in components:
+            phrases = records.phrases(name)
+            links = _word_links(name, phrases)
+            in_groups = _by_group(phrases.counts, records.values[name], groups)
+            common = np.diff(in_groups.indptr) >= FEWEST_GROUPS
+            parts.append((phrases.keys[links["parts"].items], links["parts"].keys))
+            for role, found in shared.items():
+                items, keys, _ = links[role]
+                found.append((keys, in_groups[:, items]))
+                own = links[f"own {role}"].keys[common[items]]
+                runs[Run(f"own {role}", "words", name, len(own))] = own
+
+        kept, rarities = {}, {}
+        for role, found in shared.items():
+            keys, places = np.unique(np.concatenate([k for k, _ in found]), return_inverse=True)
+            cells = np.ones(len(places)), (np.arange(len(places)), places)
+            merge = sparse.csr_array(cells, (len(places), len(keys)))
+            counts = np.diff((sparse.hstack([g for _, g in found]) @ merge).tocsc().indptr)
+            kept[role] = keys[counts >= FEWEST_GROUPS]
+            rarities[role] = 1 + np.log((2 + groups.max()) / (1 + counts[counts >= FEWEST_GROUPS]))
+        words, keys = map(np.concatenate, zip(*parts, strict=True))
+        kept["parts"] = np.unique(keys[np.isin(words, kept["words"])])
+        runs |= {Run(role, "words", "", len(keys)): keys for role, keys in kept.items()}
+
+        keys = np.unique(_all_of(runs))
+        block = cls(components=list(components), keys=keys, rarity=np.zeros(len(keys), np.float32))
+        for role, rarity in rarities.items():
+            block.rarity[block.places(kept[role])] = rarity
+        return block._part(records, runs)
+
+    def items(self, component: str, records: TypedRecords) -> Items:
+        return self._phrase_items(component, records.phrases(component))
+
+    def shares(self, component: str, values: Values) -> Shares:
+        if component not in self.components:
+            return
+        phrases = Phrases.of(values.texts)
+        sizes, links = self._phrase_items(component, phrases)
+        by_match = phrases.by_match(sizes, links @ self.weights)
+        firsts = np.searchsorted(phrases.texts, np.arange(1, len(values.texts)))
+        for place, amounts in enumerate(np.split(by_match, firsts)):
+            stops = [match.end() for match in WORD.finditer(values.texts[place])]
+            yield place, np.array(stops, np.int64), amounts
+
+    def _phrase_items(self, component: str, phrases: Phrases) -> Items:
+        """A phrase that training did not keep counts as the rarest."""
+        rarity = np.r_[self.rarity, self.rarity.max(initial=1)][self.places(phrases.keys)]
+        sizes = phrases.values(rarity.astype(np.float64))
+        return self._items(sizes, _word_links(component, phrases).values())
+
+
+def level_keys(component: str, levels: Collection[str]) -> Keys:
+    """The keys under which a model knows these levels of a component."""
+    return within(component, keys_of("level", levels))
+
+
+def _levels(
+    component: str, channel: str, values: Values
+) -> tuple[sparse.csr_array, dict[str, Links]]:
+    """[texts, items], whose first item is a missing value, and the items' keys by role."""
+    missing, names = np.array([not text for text in values.texts], bool), values.levels
+    if channel == "numbers":
+        missing = np.isnan(values.numbers)
+    elif channel == "words":  # A number that is read as words is known by its text.
+        names = np.array([" ".join(text.casefold().split()) for text in values.texts], object)
+    codes, distinct = pd.factorize(pd.Series(names).where((names != "") & (channel != "language")))
+    (absent,), (named,) = np.nonzero(missing), np.nonzero(codes >= 0)
+    cells = np.r_[absent, named], np.r_[0 * absent, 1 + codes[named]]
+    marks = sparse.csr_array((np.ones(len(cells[0])), cells), (len(codes), 1 + len(distinct)))
+    return marks, {
+        "missing": Links(
+            np.zeros(1, np.int64), within(component, keys_of("missing", ["no number"]))
+        ),
+        "level": Links(1 + np.arange(len(distinct)), level_keys(component, distinct)),
+    }
+
+
+def _word_links(component: str, phrases: Phrases) -> dict[str, Links]:
+    """Each phrase has a weight for all components and one of its own; each part, one for all."""
+    links = {"parts": Links(*phrases.parts())}
+    words, pairs = np.split(np.arange(len(phrases.keys)), [len(phrases.words)])
+    for role, items in (("words", words), ("pairs", pairs)):
+        links[role] = Links(items, phrases.keys[items])
+        links[f"own {role}"] = Links(items, within(component, phrases.keys[items]))
+    return links
+
+
+def _by_group(by_text: sparse.csr_array, values: Values, groups: Groups) -> sparse.csc_array:
+    """[groups, items]: nonzero where any record of the group has the item."""
+    members = sparse.csr_array((np.ones(len(groups)), (groups, values.codes)))
+    return (members @ by_text).tocsc()
+
+
+def _all_of(runs: Mapping[Run, Keys]) -> Keys:
+    return np.concatenate([np.zeros(0, np.uint64), *runs.values()])

@@ -1,1 +1,0 @@
-"""The two channels of a term that need no language model: numbers and words."""

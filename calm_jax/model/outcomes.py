@@ -1,1 +1,0 @@
-from calm_jax.outcomes import Classes, Labels, Outcome, outcome_of  # noqa: F401

@@ -1,0 +1,35 @@
+"""Answers of no and yes, however they are spelt."""
+
+import re
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+
+_NO = ("0", "no", "n", "false", "f", "negative", "neg")
+_YES = ("1", "yes", "y", "true", "t", "positive", "pos")
+_CENSORED, _EVENT = ("alive", "living", "censored"), ("dead", "died", "deceased", "death", "event")
+# In a component, F and T may be a sex or a stage.
+_ANSWERS = dict.fromkeys(_NO[:4], "no") | dict.fromkeys(_YES[:4], "yes")
+
+
+def read_flag(text: str, events: bool = False) -> float:
+    """1 for a label that says yes, 0 for no, and otherwise NaN. `events` may say dead or alive."""
+    word = text.casefold()
+    if re.fullmatch(r"[01]\.0+|0\.0{70,}\d+", word):  # pandas reads a SAS file's 0 as 5.4e-79.
+        word = word[0]
+    no, yes = (_NO + _CENSORED, _YES + _EVENT) if events else (_NO, _YES)
+    return 1 if word in yes else 0 if word in no else np.nan
+
+
+def flag_spellings(cells: pd.Series) -> dict[str, str]:
+    """How a column of nothing but no and yes spells each, as {"no": "0", "yes": "1"}; else {}."""
+    values = set(cells) - {""}
+    flags = {_ANSWERS.get(value.lower(), ""): str(value) for value in values}
+    return dict(sorted(flags.items())) if "" not in flags and len(flags) == len(values) else {}
+
+
+def respelt_flags(cells: pd.Series, spellings: Mapping[str, str]) -> pd.Series:
+    """The cells with no and yes as training spelt them: 0 and 1 say nothing of False and True."""
+    texts = [spellings.get(_ANSWERS.get(text.lower(), ""), text) for text in cells.tolist()]
+    return pd.Series(texts, cells.index, object, cells.name)

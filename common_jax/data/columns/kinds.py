@@ -1,0 +1,113 @@
+"""Decides what kind of column each one is, from all its cells."""
+
+import dataclasses
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Bool, Float
+
+from common_jax.data.columns.column import Category, Column, Constant, Distinct, Text, Values
+from common_jax.data.columns.dates import Date, Duration
+from common_jax.data.columns.notation import decimal_mark, quantity
+from common_jax.data.columns.numbers import Number, are_codes
+from common_jax.data.reading.table_file import Table
+
+KINDS: Mapping[str, type[Column]] = {
+    each.kind: each for each in (Number, Date, Duration, Category, Text, Constant)
+}
+
+_MOSTLY = 0.6
+_ENOUGH_NUMBERS, _MOST_WORDS_OF_A_LEVEL = 10, 6
+_SEVERAL_NUMBERS = re.compile(r"\W*\d[\d.,]*\s*[/\\|x:;,'-]\s*\d.{0,20}")
+_NAMED_ROWS = 5
+
+
+def infer_kind(table: Table, name: str, short_answers: str = "category") -> type[Column]:
+    """The kind that a column's cells show. `short_answers` is that of a few short values."""
+    distinct = Distinct.of(table.column(name))
+    if len(set(distinct.texts)) < 2:
+        return Constant
+    claims = {kind: kind.claims(distinct) for kind in (Date, Duration, Number)}  # type: ignore[attr-defined]
+    kind = max(claims, key=lambda each: distinct.counts[claims[each]].sum())
+    is_measured = _are_measurements(distinct, claims[kind])
+    if (kind is Number or not is_measured) and are_codes(name, distinct):
+        return Category
+    if is_measured:
+        return kind
+    return KINDS[short_answers] if distinct.are_few else Text
+
+
+def warn_of_unread_numbers(table: Table, name: str) -> None:
+    """For a column that is read as text: says so if that loses the order of its numbers."""
+    distinct = Distinct.of(cells := table.column(name))
+    several = [bool(_SEVERAL_NUMBERS.fullmatch(text)) for text in distinct.texts]
+    single = [quantity(text) is not None for text in distinct.texts]
+    for marks, remark in (
+        (several, "holds several numbers in a cell, as 120/80 does. Split it into a column each"),
+        (single, "holds numbers among prose, or in many units. Give them a column, in one unit"),
+    ):
+        if distinct.counts[marks].sum() >= distinct.counts.sum() / 3:
+            said = f"{remark}, since as text they have no order."
+            table.warn(cells, distinct.cells_with(marks), said)
+
+
+def refuse_unread(table: Table, name: str, column: Column) -> Values:
+    """The column's values. It refuses those that contradict its reading, and names their rows."""
+    values = column.read(cells := table.column(name))
+    refusals = values.refusals[values.codes]
+    if (refused := refusals != "").any():
+        alike = refusals == refusals[refused][0]
+        rows = ", ".join(map(str, cells.index[alike][:_NAMED_ROWS]))
+        more = ", ..." if alike.sum() > _NAMED_ROWS else ""
+        where = f" See the {table.unit}s {rows}{more}." if alike.sum() > 1 else ""
+        table.refuse(cells, pd.Series(alike), f"That {refusals[refused][0]}.{where}")
+    return values
+
+
+def read_numbers(table: Table, name: str, cure: str) -> Float[np.ndarray, "records"]:
+    """A column in which every cell must be a number, as labels, times and weights must.
+
+    It is read as a component would be, so durations come in days.
+    """
+    cells = table.filled(name)
+    distinct = Distinct.of(cells)
+    if (dates := Date.claims(distinct)).all():
+        said = "That is a date. For a time to an event, subtract the date on which follow-up began."
+        table.refuse(cells, distinct.cells_with(dates), said)
+    kind = Duration if 2 * distinct.counts[Duration.claims(distinct)].sum() > len(cells) else Number
+    values = refuse_unread(table, name, kind.fit(table, name))
+    bounded = np.array([level[:1] in tuple("<>≤≥") for level in values.levels], bool)
+    table.refuse(cells, distinct.cells_with(np.isnan(values.numbers) | bounded), cure)
+    return values.numbers[values.codes]
+
+
+def fit_column(table: Table, name: str, kind: type[Column]) -> Column:
+    """The reading of a column of this kind."""
+    column = kind.fit(table, name)
+    if table.options.decimal == "comma" and kind is not Number:
+        column = dataclasses.replace(column, decimal=decimal_mark(table, name))
+    return column
+
+
+def stored_column(column: Column) -> dict[str, Any]:
+    """A column as JSON values, from which `restored_column` makes it again."""
+    return {"kind": column.kind} | dataclasses.asdict(column)
+
+
+def restored_column(stored: Mapping[str, Any]) -> Column:
+    return KINDS[stored["kind"]](**{key: x for key, x in stored.items() if key != "kind"})
+
+
+def _are_measurements(distinct: Distinct, claimed: Bool[np.ndarray, "texts"]) -> bool:
+    """Words among numbers may be any share of the cells, but prose with a few numbers is text."""
+    counts = distinct.counts
+    if counts[claimed].sum() >= _MOSTLY * counts.sum():
+        return True
+    words = (counts > 0) & ~claimed
+    lengths = [len(text.split()) for text, word in zip(distinct.texts, words, strict=True) if word]
+    varied = claimed.sum() >= min(_ENOUGH_NUMBERS, max(2, words.sum()))
+    short = np.median(lengths) <= _MOST_WORDS_OF_A_LEVEL
+    return bool(varied and short and 4 * counts[claimed].sum() >= words.sum())

@@ -1,0 +1,41 @@
+"""How curves and words are read. Stored models depend on all of it."""
+
+import hashlib
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.feature_extraction.text import CountVectorizer
+
+from calm_jax.model.blocks.curves import _QUANTILES, _choose_knots, knot_shares
+from calm_jax.model.blocks.phrases import Phrases
+from common_jax.keys import keys_of
+
+
+@given(st.lists(st.floats(-1e6, 1e6), min_size=2, max_size=60), st.floats(-2e6, 2e6))
+def test_shares_of_knots_interpolate_as_numpy_does(values, new):
+    knots = np.unique(np.round(values, 3))
+    curve = np.cos(np.arange(len(knots)))
+    found = knot_shares(np.array([new, np.nan]), knots) @ curve
+    assert found == pytest.approx([np.interp(new, knots, curve), 0], abs=1e-6)
+
+
+def test_knots_are_numpys_quantiles_of_the_repeated_numbers():
+    random = np.random.default_rng(0)
+    numbers, counts = random.lognormal(size=200), random.integers(1, 5, 200)
+    expected = np.unique(np.quantile(np.repeat(numbers, counts), _QUANTILES))
+    assert _choose_knots(numbers, counts) == pytest.approx(expected)
+
+
+@given(st.lists(st.lists(st.sampled_from(["No", "no", "rash", "38.5"]), min_size=1), min_size=1))
+def test_words_and_pairs_are_counted_as_scikit_learn_counts_them(words):
+    texts = [", ".join(each) for each in words]
+    ours = Phrases.of(texts).counts.toarray()
+    theirs = CountVectorizer(token_pattern=r"[\w.]+", ngram_range=(1, 2)).fit_transform(texts)
+    assert sorted(map(tuple, ours.T)) == sorted(map(tuple, theirs.toarray().T))
+
+
+def test_a_key_is_a_salted_blake2b_of_any_text():
+    digest = hashlib.blake2b(b"rash", digest_size=8, salt=b"word").digest()
+    assert keys_of("word", ["rash", "\ud800"]).tolist()[0] == int.from_bytes(digest, "little")
