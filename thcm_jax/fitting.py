@@ -22,10 +22,9 @@ from common_jax.training.mesh import replicate
 from common_jax.training.step import Params, TrainStep, adamw, regularised
 from thcm_jax.conformal import Calibration, Prevalence
 from thcm_jax.data.batches import Draws, Packer, Slices, draw, training_buckets
-from thcm_jax.data.clock import Clock
-from thcm_jax.data.nodes import Encode, Histories, NodeReader
-from thcm_jax.data.vocabulary import category_numbers, description_vectors
+from thcm_jax.data.nodes import Clock, Encode, Histories, NodeReader
 from thcm_jax.evaluation.metrics import ndcg
+from thcm_jax.model.history import category_numbers, description_vectors
 from thcm_jax.model.network import Network, on_shards
 from thcm_jax.model.objective import Objective
 from thcm_jax.model.recalibration import (

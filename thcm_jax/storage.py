@@ -9,8 +9,15 @@ from common_jax.errors import InputError
 from common_jax.settings import setting_values
 from common_jax.stored_model import StoredModel
 from thcm_jax.conformal import Calibration
-from thcm_jax.data.clock import Clock
-from thcm_jax.data.nodes import CODES, PROPOSITIONS, Encode, NodeReader, Standardiser, StringIndex
+from thcm_jax.data.nodes import (
+    CODES,
+    PROPOSITIONS,
+    Clock,
+    Encode,
+    NodeReader,
+    Standardiser,
+    StringIndex,
+)
 from thcm_jax.model.recalibration import FrequencyBlend
 from thcm_jax.model.scoring import TrainedModel, make_scorer
 from thcm_jax.propositions.extraction import Extractor, rule_propositions

@@ -8,7 +8,7 @@ from common_jax.errors import InputError
 from experiments.benchmarks.parent_removal import removals
 from tests.histories import tidy_admissions
 from thcm_jax import ThcmPredictor
-from thcm_jax.data.clock import Clock
+from thcm_jax.data.nodes import Clock
 from thcm_jax.parents import COLUMNS
 
 DESCRIBED = {"rx.a": "Drug A", "rx.b": "Drug B"}

@@ -20,7 +20,6 @@ from scipy import sparse
 from common_jax.data.admissions.tidy import Admissions
 from common_jax.data.icd.code_systems import CodeRule
 from common_jax.errors import InputError
-from thcm_jax.data.clock import Clock
 from thcm_jax.propositions.extraction import Extractor, note_propositions
 
 logger = logging.getLogger(__name__)
@@ -32,6 +31,9 @@ Encode = Callable[[Sequence[str]], Float[np.ndarray, "texts features"]]
 # Added to each variance, as a share of their mean, so that a constant feature stays small.
 _VARIANCE_FLOOR = 1e-3
 _MOST_INDEXED = 50_000
+
+
+_WIDEST_LOG_GAP = 4.0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -162,6 +164,47 @@ def _hashes(strings: Strings) -> UInt64[np.ndarray, "strings"]:
     encoded = (text.encode(errors="surrogatepass") for text in strings.distinct)
     digests = b"".join(hashlib.blake2b(text, digest_size=8).digest() for text in encoded)
     return np.frombuffer(digests, "<u8")
+
+
+@dataclasses.dataclass(frozen=True)
+class Clock:
+    """Puts the time between a patient's admissions on the scale of the training cohort's.
+
+    It holds whether those times were dates, and their median gap, in days or their own unit.
+    """
+
+    dated: bool
+    typical: float
+
+    @classmethod
+    def fit(cls, cohort: Admissions) -> Self:
+        dated, gaps = _gaps(cohort)
+        known = gaps[gaps > 0]
+        return cls(dated, float(np.median(known)) if len(known) else 1.0)
+
+    def read(self, history: Admissions) -> Float[np.ndarray, "admissions"]:
+        """The log of each gap over the typical one. A patient's first admission has 0."""
+        dated, gaps = _gaps(history)
+        if dated != self.dated and (gaps > 0).any():
+            kinds = ("dates", "numbers") if self.dated else ("numbers", "dates")
+            logger.warning(
+                f"{history.origin}: the model was trained on times that were {kinds[0]}, and these "
+                f"are {kinds[1]}. It reads their order, and takes every gap for a typical one."
+            )
+            return np.zeros(len(gaps), np.float32)
+        ratios = np.where(gaps > 0, gaps / self.typical, 1)
+        return np.clip(np.log(ratios), -_WIDEST_LOG_GAP, _WIDEST_LOG_GAP).astype(np.float32)
+
+
+def _gaps(admissions: Admissions) -> tuple[bool, Float[np.ndarray, "admissions"]]:
+    """Claims write dates as 20090412, which a table reads as numbers since they sort alike."""
+    times = admissions.table["time"]
+    if times.dtype.kind != "M" and times.between(19000101, 22991231).all():
+        dates = pd.to_datetime(times.astype(int).astype(str), format="%Y%m%d", errors="coerce")
+        times = times if dates.hasnans else dates
+    gaps = times.groupby(admissions.table["patient_id"]).diff()
+    dated = times.dtype.kind == "M"
+    return dated, (gaps / pd.Timedelta(days=1) if dated else gaps).to_numpy(float)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -13,20 +13,26 @@ of its own.
 """
 
 import dataclasses
+from collections.abc import Sequence
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 from jaxtyping import Array, Float, Int
 
+from common_jax.data.admissions.tidy import Admissions
 from common_jax.products import matmul
+from thcm_jax.data.nodes import Encode, Standardiser
 
 # Adam moves each weight by about its rate, and these few have far to go.
 GAIN = 4.0
 RECURRENCE_TERMS = 7
 _OWN_TERMS = 5
 _WEAK_START, _LARGEST_EXPONENT = -7.0, 15.0
+
+DESCRIPTION_WIDTH = 64
 
 
 @jax.tree_util.register_dataclass
@@ -140,3 +146,32 @@ def _marks(labels: Int[Array, "steps lanes codes"], size: int) -> Float[Array, "
     step, lane, _ = np.indices(labels.shape, sparse=True)
     empty = jnp.zeros((*labels.shape[:2], size))
     return empty.at[step, lane, labels].add(1, mode="drop", wrap_negative_indices=False)
+
+
+def category_numbers(cohort: Admissions, vocabulary: Sequence[str]) -> tuple[int, ...]:
+    """A number for each code, which its siblings in the hierarchy share."""
+    return tuple(pd.factorize(pd.Series(map(cohort.category, vocabulary)))[0].tolist())
+
+
+def description_vectors(
+    cohort: Admissions, vocabulary: Sequence[str], encode: Encode | None
+) -> Float[np.ndarray, "vocabulary width"]:
+    """The leading components of the descriptions' vectors. Without BERT, zeros."""
+    found = np.zeros((len(vocabulary), DESCRIPTION_WIDTH), np.float32)
+    if encode is not None:
+        vectors = encode([cohort.describe(code) for code in vocabulary])
+        scaling = Standardiser.fit(vectors)
+        leading = _principal_components((vectors - scaling.mean) / scaling.scale, DESCRIPTION_WIDTH)
+        found[:, : leading.shape[1]] = leading
+    return found
+
+
+def _principal_components(
+    vectors: Float[np.ndarray, "rows features"], count: int
+) -> Float[np.ndarray, "rows _"]:
+    """At most `count`, with a mean square of 1. Their signs are the same on any machine."""
+    vectors = vectors.astype(np.float64)
+    axes = np.linalg.eigh(vectors.T @ vectors)[1][:, ::-1][:, :count]
+    axes = axes * np.sign(axes[np.abs(axes).argmax(axis=0), np.arange(axes.shape[1])])
+    components = vectors @ axes
+    return (components / np.sqrt(np.mean(components**2) + 1e-12)).astype(np.float32)

@@ -23,7 +23,6 @@ from common_jax.training.mesh import SHARDS
 from common_jax.training.step import Params
 from thcm_jax.data.batches import Slices
 from thcm_jax.data.nodes import CODES, PROPOSITIONS
-from thcm_jax.data.vocabulary import DESCRIPTION_WIDTH
 from thcm_jax.model import history
 
 # Each type of edge within an admission: the parents' kind, and the children's.
@@ -175,7 +174,7 @@ class Network(nn.Module):
         times = jnp.stack([jnp.log1p(depth), gaps], axis=-1)[:, :, None]
         z = self._mlp(jnp.concat([fused, pooled, times], axis=-1), slices.seeds)
         zeros = nn.initializers.zeros
-        described = self.param("descriptions", zeros, (self.vocabulary, DESCRIPTION_WIDTH))
+        described = self.param("descriptions", zeros, (self.vocabulary, history.DESCRIPTION_WIDTH))
         width = hidden + keys + history.RECURRENCE_TERMS
         table = history.CodeTable(self.categories, width, name="predicted")(described)
         outputs, queries, by_code = jnp.split(table, [hidden, hidden + keys], axis=1)

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from common_jax.data.admissions.tidy import NOTE_BREAK
 from common_jax.data.notes.headings import DISCHARGE, GENERAL
-from common_jax.data.notes.marks import Section
-from common_jax.data.notes.sections import split_sections
+from common_jax.data.notes.layout import Section
+from common_jax.data.notes.section_table import split_sections
 from common_jax.data.reading.text_formats import text_lines
 from common_jax.errors import InputError
 from thcm_jax.propositions.sentences import split_sentences

@@ -1,7 +1,8 @@
-"""Two rivals that know that diagnoses recur: a low-rank linear model, and RETAIN.
+"""Three rivals that know that diagnoses recur: a low-rank linear model, RETAIN and Chet.
 
 "RETAIN: An Interpretable Predictive Model for Healthcare using Reverse Time Attention Mechanism".
 The seen-before term is our addition to it.
+Chet: "Context-aware Health Event Prediction via Transition Functions on Dynamic Disease Graphs".
 """
 
 from typing import Any
@@ -10,16 +11,19 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from thcm_jax.model.history import GAIN
 from thcm_jax.rivals.examples import Examples, Steps
 from thcm_jax.rivals.training import Rival, dropout
 
-WIDTH = 64
-VISITS = 8  # RETAIN and Chet read this many. The seen-before term reads them all.
+_WIDTH = 64
+_VISITS = 8  # RETAIN and Chet read this many. The seen-before term reads them all.
 _DROPOUT = 0.2
 _SHRINKAGES = (0.5, 2.0)
+
+_LEAST_SHARE, _NEIGHBOURS = 0.01, 32
+_CHET_DROPOUT = 0.3
 
 
 def linear(examples: Examples) -> Rival:
@@ -38,21 +42,21 @@ def retain(examples: Examples) -> Rival:
     features = examples.features
 
     def inputs(steps: Steps) -> Any:
-        recent = examples.recent(steps, VISITS)
+        recent = examples.recent(steps, _VISITS)
         return features[recent], recent >= 0, examples.recurrence(steps)
 
     return Rival(Retain(), inputs, shrinkages=_SHRINKAGES, rates=_rates(features.shape[1]))
 
 
 def _rates(features: int) -> dict[str, float]:
-    return {"input": min(1, WIDTH / features) ** 0.5 / 2}
+    return {"input": min(1, _WIDTH / features) ** 0.5 / 2}
 
 
 class Linear(nn.Module):
     @nn.compact
     def __call__(self, inputs: Any, _: Any, seed: Any) -> Float[Array, "steps vocabulary"]:
         features, recurrence = inputs
-        state = dropout(nn.Dense(WIDTH, name="input")(features), _DROPOUT, seed)
+        state = dropout(nn.Dense(_WIDTH, name="input")(features), _DROPOUT, seed)
         return nn.Dense(recurrence.shape[-1], name="output")(state) + Seen(name="seen")(recurrence)
 
 
@@ -62,12 +66,12 @@ class Retain(nn.Module):
     @nn.compact
     def __call__(self, inputs: Any, _: Any, seed: Any) -> Float[Array, "steps vocabulary"]:
         features, real, recurrence = inputs
-        visits = dropout(nn.Dense(WIDTH, name="input")(features), _DROPOUT, seed)
+        visits = dropout(nn.Dense(_WIDTH, name="input")(features), _DROPOUT, seed)
         by_visit, by_feature = (
-            nn.RNN(nn.GRUCell(WIDTH, name=name))(visits) for name in ("visits", "features")
+            nn.RNN(nn.GRUCell(_WIDTH, name=name))(visits) for name in ("visits", "features")
         )
         alpha = jax.nn.softmax(nn.Dense(1, name="alpha")(by_visit), axis=1, where=real[..., None])
-        beta = jnp.tanh(nn.Dense(WIDTH, name="beta")(by_feature))
+        beta = jnp.tanh(nn.Dense(_WIDTH, name="beta")(by_feature))
         state = (alpha * beta * visits).sum(axis=1)
         return nn.Dense(recurrence.shape[-1], name="output")(state) + Seen(name="seen")(recurrence)
 
@@ -84,3 +88,84 @@ class Seen(nn.Module):
         own = self.param("own", nn.initializers.zeros, (3, count.shape[-1]))
         terms = jnp.stack([count > 0, jnp.log(jnp.maximum(count, 1)), recency], axis=1)
         return ((GAIN * shared[:, None] + own) * terms).sum(axis=1)
+
+
+def chet(examples: Examples, training: Steps) -> Rival:
+    """A graph of codes that occur together, and transitions from one visit to the next.
+
+    The graph comes from the training steps alone.
+    """
+    codes = examples.codes
+    sizes = np.diff(codes.indptr)
+    # The last row, which -1 reads, is an empty visit.
+    listed = np.full((len(sizes) + 1, sizes.max(initial=1)), -1, np.int32)
+    listed[:-1][np.arange(listed.shape[1]) < sizes[:, None]] = codes.indices
+
+    def inputs(steps: Steps) -> Any:
+        return listed[examples.recent(steps, _VISITS)[:, ::-1]]
+
+    return Rival(Chet(), inputs, _neighbours(examples, training))
+
+
+def _neighbours(
+    examples: Examples, training: Steps
+) -> tuple[Int[np.ndarray, "vocabulary _"], Float[np.ndarray, "vocabulary _"]]:
+    """Each code's commonest companions, with their shares of its companions."""
+    marks = examples.codes[training].astype(np.float32)
+    together = (marks.T @ marks).toarray()
+    np.fill_diagonal(together, 0)
+    nearest = np.argsort(-together, axis=1, kind="stable")[:, :_NEIGHBOURS]
+    counts = np.take_along_axis(together, nearest, axis=1)
+    counts *= counts >= _LEAST_SHARE * together.sum(axis=1, keepdims=True)
+    return nearest.astype(np.int32), counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
+
+
+class Chet(nn.Module):
+    """States are computed for each visit's own codes, since no others reach the output."""
+
+    @nn.compact
+    def __call__(
+        self, codes: Int[Array, "steps visits codes"], graph: Any, seed: Any
+    ) -> Float[Array, "steps vocabulary"]:
+        neighbours, shares = map(jnp.asarray, graph)
+        size, real = len(neighbours), codes >= 0
+        diagnosed, near, unrelated = (
+            nn.Embed(size, _WIDTH, name=name).embedding for name in ("code", "near", "unrelated")
+        )
+        around, weights = neighbours[codes], shares[codes] * real[..., None]
+        step, visit = np.indices(codes.shape[:2])[..., None]
+        empty = jnp.zeros((*codes.shape[:2], size), bool)
+        has = empty.at[step, visit, codes].max(real)
+        is_near = empty.at[step[..., None], visit[..., None], around].max(weights > 0) & ~has
+        had, was_near = (jnp.roll(x, 1, axis=1).at[:, 0].set(False) for x in (has, is_near))
+        graph_layer = nn.Dense(_WIDTH, name="graph")
+
+        def in_context(own: Array, present: Array, adjacent: Array) -> Array:
+            messages = (
+                jnp.einsum(
+                    "svcn,svcnw->svcw",
+                    weights * marks[step[..., None], visit[..., None], around],
+                    table[around],
+                )
+                for marks, table in ((present, diagnosed), (adjacent, near))
+            )
+            return jax.nn.leaky_relu(graph_layer(own[codes] + sum(messages)))
+
+        now, before = in_context(diagnosed, has, is_near), in_context(near, had, was_near)
+        persistent = had[step, visit, codes] & real
+        origin = jnp.where(was_near[step, visit, codes, None], before, unrelated[codes])
+        attention = nn.MultiHeadDotProductAttention(1, name="emerging")
+        emerging = jnp.tanh(
+            attention(origin, origin, now, mask=(real & ~persistent)[:, :, None, None])
+        )
+
+        cell, hidden, pooled = nn.GRUCell(_WIDTH, name="persistent"), jnp.zeros_like(now[:, 0]), []
+        same = codes[..., None] == jnp.roll(codes, 1, axis=1)[..., None, :]
+        for at in range(codes.shape[1]):
+            continued, _ = cell(same[:, at].astype(hidden.dtype) @ hidden, now[:, at])
+            hidden = jnp.where(persistent[:, at, :, None], continued, emerging[:, at])
+            pooled.append(hidden.max(axis=1, where=real[:, at, :, None], initial=-1.0))
+        visits, counted = jnp.stack(pooled, axis=1), real.any(axis=-1, keepdims=True)
+        importance = jax.nn.softmax(nn.Dense(1, name="visits")(visits), axis=1, where=counted)
+        state = dropout((importance * visits).sum(axis=1), _CHET_DROPOUT, seed)
+        return nn.Dense(size, name="output")(state)

@@ -1,1 +1,1 @@
-"""The one section splitter. `sections` splits a note, and `section_table` a column of them."""
+"""The one section splitter. `section_table` is the way in."""

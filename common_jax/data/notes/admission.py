@@ -13,8 +13,15 @@ from typing import NamedTuple
 
 from common_jax.data.notes.heading_patterns import AFTER_ADMISSION, HOSPITAL_COURSE, any_word
 from common_jax.data.notes.headings import ADMISSION, GENERAL, heading_key
-from common_jax.data.notes.layout import DECORATED, MARKER, with_line_breaks
-from common_jax.data.notes.marks import DECORATION, PREAMBLE, REACH, Section
+from common_jax.data.notes.layout import (
+    DECORATED,
+    DECORATION,
+    MARKER,
+    PREAMBLE,
+    REACH,
+    Section,
+    with_line_breaks,
+)
 
 UNKNOWN = "under unknown headings"
 

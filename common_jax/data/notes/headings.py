@@ -138,6 +138,7 @@ _BUILT_IN = _built_in()
 ADMISSION = _BUILT_IN["admission"]
 DISCHARGE = _BUILT_IN["discharge"]
 GENERAL = _BUILT_IN["general"]
+ADMISSION_SECTIONS = ADMISSION.names
 _FORMS = (
     f"Give one of {', '.join(_BUILT_IN)}; headings joined by commas; or a .json file "
     'such as {"history": ["HPI", "Anamnesis"], "plan": []}.'

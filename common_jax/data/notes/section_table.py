@@ -1,4 +1,4 @@
-"""Splits a column of notes into a column a section, and reports where the text went."""
+"""Splits clinical notes into a text a section, and reports where the text went."""
 
 import collections
 import dataclasses
@@ -7,9 +7,24 @@ from collections.abc import Callable, Iterable, Sequence
 
 import pandas as pd
 
-from common_jax.data.notes.admission import UNKNOWN
-from common_jax.data.notes.headings import Headings, HeadingSpec, heading_key, heading_set
-from common_jax.data.notes.sections import component_of, gather, sections_and_marks
+from common_jax.data.notes.admission import UNKNOWN, prepared_sections, without_hindsight
+from common_jax.data.notes.heading_patterns import AFTER_ADMISSION, OTHER
+from common_jax.data.notes.headings import (
+    DISCHARGE,
+    Headings,
+    HeadingSpec,
+    heading_key,
+    heading_set,
+)
+from common_jax.data.notes.layout import (
+    LINE_MARK,
+    PREAMBLE,
+    Mark,
+    Section,
+    cut_at,
+    find_marks,
+    with_line_breaks,
+)
 from common_jax.data.reading.cells import find_column
 from common_jax.data.reading.component_columns import component_columns
 from common_jax.data.reading.table_file import Table
@@ -18,6 +33,41 @@ from common_jax.errors import InputError
 _LISTED_UNKNOWN = 15
 
 logger = logging.getLogger(__name__)
+
+
+def split_sections(note: str, headings: Headings = DISCHARGE) -> list[Section]:
+    """Cuts `note` at its headings. The first section is the `PREAMBLE`, which may be empty."""
+    return _sections_and_marks(note, headings)[0]
+
+
+def _sections_and_marks(note: str, headings: Headings) -> tuple[list[Section], list[Mark]]:
+    """The sections, and all that looked like a heading, known or not."""
+    at_admission = headings.at_discharge == AFTER_ADMISSION
+    if at_admission and (prepared := prepared_sections(note)):
+        return prepared, []
+    marks = list(find_marks(note, headings))
+    sections = cut_at(note, marks)
+    if at_admission:
+        lined = "\n" in with_line_breaks(note).strip()
+        sections = without_hindsight(sections, lined)
+    return sections, marks
+
+
+def _gather(sections: Iterable[Section], headings: Headings) -> dict[str, str]:
+    """Joins the stretches of each section. Those of no section in the set are left out."""
+    words: dict[str, list[str]] = {name: [] for name in headings.names}
+    for section in sections:
+        if (name := _component_of(section)) in words:
+            body = section.text.split()
+            if section.telling or (body and name in headings.mixed):
+                words[name] += section.heading.replace(LINE_MARK, " ").strip(" ,").split()
+            words[name] += body
+    return {name: " ".join(found) for name, found in words.items()}
+
+
+def _component_of(section: Section) -> str:
+    """Returns the name under which a section's text is kept."""
+    return OTHER if section.name == PREAMBLE and not section.heading else section.name
 
 
 @dataclasses.dataclass
@@ -47,11 +97,11 @@ class SectionReport:
 
     def split(self, note: str) -> dict[str, str]:
         """Returns the text of each section of `note`."""
-        sections, marks = sections_and_marks(note, self.headings)
+        sections, marks = _sections_and_marks(note, self.headings)
         lengths: collections.Counter[str] = collections.Counter()
         for section in sections:
-            lengths[component_of(section)] += len(section.text)
-        texts = gather(sections, self.headings)
+            lengths[_component_of(section)] += len(section.text)
+        texts = _gather(sections, self.headings)
         self.total += 1
         self.divided += sum(map(bool, texts.values())) > 1
         self.headless += len(sections) == 1 and bool(note.strip())

@@ -4,11 +4,11 @@ One has discharge summaries and deaths, for CALM. The other has repeat admission
 """
 
 from common_jax.data.synthetic.admissions import (
+    planted_pairs,
     shuffled_admissions,
     synthetic_admissions,
     write_synthetic_admissions,
 )
-from common_jax.data.synthetic.dependencies import planted_pairs
 from common_jax.data.synthetic.tables import TRUTH_FILE, write_synthetic_mimic
 from common_jax.data.synthetic.truth import INTERACTING_PAIR, NOISE_SECTION, PLANTED_SECTIONS
 

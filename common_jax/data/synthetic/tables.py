@@ -8,7 +8,7 @@ import random
 from pathlib import Path
 from typing import Any
 
-from common_jax.data.notes.sections import ADMISSION_SECTIONS
+from common_jax.data.notes.headings import ADMISSION_SECTIONS
 from common_jax.data.source_options import SYNTHETIC_MARKER
 from common_jax.data.synthetic import phrases
 from common_jax.data.synthetic.notes import admission_texts, discharge_summary, fill

@@ -9,9 +9,8 @@ from tests.histories import tidy_admissions
 from tests.tiny_bert import save_bert
 from thcm_jax.data.nodes import NodeReader
 from thcm_jax.rivals.examples import Examples
-from thcm_jax.rivals.knowledge import KnowledgeGraph, read_graph
-from thcm_jax.rivals.outside import OutsidePredictions
-from thcm_jax.rivals.suite import TRAINED, RivalSuite
+from thcm_jax.rivals.labelwise import KnowledgeGraph, read_graph
+from thcm_jax.rivals.suite import TRAINED, OutsidePredictions, RivalSuite
 
 CYCLE = ["4280", "486", "5849", "25000"]
 

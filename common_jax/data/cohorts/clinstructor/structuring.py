@@ -25,7 +25,7 @@ from common_jax.data.cohorts.clinstructor.source import (
 )
 from common_jax.data.cohorts.cohort import Cohort, Records
 from common_jax.data.cohorts.sources import read_cohort, read_records
-from common_jax.data.notes.sections import ADMISSION_SECTIONS
+from common_jax.data.notes.headings import ADMISSION_SECTIONS
 from common_jax.errors import InputError, UserError
 from common_jax.files import write_json
 from common_jax.language_model.client import Client, Failure, Request, summarise

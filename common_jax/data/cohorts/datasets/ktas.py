@@ -8,8 +8,7 @@ import numpy as np
 import pandas as pd
 
 from common_jax.data.cohorts.cohort import Cohort, Records, strings
-from common_jax.data.cohorts.columns import chosen_rows
-from common_jax.data.cohorts.table import table_records
+from common_jax.data.cohorts.table import chosen_rows, table_records
 from common_jax.data.columns.notation import pointed_column
 from common_jax.data.funnel import Funnel
 from common_jax.data.reading.cells import SPREADSHEET_ERROR, component_text

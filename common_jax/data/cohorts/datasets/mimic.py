@@ -22,9 +22,8 @@ from common_jax.data.mimic_tables import (
     require_table,
     whole_number,
 )
-from common_jax.data.notes.headings import ADMISSION
+from common_jax.data.notes.headings import ADMISSION, ADMISSION_SECTIONS
 from common_jax.data.notes.section_table import SectionReport, note_components
-from common_jax.data.notes.sections import ADMISSION_SECTIONS
 from common_jax.data.reading.read_options import ReadOptions
 from common_jax.data.reading.table_file import CHUNK_ROWS, Table, read_table, table_chunks
 from common_jax.data.source_options import is_synthetic

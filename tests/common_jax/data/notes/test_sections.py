@@ -7,8 +7,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from common_jax.data.notes.headings import heading_set
-from common_jax.data.notes.section_table import SectionReport, split_column, split_notes
-from common_jax.data.notes.sections import split_sections
+from common_jax.data.notes.section_table import (
+    SectionReport,
+    split_column,
+    split_notes,
+    split_sections,
+)
 from common_jax.errors import InputError
 
 
