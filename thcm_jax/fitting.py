@@ -73,10 +73,8 @@ def assign_roles(
     if validation is None:
         patients = rng.permutation(cohort.patients)
         held = min(round(validation_fraction * len(patients)), len(patients) - 1)
-        cohort, validation = (
-            cohort.of_patients(patients[held:]),
-            cohort.of_patients(patients[:held]),
-        )
+        validation = cohort.of_patients(patients[:held])
+        cohort = cohort.of_patients(patients[held:])
     elif shared := sorted(set(cohort.patients) & set(validation.patients)):
         raise InputError(
             f"{len(shared):,} patients are in both the training and the validation admissions, "
@@ -182,9 +180,7 @@ def fit_model(
     logits = scorer.logits(params, temperature, stopping)
     recalibration, blend = fit_recalibration(logits, present), None
     if auto:
-        blend = FrequencyBlend.fit(
-            recalibrate(logits, recalibration), present, _frequencies(histories)
-        )
+        blend = FrequencyBlend.fit(recalibrate(logits, recalibration), present, task.frequencies)
     model = TrainedModel(reader, scorer, params, temperature, recalibration, blend)
     probabilities = np.zeros((0, len(vocabulary)))
     if calibrating is not None:
@@ -248,6 +244,8 @@ class ThcmTask:
     ) -> None:
         self._scorer, self._histories, self._stopping = scorer, histories, stopping
         self._seed, self._epochs = seed, epochs
+        assert histories.targets is not None
+        self.frequencies = target_frequencies(histories.targets)
         self._buckets = training_buckets(histories, batch_size)
         self.mesh, self.loss = scorer.mesh, _Loss(scorer.network, scorer.mesh)
         self.frozen = replicate(jax.tree.map(np.float32, objective), self.mesh)
@@ -263,12 +261,9 @@ class ThcmTask:
     def learning_rates(self, peak: float) -> dict[str, float]:
         """Adam moves every weight alike, so a layer that reads many features needs a lower rate."""
         rates = {name: 0.0 if name == "descriptions" else peak for name in self.params}
-        for name in rates:
-            if (
-                name.removeprefix("from_") in self._histories.nodes
-                and "kernel" in self.params[name]
-            ):
-                features = len(self.params[name]["kernel"])
+        for name, layer in self.params.items():
+            if name.removeprefix("from_") in self._histories.nodes and "kernel" in layer:
+                features = len(layer["kernel"])
                 rates[name] = peak * min(1, self._scorer.network.hidden / features) ** 0.5
         return rates
 
@@ -336,10 +331,5 @@ class ThcmTask:
                 values = rng.normal(0, _SMALL_START.get(path[0], 1), array.shape)
             params[path] = values.astype(np.float32)
         bias = ("prior",) if self._scorer.network.categories else ("output", "bias")
-        params[bias] = objective.best_constant_logits(_frequencies(self._histories))
+        params[bias] = objective.best_constant_logits(self.frequencies)
         return unflatten_dict(params)
-
-
-def _frequencies(histories: Histories) -> Float[np.ndarray, "vocabulary"]:
-    assert histories.targets is not None
-    return target_frequencies(histories.targets)

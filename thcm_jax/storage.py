@@ -38,11 +38,8 @@ def extractor_name(extractor: Extractor | None) -> str:
 def stored_settings(settings: Settings) -> dict[str, Any]:
     """The settings that decide the trained weights, as JSON takes them."""
     skipped = ("backbone", *LEVEL_SETTINGS)
-    values = {
-        name: x
-        for name, x in setting_values(settings, machine=False).items()
-        if name not in skipped
-    }
+    given = setting_values(settings, machine=False)
+    values = {name: value for name, value in given.items() if name not in skipped}
     keywords = None if settings.keywords is None else sorted(settings.keywords)
     return values | {
         "extractor": extractor_name(settings.extractor),

@@ -83,9 +83,7 @@ def evaluate(
     if suite is not None:
         stopping, scored = list(model.stopping_patients_), test.patients + calibration.patients
         reader = model.model_.reader
-        rivals |= dict(
-            suite.scores(cohort, reader, training.patients, stopping, scored, model.seed)
-        )
+        rivals.update(suite.scores(cohort, reader, training.patients, stopping, scored, model.seed))
     evaluation = _scored(model, cohort.part("test"), rivals, calibration.targets)
     _, scores, truth, sets = _predicted(model, cohort.of_patients(model.stopping_patients_))
     evaluation.metrics["validation"] = code_metrics(scores, truth, sets)

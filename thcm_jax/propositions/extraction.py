@@ -117,12 +117,11 @@ def _text_propositions(text: str) -> list[str]:
         for sentence in line_sentences(line.text[marker.end() :] if marker else line.text):
             if _is_heading(sentence, line, following):
                 words = sentence.rstrip(": ")
-                is_section = GENERAL.wording_of(words) == Wording.NAME
-                if is_section:
+                if GENERAL.wording_of(words) == Wording.NAME:
                     context = _CONTEXTS.get(GENERAL.section_of(words) or "", context)
-                section, heading = (
-                    (words, None) if is_section else ("", _next_heading(words, heading))
-                )
+                    section, heading = words, None
+                else:
+                    section, heading = "", _next_heading(words, heading)
                 continue
             if heading and not heading.governs(sentence):
                 heading = None

@@ -1,7 +1,7 @@
 """The clinical words by which the rules know that a list is safe to cut.
 
 They are few on purpose: a list with any other word stays whole. Stored models read notes by these,
-so a change needs a new version of the text rules.
+so a change needs a sentence in `common_jax/migrate.py`.
 """
 
 import re

@@ -60,10 +60,8 @@ class Examples:
         counts = self.histories.depth[steps] + 1
         rows = np.repeat(np.arange(len(steps)), counts)
         ages = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
-        weights, shape = (
-            np.float32(decay) ** ages.astype(np.float32),
-            (len(steps), len(self.history)),
-        )
+        weights = np.float32(decay) ** ages.astype(np.float32)
+        shape = len(steps), len(self.history)
         return sparse.csr_array((weights, (rows, steps[rows] - ages)), shape)
 
     def recurrence(self, steps: Steps) -> Float[np.ndarray, "2 steps vocabulary"]:

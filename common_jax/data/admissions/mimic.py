@@ -111,7 +111,7 @@ class MimicAdmissions(AdmissionOptions):
 
     def _with_notes(self, stays: _Stays, notes: Notes, path: Path) -> Admissions:
         next_times = stays.rows.sort_values("time").groupby("patient_id")["time"].shift(-1)
-        texts, remarks = join_notes(notes, next_times, self.date_order)
+        texts, remarks = _join_notes(notes, next_times, self.date_order)
         rows = stays.rows.assign(note=[texts.get(stay, "") for stay in stays.rows.index])
         remarks["codes of an admission that is not listed"] = stays.unlisted_codes
         remarks[_OVERLAPPING] = overlapping = int(rows["overlaps"].sum())
@@ -178,16 +178,16 @@ class MimicAdmissions(AdmissionOptions):
             raise InputError(
                 f"{stays.folder} is MIMIC-IV, which has no data.note_categories. Unset it."
             )
-        if not (files := find_notes(stays.folder, stays.fourth, self.notes)):
+        if not (files := _find_notes(stays.folder, stays.fourth, self.notes)):
             return Notes("no notes")
         table, *bhc = files
         if stays.fourth:
-            notes = read_discharge_notes(table, bhc[0] if bhc else None, wanted, self)
+            notes = _read_discharge_notes(table, bhc[0] if bhc else None, wanted, self)
         else:
-            notes = read_note_events(table, self.note_categories, wanted, self)
+            notes = _read_note_events(table, self.note_categories, wanted, self)
         if not cache:
             return notes
-        return cached_notes(notes, files, [dataclasses.asdict(self), sorted(wanted)])
+        return _cached_notes(notes, files, [dataclasses.asdict(self), sorted(wanted)])
 
 
 def _overlaps(rows: pd.DataFrame, discharges: pd.Series) -> pd.Series:
@@ -201,7 +201,7 @@ def _overlaps(rows: pd.DataFrame, discharges: pd.Series) -> pd.Series:
     return (stays["time"] < latest) & ~stays.duplicated(["patient_id", "time"])
 
 
-def find_notes(folder: Path, fourth: bool, named: str | None) -> list[Path]:
+def _find_notes(folder: Path, fourth: bool, named: str | None) -> list[Path]:
     """The table of notes, if there is one, and then BHC's file if the texts are to be its own.
 
     `named` is the user's file or folder, whose texts come before any beside the other tables.
@@ -234,7 +234,7 @@ def find_notes(folder: Path, fourth: bool, named: str | None) -> list[Path]:
     return [path for path in (table, bhc) if path]
 
 
-def read_note_events(
+def _read_note_events(
     path: Path, categories: str | Sequence[str], wanted: set[str], options: ReadOptions
 ) -> Notes:
     """MIMIC-III's notes of the `wanted` admissions; by default all but discharge summaries."""
@@ -265,7 +265,7 @@ def read_note_events(
     return Notes(listed if chosen else "all notes but discharge summaries", kept(), left_out)
 
 
-def read_discharge_notes(
+def _read_discharge_notes(
     path: Path, bhc: Path | None, wanted: set[str], options: ReadOptions
 ) -> Notes:
     """MIMIC-IV's discharge notes, or with `bhc` only their texts in that file."""
@@ -287,7 +287,7 @@ def read_discharge_notes(
     return Notes("the notes of MIMIC-IV-Ext-BHC" if bhc else "discharge notes", kept, left_out)
 
 
-def cached_notes(notes: Notes, files: Sequence[Path], settings: object) -> Notes:
+def _cached_notes(notes: Notes, files: Sequence[Path], settings: object) -> Notes:
     """`notes`, whose stream is read only if the same files and settings have no entry yet."""
 
     def build() -> pd.DataFrame:
@@ -300,7 +300,7 @@ def cached_notes(notes: Notes, files: Sequence[Path], settings: object) -> Notes
     return Notes(notes.description, frame.itertuples(False, None), left_out)
 
 
-def join_notes(
+def _join_notes(
     notes: Notes, next_times: pd.Series, date_order: str | None
 ) -> tuple[dict[str, str], dict[str, int]]:
     """Each admission's text, and the counts of notes left out.

@@ -187,10 +187,8 @@ def _check_split(cohort: Cohort, name: str, origin: object) -> None:
         return
     sizes = np.bincount(cohort.labels[inside], minlength=len(cohort.classes))
     if not sizes.all():
-        lacking, numbers = (
-            int(sizes.argmin()),
-            pd.to_numeric(pd.Series(cohort.classes), errors="coerce"),
-        )
+        lacking = int(sizes.argmin())
+        numbers = pd.to_numeric(pd.Series(cohort.classes), errors="coerce")
         if len(numbers) > _MANY_CLASSES and not numbers.hasnans:
             raise InputError(
                 f"{origin}: the labels are {len(numbers):,} numbers, too many to be classes. "

@@ -2,7 +2,7 @@
 
 import dataclasses
 import logging
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -21,7 +21,7 @@ from common_jax.data.cohorts.datasets.vaers import VaersSource
 from common_jax.data.cohorts.table import TableSource
 from common_jax.data.reading.component_columns import NOTATION, PREPARED, component_columns
 from common_jax.data.reading.limits import within_memory
-from common_jax.data.reading.read_options import ReadOptions
+from common_jax.data.reading.read_options import OPTION_TYPES, ReadOptions
 from common_jax.data.reading.table_file import CHUNK_ROWS, frame_table
 from common_jax.data.source_options import configured, existing, logged_warnings
 
@@ -58,7 +58,7 @@ def read_cohort(source: str, path: str | Path, **options: Any) -> Cohort:
 
 
 def read_labelled(source: str, path: str | Path, **options: Any) -> Cohort:
-    """The same, without the checks of the split: for records to score, or to split anew."""
+    """Reads labelled records without checking their split: to score them, or to split anew."""
     with within_memory(path), logged_warnings() as logged:
         cohort = configured(SOURCES, source, options).cohort(existing(path))
     check_ids(cohort.ids, path)
@@ -74,7 +74,9 @@ def read_records(
 
     The first three arguments are positional because `components` is also the name of an option.
     """
-    return _joined(stream_records(source, path, components, **options))
+    pieces = list(stream_records(source, path, components, **options))
+    texts = pd.concat([piece.texts for piece in pieces], ignore_index=True)
+    return Records(np.concatenate([piece.ids for piece in pieces]), texts)
 
 
 def stream_records(
@@ -101,8 +103,7 @@ def frame_texts(
 
     A source with a `texts_of` method prepares them. For any other, they are plain columns.
     """
-    given = [field.name for field in dataclasses.fields(ReadOptions) if options.get(field.name)]
-    reading = ReadOptions(**{name: options[name] for name in given})
+    reading = ReadOptions(**{name: options[name] for name in OPTION_TYPES if options.get(name)})
     table = frame_table(frame, "X", reading)
     if hasattr(SOURCES.get(source), "texts_of"):
         texts = configured(SOURCES, source, options).texts_of(components)(table)
@@ -113,13 +114,6 @@ def frame_texts(
 
 def _notation(options: Mapping[str, Any]) -> dict[str, str]:
     return {name: options[name] for name in NOTATION if options.get(name)}
-
-
-def _joined(pieces: Iterable[Records]) -> Records:
-    """Returns all the records of a stream at once."""
-    pieces = list(pieces)
-    texts = pd.concat([piece.texts for piece in pieces], ignore_index=True)
-    return Records(np.concatenate([piece.ids for piece in pieces]), texts)
 
 
 def _in_pieces(records: Records, rows: int, options: Mapping[str, Any]) -> Iterator[Records]:

@@ -14,7 +14,7 @@ from common_jax.data.cohorts.cohort import OUTCOMES, Cohort, Records, strings
 from common_jax.data.columns.flags import read_flag
 from common_jax.data.columns.kinds import read_numbers
 from common_jax.data.funnel import Funnel
-from common_jax.data.notes.headings import HeadingSpec, heading_set
+from common_jax.data.notes.headings import HeadingSpec
 from common_jax.data.notes.section_table import (
     log_report,
     note_components,
@@ -85,7 +85,7 @@ class TableSource(ReadOptions):
             warn_of_odd_cells(table, texts[name].set_axis(table.cells.index))
         if self.text:
             notes = table.column(self.text).name
-            sections, report = split_notes(texts[notes], heading_set(self.sections or "general"))
+            sections, report = split_notes(texts[notes], self.sections or "general")
             log_report(report, path)
             texts, section_report = with_sections(texts, notes, sections), str(report)
         return Cohort(
@@ -110,7 +110,7 @@ class TableSource(ReadOptions):
         """Returns how a table to score, from a file or a data frame, gives `components`."""
         if not self.text:
             return lambda table: component_columns(table, components)
-        return note_components(components, [self.text], heading_set(self.sections or "general"))
+        return note_components(components, [self.text], self.sections or "general")
 
     def _labels(self, table: Table, label: str, outcome: str) -> tuple[np.ndarray, tuple[str, ...]]:
         if outcome == "classes":

@@ -145,7 +145,7 @@ def description_with_origin(code: str) -> tuple[str, Origin]:
     version = _version(code)
     if version is None:
         return bare_description(code), "none"
-    return _cms_description(code_list(9), code) if version == 9 else icd10_description(code)
+    return _icd9_description(code) if version == 9 else icd10_description(code)
 
 
 def _version(code: str) -> int | None:
@@ -164,13 +164,14 @@ def _version(code: str) -> int | None:
     return 10 if _ICD10_SHAPE.fullmatch(code) else None
 
 
-def _cms_description(codes: CodeList, code: str) -> tuple[str, Origin]:
+def _icd9_description(code: str) -> tuple[str, Origin]:
+    codes = code_list(9)
     group = codes.nearest(code)
     if group is None:
         return bare_description(code), "none"
     if code in codes.entries:
         return codes.entries[code], "listed"
-    text = _group_description(codes, group)
+    text = CATEGORY_NAMES.get(group) or _group_description(codes, group)
     if group == code:
         return f"{text} (group {dotted(code)})", "children"
     return f"{text} (code {dotted(code)})", "parent"
@@ -208,8 +209,6 @@ def _likeliest_list(code: str) -> CodeList:
 
 def _group_description(codes: CodeList, group: str) -> str:
     """The general code's description, up to the first qualifier that its siblings do not share."""
-    if codes.version == 9 and group in CATEGORY_NAMES:
-        return CATEGORY_NAMES[group]
     text = codes.entries[codes.general(group)]
     siblings = [codes.entries[code] for code in codes.under(group)]
     cuts = [match.start() for match in _QUALIFIER.finditer(text)]

@@ -59,7 +59,8 @@ _STAY = {
 NOT_ADMISSION_PATTERNS = {
     OTHER: (
         rf"{_COVER}|service|attending|review of systems|ros|{_RESULTS}|impression"
-        r"|assessment(?: and plan)?"
+        r"|assessment|plan|a[/&]p|recommendations?|code status"
+        r"|(?:assessment|impression)(?: and | & | ?/ ?)(?:plan|recommendations?)"
     ),
     AFTER_ADMISSION: "|".join([*_STAY.values(), _CLOSING]),
 }
@@ -204,12 +205,6 @@ VARIANT_DISCHARGE_PATTERNS = {
     "discharge medications": rf"discharge {_MEDICATIONS} list",
     "discharge instructions": r"discharge (?:plans?|instructions ?/ ?follow[ -]?up)",
     OTHER: _SIGNATURE,
-}
-MORE_NOT_ADMISSION_PATTERNS = {
-    OTHER: (
-        r"plan|a[/&]p|(?:assessment|impression)(?: and | & | ?/ ?)(?:plan|recommendations?)"
-        r"|recommendations?|code status"
-    )
 }
 VARIANT_GENERAL_PATTERNS = {
     **_VARIANT_HISTORIES,

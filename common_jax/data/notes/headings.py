@@ -15,7 +15,6 @@ from common_jax.data.notes.heading_patterns import (
     DISCHARGE_PATTERNS,
     FIELD_WORDS,
     GENERAL_PATTERNS,
-    MORE_NOT_ADMISSION_PATTERNS,
     NAME_WORDS,
     NOT_ADMISSION_PATTERNS,
     OTHER,
@@ -98,7 +97,6 @@ def _built_in() -> dict[str, Headings]:
         *((name if name in ADMISSION_PATTERNS else AFTER_ADMISSION, x) for name, x in variants),
         *ADMISSION_PATTERNS.items(),
         *NOT_ADMISSION_PATTERNS.items(),
-        *MORE_NOT_ADMISSION_PATTERNS.items(),
     ]
     discharge = [*variants, *DISCHARGE_PATTERNS.items()]
     general = [*VARIANT_GENERAL_PATTERNS.items(), *GENERAL_PATTERNS.items()]

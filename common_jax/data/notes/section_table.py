@@ -173,15 +173,11 @@ def note_components(
     def texts_of(table: Table) -> pd.DataFrame:
         column = next((name for name in note_columns if table.has(name)), None)
         if column is None and table.has(*sections):
-            found = (
-                component_columns(table, sections)
-                .map(lambda text: " ".join(text.split()))
-                .astype(str)
-            )
+            written = component_columns(table, sections)
+            found = written.map(lambda text: " ".join(text.split())).astype(str)
         else:
-            found, report = split_notes(
-                component_columns(table, [column or note_columns[0]]).iloc[:, 0], headings
-            )
+            notes = component_columns(table, [column or note_columns[0]]).iloc[:, 0]
+            found, report = split_notes(notes, headings)
             _warn_if_headless(report, table.path)
         return pd.concat([found, component_columns(table, others)], axis=1)[list(components)]
 

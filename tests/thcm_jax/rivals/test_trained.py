@@ -32,7 +32,8 @@ def reader(cohort):
 
 @pytest.mark.parametrize("name", TRAINED)
 def test_a_rival_learns_a_planted_dependency(name, cohort, reader, tmp_path):
-    suite = RivalSuite([name], epochs=5, tokens=12, backbones=[(str(save_bert(tmp_path)), 1)])
+    backbones = [(str(save_bert(tmp_path)), 1)] if name == "language_model" else []
+    suite = RivalSuite([name], epochs=5, tokens=12, backbones=backbones)
     training, stopping, scored = np.split(cohort.patients, [96, 108])
     [(_, scores)] = suite.scores(cohort, reader, training, stopping, scored, seed=0)
     ranked = pd.DataFrame(scores, columns=reader.vocabulary)[CYCLE]

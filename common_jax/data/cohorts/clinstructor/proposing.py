@@ -96,7 +96,12 @@ def merge_and_rank(proposals: Iterable[Sequence[Mapping[str, str]]]) -> list[Ran
         name = _commonest(_heading(p["name"]) for _, p in members if _key(p["name"]) == topic)
         wording = _commonest(" ".join(p["question"].split()) for _, p in members)
         ranked.append(RankedQuestion(name, wording, sum(weights.values()), len(weights)))
-    return _named_apart(sorted(ranked, key=lambda q: (-q.weight, -q.notes, q.name, q.question)))
+    ranked.sort(key=lambda q: (-q.weight, -q.notes, q.name, q.question))
+    # Topics' names differ already, but one may be a name that the table of answers reserves.
+    return [
+        q if name_is_free(q.name, ()) else dataclasses.replace(q, name=f"Question {n}: {q.name}")
+        for n, q in enumerate(ranked, 1)
+    ]
 
 
 def _key(text: str) -> str:
@@ -111,11 +116,3 @@ def _heading(name: str) -> str:
 def _commonest(values: Iterable[str]) -> str:
     counts = collections.Counter(values)
     return min(counts, key=lambda value: (-counts[value], value))
-
-
-def _named_apart(ranked: list[RankedQuestion]) -> list[RankedQuestion]:
-    """Topics' names differ already, but one may be a name that the table of answers reserves."""
-    return [
-        q if name_is_free(q.name, ()) else dataclasses.replace(q, name=f"Question {n}: {q.name}")
-        for n, q in enumerate(ranked, 1)
-    ]

@@ -97,16 +97,15 @@ class IcuSource(ReadOptions):
                 "Read the file with the source that the model was trained on."
             )
         if _holds_stays(path):
-            return self._stay_records(_stream_stays(path), components)
+            return self._stay_records(path, components)
         chunks, ids = table_chunks(path, self), ["RecordID", "id"]
         return table_records(chunks, self.texts_of(components), self.id, ids)
 
     def texts_of(self, components: Sequence[str]) -> Callable[[Table], pd.DataFrame]:
         return lambda table: self._table_texts(table, components)
 
-    def _stay_records(
-        self, stream: Iterator[tuple[str, dict[str, float]]], names: Sequence[str]
-    ) -> Iterator[Records]:
+    def _stay_records(self, path: Path, names: Sequence[str]) -> Iterator[Records]:
+        stream = _stream_stays(path)
         while stays := dict(itertools.islice(stream, CHUNK_ROWS)):
             yield Records(strings(stays), self._answers(stays, names))
 

@@ -12,7 +12,7 @@ from jaxtyping import Shaped
 from common_jax.data.cohorts.cohort import Cohort, Records, strings
 from common_jax.data.cohorts.table import read_flags, table_records
 from common_jax.data.funnel import Funnel
-from common_jax.data.notes.headings import HeadingSpec, heading_set
+from common_jax.data.notes.headings import HeadingSpec
 from common_jax.data.notes.section_table import log_report, note_components, split_notes
 from common_jax.data.reading.component_columns import component_columns
 from common_jax.data.reading.read_options import ReadOptions
@@ -51,7 +51,7 @@ class LcdSource(ReadOptions):
         label = self._label(tables[0])
         labels = np.concatenate([read_flags(table, label) for table in tables])
         notes = (note for table in tables for note in component_columns(table, ["text"])["text"])
-        texts, report = split_notes(notes, heading_set(self.sections))
+        texts, report = split_notes(notes, self.sections)
         log_report(report, path)
         synthetic = is_synthetic(path)
         return Cohort(
@@ -70,7 +70,7 @@ class LcdSource(ReadOptions):
         )
 
     def records(self, path: Path, components: Sequence[str]) -> Iterator[Records]:
-        texts_of = note_components(components, ["text"], heading_set(self.sections))
+        texts_of = note_components(components, ["text"], self.sections)
         return table_records(table_chunks(path, self), texts_of, self.id, ["id", "note_id"])
 
     def _label(self, table: Table) -> str:

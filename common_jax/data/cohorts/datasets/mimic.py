@@ -24,7 +24,7 @@ from common_jax.data.mimic_tables import (
 )
 from common_jax.data.notes.headings import ADMISSION, ADMISSION_SECTIONS
 from common_jax.data.notes.section_table import SectionReport, note_components
-from common_jax.data.reading.read_options import ReadOptions
+from common_jax.data.reading.read_options import OPTION_TYPES, ReadOptions
 from common_jax.data.reading.table_file import CHUNK_ROWS, Table, read_table, table_chunks
 from common_jax.data.source_options import is_synthetic
 from common_jax.data.splits import hash_split
@@ -102,7 +102,10 @@ class MimicSource(ReadOptions):
         if path.is_dir():
             path = require_table(path, "NOTEEVENTS", "Give a table with the columns id and text.")
         if path.name.lower() in ("noteevents.csv", "noteevents.csv.gz"):
-            for notes in _stream_admission_sections(path, self):
+            reports = _reports(path, Funnel(path), self, SectionReport(ADMISSION))
+            admissions = grouped_on_disk(reports, path)
+            while dated := dict(itertools.islice(admissions, CHUNK_ROWS)):
+                notes = _section_frame(dated)
                 texts = Table(path, notes, "admission").select(components)
                 yield Records(strings(notes.index), texts)
             return
@@ -181,9 +184,7 @@ def _read_admission_notes(
     Its `attrs["section_report"]` says where the reports' text went.
     """
     files = [require_table(folder, name, _WHICH_FOLDER) for name in ("NOTEEVENTS", "ADMISSIONS")]
-    settings = {
-        field.name: getattr(options, field.name) for field in dataclasses.fields(ReadOptions)
-    }
+    settings = {name: getattr(options, name) for name in OPTION_TYPES}
     return cached_frame(
         "mimic", files, settings, funnel, lambda: _filtered(files, funnel, options), cache
     )
@@ -214,18 +215,8 @@ def _filtered(files: list[Path], funnel: Funnel, options: MimicSource) -> pd.Dat
 
 def _states_outcome(notes: pd.DataFrame) -> pd.Series:
     """Marks the rows whose admission sections say that the patient died."""
-    cells = notes[list(ADMISSION_SECTIONS)].itertuples(index=False)
-    rows = (dict(zip(ADMISSION_SECTIONS, row, strict=True)) for row in cells)
-    stated = [gives_outcome_away(row) for row in rows]
-    return pd.Series(stated, index=notes.index, dtype=bool)
-
-
-def _stream_admission_sections(path: Path, options: MimicSource) -> Iterator[pd.DataFrame]:
-    """Yields the sections of the admissions in NOTEEVENTS, in pieces that are indexed by id."""
-    reports = _reports(path, Funnel(path), options, SectionReport(ADMISSION))
-    admissions = grouped_on_disk(reports, path)
-    while found := dict(itertools.islice(admissions, CHUNK_ROWS)):
-        yield _section_frame(found)
+    rows = notes[list(ADMISSION_SECTIONS)].to_dict("records")
+    return pd.Series([gives_outcome_away(row) for row in rows], index=notes.index, dtype=bool)
 
 
 def _reports(

@@ -10,7 +10,7 @@ import pandas as pd
 from common_jax.data.cohorts.cohort import Cohort, Records, strings
 from common_jax.data.cohorts.table import table_records
 from common_jax.data.funnel import Funnel
-from common_jax.data.notes.headings import HeadingSpec, heading_set
+from common_jax.data.notes.headings import HeadingSpec
 from common_jax.data.notes.section_table import log_report, note_components, split_notes
 from common_jax.data.reading.cells import component_text
 from common_jax.data.reading.read_options import ReadOptions
@@ -49,8 +49,7 @@ class MtsamplesSource(ReadOptions):
         # The file repeats a note for each of its specialties, and copies must share a split.
         notes = rows.groupby("note").agg({"id": "min", "listed": "any"}).sort_values("id")
         funnel.count("distinct notes", len(notes))
-        headings = heading_set(self.sections)
-        texts, report = split_notes(notes.index.map(component_text), headings)
+        texts, report = split_notes(notes.index.map(component_text), self.sections)
         log_report(report, table.path)
         ids, specialty = strings(notes["id"]), specialties[listed].iloc[0]
         return Cohort(
@@ -71,8 +70,7 @@ class MtsamplesSource(ReadOptions):
         )
 
     def records(self, path: Path, components: Sequence[str]) -> Iterator[Records]:
-        headings = heading_set(self.sections)
-        texts_of = note_components(components, [_NOTE, "text"], headings)
+        texts_of = note_components(components, [_NOTE, "text"], self.sections)
         return table_records(table_chunks(_file(path), self), texts_of, self.id, ["note_id", "id"])
 
 
