@@ -11,14 +11,10 @@ from pathlib import Path
 from absl import flags
 
 from common_jax.errors import InputError
-from experiments.command_line.command import (
-    enable_compilation_cache,
-    restart_with_huge_pages,
-    run_command,
-)
+from experiments.command_line.command import enable_compilation_cache, run_command
 from experiments.command_line.config_flag import ConfigFlag
 from experiments.command_line.idle_keys import warn_of_idle_keys
-from experiments.command_line.outputs import check_folder, refuse_inputs
+from experiments.command_line.outputs import check_folder
 
 logger = logging.getLogger(__name__)
 
@@ -38,8 +34,7 @@ def main() -> None:
     if taken := {"fold", "folds", "data.split"} & set(_CONFIG.given_keys):
         raise InputError(f"--config.{taken.pop()} has no effect: the folds make the splits.")
     warn_of_idle_keys(_CONFIG.given_keys, [config])
-    refuse_inputs([folder / name for name in OUTPUTS], [config.data.path], "--workdir")
-    check_folder(folder, OUTPUTS)
+    check_folder(folder, OUTPUTS, config.data.path)
     enable_compilation_cache()
     runs = [
         run_trial(
@@ -51,5 +46,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    restart_with_huge_pages("experiments.cross_validate")
-    run_command(main, _CONFIG.parse)
+    run_command(main, _CONFIG.parse, huge_pages=True)

@@ -11,7 +11,7 @@ from absl import flags
 
 from common_jax.errors import InputError
 from experiments.command_line import outputs
-from experiments.command_line.command import restart_with_huge_pages, run_command
+from experiments.command_line.command import model_side, run_command
 from experiments.command_line.model_flags import ModelFlags
 
 logger = logging.getLogger(__name__)
@@ -32,19 +32,10 @@ def main() -> None:
     from experiments.running.runner import folder_lock
 
     report: dict[str, Any] = {flag.name: flag.value for flag in _FOR_CALM if flag.present}
+    report |= {"include_text": _TEXT.value, "records": _RECORDS.value}
     with folder_lock(workdir):
         _check_folder(workdir, request.stored.kind, request.input)
-        if request.stored.kind == "calm":
-            from experiments.calm.external import evaluate_calm
-
-            report |= {"include_text": _TEXT.value, "records": _RECORDS.value}
-            evaluate_calm(request, workdir, report)
-        elif report:
-            raise InputError(f"--{next(iter(report))} is for CALM models. Leave it out.")
-        else:
-            from experiments.thcm.external import evaluate_thcm
-
-            evaluate_thcm(request, workdir, _TEXT.value, _RECORDS.value)
+        model_side(request.stored.kind, "stored").evaluate(request, workdir, report)
     logger.info(f"The report is {workdir / 'report.html'}")
 
 
@@ -57,12 +48,10 @@ def _check_folder(folder: Path, kind: str, records: Path) -> None:
             f"{folder} holds a run, which this would overwrite. Choose another --workdir."
         )
     written = OUTPUTS[kind] | {"metrics.json": outputs.begins(r'\{\s*"test": \{')}
-    outputs.refuse_inputs([folder / name for name in written], [records], "--workdir")
-    outputs.check_folder(folder, written)
+    outputs.check_folder(folder, written, records)
     if any(folder.glob("figures/*")) and not (folder / "metrics.json").exists():
         raise outputs.foreign_file(folder / "figures", "--workdir")
 
 
 if __name__ == "__main__":
-    restart_with_huge_pages("experiments.evaluate")
-    run_command(main)
+    run_command(main, huge_pages=True)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from absl import flags
 
-from experiments.command_line.command import restart_with_huge_pages, run_command
+from experiments.command_line.command import model_side, run_command
 from experiments.command_line.model_flags import ModelFlags
 from experiments.command_line.outputs import OUR_PAGE, check_output, check_suffix
 
@@ -24,11 +24,8 @@ def main() -> None:
     check_output(output, _is_earlier_output, [_MODEL.input])
     check_suffix(output, "HTML", ".html", ".htm")
     request = _MODEL.request()
-    if request.stored.kind == "calm":
-        from experiments.calm.external import explain_calm as explain
-    else:
-        from experiments.thcm.external import explain_thcm as explain
-    logger.info(f"Explained {explain(request, output, _RECORDS.value):,} in {output}.")
+    count = model_side(request.stored.kind, "stored").explain(request, output, _RECORDS.value)
+    logger.info(f"Explained {count:,} in {output}.")
 
 
 def _is_earlier_output(opening: str) -> bool:
@@ -37,5 +34,4 @@ def _is_earlier_output(opening: str) -> bool:
 
 
 if __name__ == "__main__":
-    restart_with_huge_pages("experiments.explain")
-    run_command(main)
+    run_command(main, huge_pages=True)

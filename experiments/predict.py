@@ -10,7 +10,7 @@ from pathlib import Path
 
 from absl import flags
 
-from experiments.command_line.command import restart_with_huge_pages, run_command
+from experiments.command_line.command import model_side, run_command
 from experiments.command_line.model_flags import ModelFlags
 from experiments.command_line.outputs import check_output, check_suffix, csv_header
 
@@ -36,19 +36,8 @@ def main() -> None:
     # As an exception, SIGTERM lets the unfinished output be cleared away.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     request = _MODEL.request()
-    files = request.stored.folder, request.input, output
-    options = dict(request.machine)
-    if _CHUNK.value:
-        options["chunk_rows"] = _CHUNK.value
-    if request.stored.kind == "calm":
-        from experiments.calm.predict import predict_calm
-
-        count = predict_calm(*files, request.reading, **options)
-    else:
-        from experiments.thcm.predict import predict_thcm
-
-        graphs = Path(_GRAPHS.value).expanduser() if _GRAPHS.value else None
-        count = predict_thcm(*files, request.reading, graphs, **options)
+    given = {flag.name: flag.value for flag in (_CHUNK, _GRAPHS) if flag.value}
+    count = model_side(request.stored.kind, "stored").predict(request, output, **given)
     logger.info(f"Wrote {count:,} predictions to {output}.")
 
 
@@ -60,5 +49,4 @@ def _is_earlier_output(opening: str) -> bool:
 
 
 if __name__ == "__main__":
-    restart_with_huge_pages("experiments.predict")
-    run_command(main)
+    run_command(main, huge_pages=True)

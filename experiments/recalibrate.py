@@ -9,7 +9,7 @@ from pathlib import Path
 from absl import flags
 
 from common_jax.errors import InputError
-from experiments.command_line.command import restart_with_huge_pages, run_command
+from experiments.command_line.command import run_command
 from experiments.command_line.model_flags import ModelFlags
 
 logger = logging.getLogger(__name__)
@@ -29,12 +29,11 @@ def main() -> None:
     request = _MODEL.request()
     if request.stored.kind != "calm":
         raise InputError(f"{request.stored.folder} holds a THCM-CAL model. This is for CALM's.")
-    from experiments.calm.external import recalibrate_calm
+    from experiments.calm.stored import recalibrate
 
-    recalibrate_calm(request, output, _REASON.value, _UNDO.value)
+    recalibrate(request, output, _REASON.value, _UNDO.value)
     logger.info(f"The edited model is in {output}.")
 
 
 if __name__ == "__main__":
-    restart_with_huge_pages("experiments.recalibrate")
-    run_command(main)
+    run_command(main, huge_pages=True)

@@ -16,12 +16,11 @@ from experiments.command_line.command import (
     TOO_LITTLE_MEMORY,
     collected_warnings,
     enable_compilation_cache,
-    restart_with_huge_pages,
+    model_side,
     run_command,
 )
 from experiments.command_line.config_flag import ConfigFlag
 from experiments.command_line.idle_keys import warn_of_idle_keys
-from experiments.running.hosts import join_hosts
 
 logger = logging.getLogger(__name__)
 
@@ -46,22 +45,25 @@ _PROCESS = flags.DEFINE_integer("process_id", None, "With --coordinator: this on
 
 def main() -> None:
     started = time.perf_counter()
-    config = _CONFIG.value
+    config, workdir = _CONFIG.value, Path(_WORKDIR.value).expanduser() if _WORKDIR.value else None
     if _DRY_RUN.value:
-        print(_dry_run(config))
+        print(_dry_run(config, workdir))
         return
     warn_of_idle_keys(_CONFIG.given_keys, [config])
-    if (_DISTRIBUTED.value or _COORDINATOR.value) and not _WORKDIR.value:
+    if (_DISTRIBUTED.value or _COORDINATOR.value) and not workdir:
         raise InputError("Several hosts need --workdir, a folder that all of them can reach.")
+    from experiments.running.hosts import join_hosts
+
     join_hosts(_DISTRIBUTED.value, _COORDINATOR.value, _PROCESSES.value, _PROCESS.value)
     enable_compilation_cache()
     from experiments.running.compile_clock import CompileClock
+    from experiments.running.run_folder import resumed_config
     from experiments.running.runner import run_config
 
-    workdir = Path(_WORKDIR.value).expanduser() if _WORKDIR.value else _new_folder()
+    workdir = workdir or _new_folder()
     clock = CompileClock()
     with clock.running():
-        if not run_config(_resumed(config), workdir):
+        if not run_config(resumed_config(config, _CONFIG.chosen_keys, {workdir: ()}), workdir):
             return
     logger.info(
         f"Finished in {time.perf_counter() - started:.0f} s, with {clock.seconds:.0f} s of "
@@ -70,30 +72,18 @@ def main() -> None:
     )
 
 
-def _resumed(config: ConfigDict) -> ConfigDict:
-    from experiments.running.run_folder import resumed_config
-
-    runs = {Path(_WORKDIR.value).expanduser(): ()} if _WORKDIR.value else {}
-    return resumed_config(config, _CONFIG.chosen_keys, runs)
-
-
-def _dry_run(config: ConfigDict) -> str:
+def _dry_run(config: ConfigDict, workdir: Path | None) -> str:
     """Describes the data, and ends with every warning given on the way."""
     from common_jax.training.memory import memory_advice
-    from experiments.running.run_folder import check_outputs, is_finished
+    from experiments.running.run_folder import check_outputs, is_finished, resumed_config
 
     with collected_warnings() as warnings, memory_advice(TOO_LITTLE_MEMORY):
         warn_of_idle_keys(_CONFIG.given_keys, [config])
-        config = _resumed(config)
-        if _WORKDIR.value and not is_finished(workdir := Path(_WORKDIR.value).expanduser()):
-            check_outputs(workdir, config)
-        if config.method == "calm":
-            from experiments.calm.dry_run import describe_calm
-
-            return describe_calm(config, warnings)
-        from experiments.thcm.run import describe_thcm
-
-        return describe_thcm(config, warnings)
+        if workdir:
+            config = resumed_config(config, _CONFIG.chosen_keys, {workdir: ()})
+            if not is_finished(workdir):
+                check_outputs(workdir, config)
+        return model_side(config.method, "run").describe(config, warnings)
 
 
 def _new_folder() -> Path:
@@ -105,5 +95,4 @@ def _new_folder() -> Path:
 
 
 if __name__ == "__main__":
-    restart_with_huge_pages("experiments.run")
-    run_command(main, _CONFIG.parse)
+    run_command(main, _CONFIG.parse, huge_pages=True)

@@ -5,9 +5,7 @@ python -m experiments.sweep --config=calm_mimic.py[:DATA] [--variants=A,B] [--wo
 The same command goes on where it stopped: finished runs are skipped.
 """
 
-import contextlib
 import logging
-from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,15 +13,9 @@ from absl import flags
 from ml_collections import ConfigDict
 
 from common_jax.errors import InputError
-from experiments.command_line.command import (
-    enable_compilation_cache,
-    numbers,
-    restart_with_huge_pages,
-    run_command,
-)
+from experiments.command_line.command import enable_compilation_cache, numbers, run_command
 from experiments.command_line.config_flag import ConfigFlag
-from experiments.command_line.outputs import Recogniser, check_folder, refuse_inputs
-from experiments.sweeps import calm_grid, thcm
+from experiments.command_line.outputs import check_folder
 
 logger = logging.getLogger(__name__)
 
@@ -69,14 +61,16 @@ def main() -> None:
             raise InputError(f"--{flag.name} takes the place of --config.{key}. Give one of them.")
     folder = Path(_WORKDIR.value or f"runs/{_CONFIG.name}-sweep").expanduser()
     from experiments.running.run_folder import resumed_config
+    from experiments.sweeps import calm, thcm
 
+    sweeps = {"calm": (_sweep_calm, calm.swept_keys), "thcm": (_sweep_thcm, thcm.swept_keys)}
+    sweep, swept_keys = sweeps[config.method]
     # Trials that have not begun take the folder's settings too, so the tables compare like runs.
-    swept_keys = thcm.swept_keys if config.method == "thcm" else calm_grid.swept_keys
     begun = {run: swept_keys(run.relative_to(folder)) for run in folder.glob("**/seed-*")}
     config = resumed_config(config, _CONFIG.chosen_keys, begun)
     seeds = numbers("seeds", _SEEDS.value or [config.seed], int)
     enable_compilation_cache()
-    (_sweep_thcm if config.method == "thcm" else _sweep_calm)(config, seeds, folder)
+    sweep(config, seeds, folder)
     logger.info(f"The tables are in {folder / 'tables.md'}")
 
 
@@ -95,15 +89,16 @@ def _sweep_calm(config: ConfigDict, seeds: list[int], folder: Path) -> None:
                 "that, or leave the flag out."
             )
         columns[flag.name] = numbers(flag.name, flag.value, kind)
-    settings = calm_grid.read_tuning(_SETTINGS.value, _TUNE.value or [])
-    grid = calm_grid.CalmGrid(
-        variants, _BACKBONES.value or [config.backbone.name], settings, seeds, **columns
-    )
-    from experiments.sweeps.calm import sweep_calm
+    from experiments.sweeps.calm import CalmGrid, read_tuning, sweep_calm
     from experiments.sweeps.calm_tables import OUTPUTS, write_tables
 
-    with _tables_free(config, folder, OUTPUTS):
-        trials = sweep_calm(config, grid, folder, _CONFIG.given_keys)
+    settings = read_tuning(_SETTINGS.value, _TUNE.value or [])
+    grid = CalmGrid(
+        variants, _BACKBONES.value or [config.backbone.name], settings, seeds, **columns
+    )
+    check_folder(folder, OUTPUTS, config.data.path)
+    trials = sweep_calm(config, grid, folder, _CONFIG.given_keys)
+    check_folder(folder, OUTPUTS)  # again, since the trials may have taken days
     write_tables(trials, _CONFIG.name, folder)
 
 
@@ -113,27 +108,17 @@ def _sweep_thcm(config: ConfigDict, seeds: list[int], folder: Path) -> None:
             f"--{given[0]} is for CALM. A THCM-CAL sweep takes --variants and --seeds."
         )
     from experiments.configs.defaults import USUAL_RIVALS
+    from experiments.sweeps.thcm import VARIANTS, sweep_thcm
     from experiments.sweeps.thcm_tables import OUTPUTS, write_tables
 
-    variants = _VARIANTS.value or list(thcm.VARIANTS)
+    variants = _VARIANTS.value or list(VARIANTS)
     if config.report.get("rivals") == USUAL_RIVALS and "report.rivals" not in _CONFIG.chosen_keys:
         config.report.rivals = "all"  # Table 2 has the paper's.
-    with _tables_free(config, folder, OUTPUTS):
-        runs = thcm.sweep_thcm(config, variants, seeds, folder, _CONFIG.given_keys)
+    check_folder(folder, OUTPUTS, config.data.path)
+    runs = sweep_thcm(config, variants, seeds, folder, _CONFIG.given_keys)
+    check_folder(folder, OUTPUTS)  # again, since the trials may have taken days
     write_tables(runs, folder)
 
 
-@contextlib.contextmanager
-def _tables_free(
-    config: ConfigDict, folder: Path, tables: Mapping[str, Recogniser]
-) -> Iterator[None]:
-    """Checks before the trials that the tables would replace nothing else, and again after them."""
-    refuse_inputs([folder / name for name in tables], [config.data.path], "--workdir")
-    check_folder(folder, tables)
-    yield
-    check_folder(folder, tables)
-
-
 if __name__ == "__main__":
-    restart_with_huge_pages("experiments.sweep")
-    run_command(main, _CONFIG.parse)
+    run_command(main, _CONFIG.parse, huge_pages=True)

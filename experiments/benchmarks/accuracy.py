@@ -75,7 +75,7 @@ def _measure(config: ConfigDict, cohort: Cohort, share: float) -> Row:
         return part.texts[taken], part.labels[taken], part.groups[taken]
 
     training, held_out = sample(train), sample(validation)
-    model = make_estimator(config, cohort.prompts, Path()).set_params(checkpoint_dir=None)
+    model = make_estimator(config, cohort.prompts).set_params(checkpoint_dir=None)
     model.fit(*training, validation=held_out)
     judge = Judge(test.labels, test.groups, config.seed, None, model.model_.outcome)
     metrics, intervals = judge.estimate(ClassMetrics(test.labels, model.predict_proba(test.texts)))

@@ -12,10 +12,10 @@ _GPU, _TORCH = ("gpu",), ("cpu", "gpu")
 def _whole_model(task: str) -> list[Entry]:
     def peer(name: str, label: str, platforms: tuple[str, ...], **options: object) -> Entry:
         return Entry(
-            name, label, "torch", f"calm.peft_peer:{task}", {"form": name} | options, platforms
+            name, label, "torch", f"calm.in_torch:{task}", {"form": name} | options, platforms
         )
 
-    ours = f"calm.our_{task.lower()}:{task}"
+    ours = f"calm.in_jax:{task}"
     return [
         Entry("ours", "calm-jax", "jax", ours),
         peer("varlen", "PEFT, varlen_attn", _GPU),
@@ -30,7 +30,7 @@ def _whole_model(task: str) -> list[Entry]:
 
 
 def _distinct(form: str, platform: str) -> Entry:
-    maker = "calm.peft_peer:DistinctScoring"
+    maker = "calm.in_torch:DistinctScoring"
     return Entry(
         "distinct", "PEFT, distinct texts only", "torch", maker, {"form": form}, (platform,)
     )

@@ -16,7 +16,7 @@ from common_jax.data.admissions.tidy import Admissions, training_cohort
 from common_jax.errors import InputError
 from experiments.command_line.command import run_command
 from experiments.command_line.model_flags import ModelFlags
-from experiments.thcm.external import opened
+from experiments.thcm.stored import opened
 from thcm_jax import ThcmPredictor
 from thcm_jax.data.nodes import CODES, PROPOSITIONS
 

@@ -23,13 +23,12 @@ from common_jax.training.stages import Compiled, device_bytes
 from common_jax.training.step import TrainStep, adamw
 from common_jax.training.topologies import abstract_devices, usable_bytes
 from experiments.benchmarks.calm.job import LEARNING_RATES, LORA_ALPHA, SCHEDULE_STEPS, WEIGHT_DECAY
-from experiments.benchmarks.collectives import count_collectives
+from experiments.benchmarks.hlo import count_collectives, kernels
 from experiments.benchmarks.model_configs import model_config
 from experiments.benchmarks.records import QUESTIONS
 from experiments.benchmarks.reporting import columns, plots
 from experiments.benchmarks.reporting.report import Report, Section
 from experiments.benchmarks.settings import Settings
-from experiments.benchmarks.traffic import kernels
 from experiments.markdown import Column, Row
 
 _COLUMNS = (

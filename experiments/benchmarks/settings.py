@@ -9,58 +9,102 @@ from common_jax.errors import InputError
 MESH_STUDIES = ("weak", "strong", "fsdp", "tensor")
 _RECORD_STUDIES = ("components", "length", "imbalance", "row", "prefix", "scoring", "thcm")
 STUDIES = (*_RECORD_STUDIES, *MESH_STUDIES, "model")
+DTYPES = ("float32", "bfloat16")
+_ACCELERATORS = ("h100", "a100", "l4", "t4", "b200", "v5e", "v6e", "cpu")
+
+
+def _flag(default: Any, text: str, **limits: Any) -> Any:
+    """A setting with its help. `limits` are its `choices`, or a number's `least` and `most`."""
+    return dataclasses.field(default=default, metadata={"help": text, **limits})
 
 
 @dataclasses.dataclass(frozen=True)
 class Settings:
-    """The defaults are a CPU's. `experiments.benchmark` describes each field as a flag.
+    """The defaults are a CPU's. Each field but the first is a flag of `experiments.benchmark`.
 
     With 0, `layers`, `token_budget` and the limits on time are all, the backbone's own and none.
     """
 
     platform: str = "cpu"
-    model: str = "SmolLM2-135M"
-    layers: int = 6
-    dtype: str = "float32"
-    lora_rank: int = 8
-    lora_dropout: float = 0.05
-    shapes: tuple[str, ...] = ("notes", "questions")
-    contenders: tuple[str, ...] = ()
-    records: int = 16
-    scored_records: int = 3000
-    sample_records: int = 4
-    repeats: int = 3
-    steps: int = 1
-    calls: int = 1
-    token_budget: int = 0
-    remat: bool | None = None
-    group_tokens: tuple[int, ...] = (1024,)
-    row_tokens: int = 8192
-    studies: tuple[str, ...] = STUDIES
-    models: tuple[str, ...] = ("SmolLM2-135M", "Qwen3-0.6B", "Qwen3-1.7B")
-    devices: int = 1
-    fsdp: int = 1
-    tensor: int = 1
-    accelerator: str = "h100"
-    deadline: int = 0
-    seed: int = 0
-    precisions: tuple[str, ...] = ()
-    call_seconds: int = 0
-    components: tuple[int, ...] = (2, 8, 32, 128)
-    lengths: tuple[int, ...] = (16, 64, 256, 512)
-    imbalances: tuple[int, ...] = (1, 4, 7)
-    rows: tuple[int, ...] = (1024, 4096, 16384, 32768, 65536)
-    prefixes: tuple[int, ...] = (8, 32, 128)
-    cohorts: tuple[int, ...] = (100, 1000, 10000)
-    nodes: tuple[int, ...] = (25, 50, 100)
-    tensors: tuple[int, ...] = (1, 3)
-    data: str = "calm_mimic.py"
-    backbone: str = "HuggingFaceTB/SmolLM2-135M"
-    depths: tuple[int, ...] = (2, 8, 16, 30)
-    tuned_depths: tuple[int, ...] = (2, 8)
-    shares: tuple[float, ...] = (0.25, 0.5, 1.0)
-    epochs: int = 2
-    pooling: str = "eos"
+    model: str = _flag(
+        "SmolLM2-135M",
+        "SmolLM2-135M (the default on a CPU), Qwen3-0.6B (elsewhere), Qwen3-1.7B, Qwen3-8B, "
+        "gemma-3-4b, Phi-3.5-mini, or a folder with a config.json.",
+    )
+    layers: int = _flag(6, "Keep this many layers; 0 keeps all.", least=0)
+    dtype: str = _flag("float32", "By default float32 to time a CPU.", choices=DTYPES)
+    lora_rank: int = _flag(8, "Of the adapters, on all projections.")
+    lora_dropout: float = _flag(0.05, "Of the adapters.", least=0, most=0.99)
+    shapes: tuple[str, ...] = _flag(("notes", "questions"), "Of the records: notes, questions.")
+    contenders: tuple[str, ...] = _flag(
+        (),
+        "Whom to compare with; `ours` alone compares with nobody. Whole steps: grouped, packed, "
+        "padded, compiled, unshared, dense, in scoring distinct, and on a GPU varlen. Attention: "
+        "sdpa, dense, and on a GPU varlen, cudnn, flex, xla, mosaic. thcm: plain, tuned, looped.",
+    )
+    records: int = _flag(16, "In a training step.")
+    scored_records: int = _flag(3000, "In the cohort that is scored.", least=2)
+    sample_records: int = _flag(
+        4,
+        "In a round of a slow contender: in training, those that read a record at a time; in "
+        "scoring, those that share no prefixes.",
+        least=2,
+    )
+    repeats: int = _flag(3, "Timed rounds for each contender.")
+    steps: int = _flag(1, "Training steps in a round.")
+    calls: int = _flag(1, "Calls of attention or acyclicity in a round.")
+    token_budget: int = _flag(0, "The tokens in a device's row.")
+    remat: bool | None = _flag(None, "Recompute each layer in the backward pass.")
+    group_tokens: tuple[int, ...] = _flag(
+        (1024,),
+        "The tokens in a group of the grouped peer. Given several times, the fastest is used.",
+    )
+    row_tokens: int = _flag(8192, "attention: the middle row length.", least=64)
+    studies: tuple[str, ...] = _flag(STUDIES, f"scaling: {', '.join(STUDIES)}.")
+    models: tuple[str, ...] = _flag(
+        ("SmolLM2-135M", "Qwen3-0.6B", "Qwen3-1.7B"), "scaling: the models of the study of size."
+    )
+    devices: int = _flag(1, "plan: the devices. scaling: the most.")
+    fsdp: int = _flag(1, "plan: this axis of the mesh.")
+    tensor: int = _flag(1, "plan: this axis of the mesh.")
+    accelerator: str = _flag("h100", "plan: what to compile for.", choices=_ACCELERATORS)
+    deadline: int = _flag(0, "Stop timing after this many seconds.")
+    seed: int = _flag(0, "Of the weights and the records.", least=0)
+    precisions: tuple[str, ...] = _flag(
+        (),
+        "Others to race beside --dtype, if the device runs them well. On a CPU, bfloat16 by "
+        "default.",
+    )
+    call_seconds: int = _flag(
+        0, "scaling: mark a point as failed if one compilation or round takes longer."
+    )
+    components: tuple[int, ...] = _flag((2, 8, 32, 128), "scaling: the components in a record.")
+    lengths: tuple[int, ...] = _flag((16, 64, 256, 512), "scaling: the tokens in a component.")
+    imbalances: tuple[int, ...] = _flag(
+        (1, 4, 7), "scaling: the longest text over the mean, from 1 to 7.", most=7
+    )
+    rows: tuple[int, ...] = _flag(
+        (1024, 4096, 16384, 32768, 65536), "scaling: the tokens in a row."
+    )
+    prefixes: tuple[int, ...] = _flag((8, 32, 128), "scaling: the tokens in a shared prefix.")
+    cohorts: tuple[int, ...] = _flag((100, 1000, 10000), "scaling: the records that are scored.")
+    nodes: tuple[int, ...] = _flag(
+        (25, 50, 100), "scaling: THCM-CAL's propositions in an admission."
+    )
+    tensors: tuple[int, ...] = _flag(
+        (1, 3), "scaling: the sizes of the tensor axis, which must divide the model's heads."
+    )
+    data: str = _flag("calm_mimic.py", "job, accuracy: a CALM config, as NAME.py[:DATA].")
+    backbone: str = _flag("HuggingFaceTB/SmolLM2-135M", "job: a decoder's Hub name or folder.")
+    depths: tuple[int, ...] = _flag((2, 8, 16, 30), "accuracy: the layers of the frozen fits.")
+    tuned_depths: tuple[int, ...] = _flag((2, 8), "accuracy: the layers of the fits with LoRA.")
+    shares: tuple[float, ...] = _flag(
+        (0.25, 0.5, 1.0), "accuracy: the shares of the training patients, up to 1.", most=1
+    )
+    epochs: int = _flag(2, "job, accuracy: of fine-tuning.")
+    pooling: str = _flag(
+        "eos", "plan: the paper's, or the default recipe's.", choices=("eos", "mean")
+    )
 
 
 class Suite(NamedTuple):
@@ -78,7 +122,7 @@ _STEP = (*_MODEL, "lora_dropout", "remat", "records")
 _PEERS = ("contenders", "group_tokens")
 _THROUGHPUT = (*_PEERS, "shapes", "sample_records")
 _RANGES = ("components", "lengths", "imbalances", "rows", "prefixes", "cohorts", "nodes", "tensors")
-_BOTH_PRECISIONS = {"precisions": ("float32", "bfloat16")}
+_BOTH_PRECISIONS = {"precisions": DTYPES}
 _ROW = ("calls", "row_tokens")
 
 _ON_ACCELERATORS: dict[str, Any] = {

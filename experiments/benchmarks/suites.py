@@ -14,10 +14,10 @@ from experiments.benchmarks.entries import check_contenders
 from experiments.benchmarks.model_configs import model_config
 from experiments.benchmarks.records import SHAPES
 from experiments.benchmarks.reporting.report import Report, check_report_path
-from experiments.benchmarks.settings import STUDIES, SUITES, choose_settings
+from experiments.benchmarks.settings import DTYPES, STUDIES, SUITES, choose_settings
 from experiments.benchmarks.timing.contender import Unavailable
 from experiments.benchmarks.timing.machine import describe_hardware
-from experiments.benchmarks.timing.worker import OutOfTime, Worker, WorkerError
+from experiments.benchmarks.timing.worker import OutOfTime, WorkerError, call_once
 from experiments.command_line.command import check_names
 
 _PROBE_SECONDS = 120
@@ -31,7 +31,7 @@ def run_suite(suite: str, given: Mapping[str, Any], output: Path) -> Report:
     check_report_path(output)
     check_names("studies", given.get("studies", ()), STUDIES)
     check_names("shapes", given.get("shapes", ()), SHAPES)
-    check_names("precisions", given.get("precisions", ()), ("float32", "bfloat16"))
+    check_names("precisions", given.get("precisions", ()), DTYPES)
     for model in (*given.get("models", ()), *filter(None, [given.get("model")])):
         model_config(model)
 
@@ -54,9 +54,8 @@ def _hardware(suite: str) -> dict[str, Any]:
     if suite == "plan":  # which compiles in this process, and must open no accelerator
         os.environ["JAX_PLATFORMS"] = "cpu"
         return describe_hardware()
-    with contextlib.closing(Worker("jax")) as worker:
-        try:
-            deadline = time.monotonic() + _PROBE_SECONDS
-            return worker.call("timing.machine:describe_hardware", deadline=deadline)
-        except (Unavailable, WorkerError) as error:
-            raise UserError(f"JAX cannot open its devices: {error}.") from error
+    try:
+        deadline = time.monotonic() + _PROBE_SECONDS
+        return call_once("jax", "timing.machine:describe_hardware", deadline=deadline)
+    except (Unavailable, WorkerError) as error:
+        raise UserError(f"JAX cannot open its devices: {error}.") from error

@@ -1,1 +1,1 @@
-"""CALM's side of the `run` and `predict` commands."""
+"""CALM's side of the commands."""

@@ -1,7 +1,9 @@
-"""A CALM experiment, from a config to a run folder."""
+"""A CALM experiment, from a config to a run folder or to a dry run's summary."""
 
 import dataclasses
 import logging
+import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -17,39 +19,43 @@ from calm_jax.settings import (
     check_outcome,
     check_settings,
     fit_columns,
+    make_segmenter,
     states_cache,
 )
 from calm_jax.tuning.transfer import EARLIER_MODELS
-from common_jax.data.cohorts.cohort import Cohort
+from common_jax.backbones.backbone import load_without_weights
+from common_jax.data.cohorts.cohort import Cohort, checked
+from common_jax.data.cohorts.sources import read_labelled
 from common_jax.data.cohorts.table import outcome_kind
 from common_jax.data.reading.cells import component_text
 from common_jax.data.source_options import logged_warnings, stored_options, without_warnings
-from common_jax.data.splits import SPLITS
+from common_jax.data.splits import SPLITS, fold_split
+from common_jax.data.synthetic import write_synthetic_mimic
+from common_jax.data.synthetic.lcd import write_synthetic_lcd
 from common_jax.errors import InputError
 from common_jax.files import read_json
 from experiments.calm.comparison import read_probabilities
-from experiments.calm.config_cohort import config_cohort
 from experiments.calm.results import check_report_settings, write_results
+from experiments.command_line.command import warning_list
 from experiments.configs.defaults import chosen_fold, estimator_arguments
-from experiments.running.hosts import is_writer, wait_for_hosts
-from experiments.running.run_folder import checkpoint_folder, claim_folder, run_callbacks
+from experiments.running.hosts import is_writer
+from experiments.running.run_folder import claim_folder, folder_settings
 
 logger = logging.getLogger(__name__)
 
 
-def make_estimator(config: ConfigDict, prompts: dict[str, str], workdir: Path) -> CalmEstimator:
+def make_estimator(config: ConfigDict, prompts: dict[str, str]) -> CalmEstimator:
     """The estimator that a config describes."""
     return estimator_for(config_outcome(config))(
         **estimator_arguments(config, CalmEstimator),
         prompts=prompts,
         check_leaks=False,  # The run checks all three splits itself.
-        profile_dir=workdir / "profile" if config.profile else None,
-    ).set_params(checkpoint_dir=checkpoint_folder(config, workdir))
+    )
 
 
 def check_config(config: ConfigDict) -> None:
     """Refuses a bad setting before the data take minutes to read."""
-    check_settings(settings := make_estimator(config, {}, Path()))
+    check_settings(settings := make_estimator(config, {}))
     check_outcome(settings, outcome := config_outcome(config))
     options, _ = check_report_settings(config.report.to_dict())
     if options.times and outcome != "survival":
@@ -63,8 +69,23 @@ def config_outcome(config: ConfigDict) -> str:
 
 
 def read_data(config: ConfigDict) -> Cohort:
-    """The config's cohort, split for its fold if it names one."""
-    return config_cohort(config.data.to_dict(), config.seed, chosen_fold(config))
+    """The config's cohort, split for its fold if it names one.
+
+    It is synthetic if the config has no path, and a number of patients to make.
+    """
+    options, fold = config.data.to_dict(), chosen_fold(config)
+    source, path = options.pop("source"), options.pop("path")
+    patients = options.pop("synthetic_patients", None)
+    if path or patients is None:
+        cohort = read_labelled(source, path, **options)
+    else:
+        write = write_synthetic_lcd if source == "lcd" else write_synthetic_mimic
+        with tempfile.TemporaryDirectory() as folder:
+            write(folder, patients, config.seed)
+            cohort = read_labelled(source, folder, **options)
+    if fold is not None:
+        cohort = dataclasses.replace(cohort, split=fold_split(cohort.groups, cohort.strata, *fold))
+    return checked(cohort, path or "The synthetic cohort")
 
 
 def cohort_columns(settings: CalmEstimator, cohort: Cohort) -> Columns:
@@ -78,7 +99,7 @@ def cohort_columns(settings: CalmEstimator, cohort: Cohort) -> Columns:
     return columns
 
 
-def run_calm(config: ConfigDict, workdir: Path) -> None:
+def run(config: ConfigDict, workdir: Path) -> None:
     """Trains on the train split, selects on validation, and scores test once."""
     check_config(config)
     cohort = _with_sorted_classes(read_data(config))
@@ -88,15 +109,14 @@ def run_calm(config: ConfigDict, workdir: Path) -> None:
         black_box = read_probabilities(Path(config.model.compare_with).expanduser(), test)
     fingerprint = cohort.fingerprint()
     claim_folder(workdir, config, fingerprint)
-    model = make_estimator(config, cohort.prompts, workdir)
+    model = make_estimator(config, cohort.prompts)
     with logged_warnings() as said:
         cohort_columns(model, cohort)
-    cohort = dataclasses.replace(cohort, warnings=(*cohort.warnings, *said))
-    for warning in earlier_model_warnings(config, fingerprint):
+    for warning in (earlier := earlier_model_warnings(config, fingerprint)):
         logger.warning(warning)
-        cohort = dataclasses.replace(cohort, warnings=(*cohort.warnings, warning))
+    cohort = dataclasses.replace(cohort, warnings=(*cohort.warnings, *said, *earlier))
 
-    model.set_params(callbacks=run_callbacks(workdir, model.callbacks))
+    model.set_params(**folder_settings(config, workdir, model.callbacks))
     if isinstance(model.class_weight, str) and len(cohort.classes) == 2:
         model.set_params(class_weight=_by_number(model.class_weight, cohort.classes))
     held_out = _by_id(validation), _labels(validation), validation.groups, validation.weights
@@ -111,7 +131,6 @@ def run_calm(config: ConfigDict, workdir: Path) -> None:
     # Runs with other seeds or channels score the same test records.
     model.model_ = dataclasses.replace(model.model_, cache=states_cache(model))
     write_results(workdir, model, cohort, report=config.report.to_dict(), black_box=black_box)
-    wait_for_hosts("outputs written")
 
 
 def earlier_model_warnings(config: ConfigDict, data_fingerprint: str) -> list[str]:
@@ -164,3 +183,53 @@ def _save(model: CalmEstimator, folder: Path, config: ConfigDict) -> None:
     options = stored_options(config.data.to_dict())
     model.file_reader_ = {"source": config.data.source, "options": options}
     model.save(folder)
+
+
+def describe(config: ConfigDict, logged: Sequence[str] = ()) -> str:
+    """The cohort, its sections and token counts, and warnings: what `--dry_run` prints.
+
+    It checks the settings and the data as a run would, with the backbone's tokenizer alone.
+    `logged` is read last, so it may be a list of warnings that grows meanwhile.
+    """
+    check_config(config)
+    cohort = read_data(config)
+    settings = make_estimator(config, cohort.prompts)
+    segmenter = make_segmenter(settings, list(cohort.texts))
+    spec, tokenizer = load_without_weights(config.backbone.name, config.backbone.num_layers)
+    limit, cuts = min(segmenter.max_segment_tokens, spec.max_positions), segmenter.pooling == "eos"
+    texts = cohort.texts.map(component_text)
+    found = segmenter.tokenise(texts, tokenizer, spec.max_positions)
+    tokens = pd.DataFrame(found.uncut_tokens, texts.index, texts.columns)
+    parts = {
+        "Cohort": "\n".join([cohort.description, *(f"{n:>11,}  {s}" for s, n in cohort.counts)]),
+        "Splits": _split_table(cohort),
+        "Sections": cohort.section_report or "The columns are the components; none is split.",
+        f"Tokens, with each prompt, by the tokenizer of {config.backbone.name}": _token_table(
+            tokens, texts.ne(""), limit, "cut at" if cuts else "in pieces of"
+        ),
+    }
+    if kinds := cohort_columns(settings, cohort).kinds:
+        parts["Kinds"] = pd.Series(kinds).to_string()
+    warnings = warning_list([*logged, *cohort.warnings, *(found.warnings if cuts else ())])
+    return "\n\n".join([*(f"{title}\n{text}" for title, text in parts.items()), warnings])
+
+
+def _split_table(cohort: Cohort) -> str:
+    rows = []
+    for part in map(cohort.part, SPLITS):
+        classes = [np.sum(part.labels == label) for label in range(len(cohort.classes))]
+        rows.append([len(part), len(set(part.groups)), *classes])
+    columns = ["records", "groups", *(f"class {name}" for name in cohort.classes)]
+    return pd.DataFrame(rows, index=SPLITS, columns=columns).map("{:,}".format).to_string()
+
+
+def _token_table(tokens: pd.DataFrame, filled: pd.DataFrame, limit: int, fate: str) -> str:
+    def row(counts: pd.Series, cut: int) -> list[str]:
+        spread = np.percentile(counts, [50, 95, 100]) if len(counts) else np.zeros(3)
+        return [f"{number:,.0f}" for number in (len(counts), *spread, cut)]
+
+    over = tokens > limit
+    rows = [row(tokens[name][filled[name]], over[name].sum()) for name in tokens]
+    rows.append(row(tokens.sum(axis=1), over.any(axis=1).sum()))
+    columns = ["filled", "median", "95%", "longest", f"{fate} {limit:,}"]
+    return pd.DataFrame(rows, index=[*tokens, "(whole record)"], columns=columns).to_string()

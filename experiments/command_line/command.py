@@ -1,12 +1,14 @@
 """What every command does around its work: start-up, flags, logging and plain errors."""
 
 import contextlib
+import importlib
 import logging
 import os
 import platform
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from typing import Any, TypeVar
+from types import ModuleType
+from typing import Any, Literal, TypeVar
 
 from absl import app, flags
 
@@ -22,9 +24,17 @@ Number = TypeVar("Number", int, float)
 
 
 def run_command(
-    main: Callable[[], None], parse_flags: Callable[[list[str]], list[str]] | None = None
+    main: Callable[[], None],
+    parse_flags: Callable[[list[str]], list[str]] = app.parse_flags_with_usage,
+    *,
+    huge_pages: bool = False,
 ) -> None:
-    """Parses the flags and runs `main`. A `UserError` ends it with its message and status 1."""
+    """Parses the flags and runs `main`. A `UserError` ends it with its message and status 1.
+
+    With `huge_pages`, the command first starts again in `huge_page_environment`.
+    """
+    if huge_pages:
+        _restart_with_huge_pages(getattr(main.__globals__["__spec__"], "name", None))
 
     def checked_main(arguments: list[str]) -> None:
         if arguments[1:]:
@@ -33,7 +43,7 @@ def run_command(
         main()
 
     try:
-        app.run(checked_main, flags_parser=parse_flags or app.parse_flags_with_usage)
+        app.run(checked_main, flags_parser=parse_flags)
     except (UserError, flags.Error) as error:
         sys.exit(f"Error: {error}")
     except MemoryError:
@@ -46,6 +56,15 @@ def run_command(
         if {"-?", "--help", "--helpshort", "--helpfull"} & set(sys.argv[1:]):
             sys.exit(0)
         raise
+
+
+def model_side(kind: str, job: Literal["run", "stored"]) -> ModuleType:
+    """The module that does a job for "calm" or "thcm", imported only now since that takes seconds.
+
+    Each model's "run" has `run` and `describe`, and its "stored" has `predict`, `explain` and
+    `evaluate`.
+    """
+    return importlib.import_module(f"experiments.{kind}.{job}")
 
 
 def enable_compilation_cache() -> None:
@@ -101,7 +120,7 @@ def huge_page_environment() -> dict[str, str]:
     return os.environ | {"GLIBC_TUNABLES": f"{tunables}:{_HUGE_PAGES}=1".lstrip(":")}
 
 
-def restart_with_huge_pages(module: str) -> None:
+def _restart_with_huge_pages(module: str | None) -> None:
     """Starts `python -m module` again in that environment: glibc reads it only at the start."""
     environment = huge_page_environment()
     # Under a debugger or in a notebook, the process is not ours to replace.

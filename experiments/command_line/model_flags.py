@@ -43,7 +43,7 @@ _LABELS = {
     "where": "CALM: COLUMN=VALUE keeps only those rows.",
 }
 _ONLY_FOR = {
-    "calm": ("tensor", "token_budget", "dtype", *_LABELS),
+    "calm": ("tensor", "token_budget", "dtype", *_LABELS, "thresholds", "times", "figures"),
     "thcm": ("epsilon", "conformal", "graphs"),
 }
 _NAMES = {"calm": "CALM", "thcm": "THCM-CAL"}
@@ -58,6 +58,12 @@ class Request:
     reading: dict[str, Any]
     machine: dict[str, Any]
     half: int | None = None
+
+    @property
+    def reader(self) -> tuple[str, dict[str, Any]]:
+        """The source and the options that read the input as the model's training file was read."""
+        reader = self.stored.reader or {"source": "table", "options": {}}
+        return reader["source"], reader["options"] | self.reading
 
 
 class ModelFlags:

@@ -44,8 +44,9 @@ def check_output(path: Path, ours: Recogniser, inputs: Iterable[str | Path] = ()
         raise foreign_file(path, "--output")
 
 
-def check_folder(folder: Path, outputs: Mapping[str, Recogniser]) -> None:
-    """Refuses a `--workdir` in which one of these names is taken by another file, or by a link."""
+def check_folder(folder: Path, outputs: Mapping[str, Recogniser], *inputs: str | Path) -> None:
+    """Refuses a `--workdir` in which one of these names is an input, another file or a link."""
+    refuse_inputs([folder / name for name in outputs], inputs, "--workdir")
     for name, ours in outputs.items():
         path = folder / name
         leads_away = Path(os.path.realpath(path)) != Path(os.path.realpath(folder), name)

@@ -42,7 +42,8 @@ def thcm_config(source: str, path: str, **data_options: Any) -> ConfigDict:
     """`ThcmPredictor`'s defaults, for the data at `path`."""
     config = _config("thcm", source, path, data_options)
     config.extractor, config.keywords = "rules", placeholder(str)
-    config.llm = language_model_config()
+    server = dataclasses.asdict(ServerSettings())  # The client's defaults name no endpoint.
+    config.llm = {key: placeholder(str) if x is None else x for key, x in server.items()}
     config.report = {
         "include_text": True,
         "records": 20,
@@ -53,12 +54,6 @@ def thcm_config(source: str, path: str, **data_options: Any) -> ConfigDict:
         **{name: placeholder(str) for name in ("rival_backbones", "rival_graph", "outside")},
     }
     return config
-
-
-def language_model_config() -> dict[str, Any]:
-    """The keys that name a language-model server, at the client's defaults: no endpoint."""
-    defaults = dataclasses.asdict(ServerSettings())
-    return {key: placeholder(str) if value is None else value for key, value in defaults.items()}
 
 
 def estimator_arguments(config: ConfigDict, settings: type) -> dict[str, Any]:

@@ -3,6 +3,10 @@
 import logging
 from collections.abc import Callable
 
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+
 from common_jax.errors import InputError, UserError
 
 _MESSAGE_BYTES = 2048
@@ -19,8 +23,6 @@ def join_hosts(detect: bool, coordinator: str | None, count: int | None, index: 
         raise InputError(f"--process_id is {index}, but must be from 0 to {count - 1}.")
     if not (detect or coordinator):
         return
-    import jax
-
     # JAX's own handler would swallow SIGTERM, which the training loop answers by saving.
     jax.config.update("jax_enable_preemption_service", False)
     method = "deactivate" if coordinator else None
@@ -43,26 +45,17 @@ def join_hosts(detect: bool, coordinator: str | None, count: int | None, index: 
 
 def is_writer() -> bool:
     """Whether this is the one process that writes the run's outputs."""
-    import jax
-
     return jax.process_index() == 0
 
 
 def wait_for_hosts(name: str) -> None:
     """Returns once every process has come here."""
-    import jax
-    from jax.experimental import multihost_utils
-
     if jax.process_count() > 1:
         multihost_utils.sync_global_devices(name)
 
 
 def on_writer(action: Callable[[], object]) -> None:
     """Has the writer alone do `action`. If that is refused, every process gets the error."""
-    import jax
-    import numpy as np
-    from jax.experimental import multihost_utils
-
     if jax.process_count() == 1:
         action()
         return

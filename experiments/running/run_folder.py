@@ -70,14 +70,20 @@ def is_finished(folder: Path) -> bool:
     return (folder / _METRICS).is_file()
 
 
-def checkpoint_folder(config: ConfigDict, folder: Path) -> Folder:
-    """Where a run in `folder` keeps its checkpoints."""
+def folder_settings(
+    config: ConfigDict, folder: Path, callbacks: Sequence[Callback] | None
+) -> dict[str, Any]:
+    """The estimator's arguments for a run in `folder`. The host that writes adds TensorBoard."""
+    watching = [TensorBoard(folder / "tensorboard")] if is_writer() else []
+    return {
+        "checkpoint_dir": _checkpoint_folder(config, folder),
+        "profile_dir": folder / "profile" if config.profile else None,
+        "callbacks": [*(callbacks or ()), *watching],
+    }
+
+
+def _checkpoint_folder(config: ConfigDict, folder: Path) -> Folder:
     return config.train.get("checkpoint_dir") or folder / _CHECKPOINTS
-
-
-def run_callbacks(folder: Path, own: Sequence[Callback] | None) -> list[Callback]:
-    """A config's own callbacks and, on the host that writes, TensorBoard's."""
-    return [*(own or ()), *([TensorBoard(folder / "tensorboard")] if is_writer() else [])]
 
 
 def resumed_config(
@@ -179,7 +185,7 @@ def claim_folder(folder: Path, config: ConfigDict, data_fingerprint: str) -> Non
     if earlier and is_finished(folder):
         _check_report(folder, earlier, settings)
         raise AlreadyFinished
-    check_resumable(checkpoint_folder(config, folder))
+    check_resumable(_checkpoint_folder(config, folder))
     wait_for_hosts("folder checked")
     if is_writer():
         for place in ("", "model", "teacher", "figures", _CHECKPOINTS, f"{_CHECKPOINTS}/teacher"):

@@ -5,7 +5,7 @@ import errno
 import logging
 import os
 import socket
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import filelock
@@ -13,9 +13,9 @@ from ml_collections import ConfigDict
 
 from common_jax.errors import InputError
 from common_jax.training.memory import memory_advice
-from experiments.command_line.command import TOO_LITTLE_MEMORY
+from experiments.command_line.command import TOO_LITTLE_MEMORY, model_side
 from experiments.command_line.outputs import begins, check_folder
-from experiments.running.hosts import on_writer
+from experiments.running.hosts import on_writer, wait_for_hosts
 from experiments.running.run_folder import AlreadyFinished, check_outputs, is_finished
 
 logger = logging.getLogger(__name__)
@@ -25,7 +25,7 @@ _NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
 
 def run_config(config: ConfigDict, workdir: Path) -> bool:
     """Trains and scores what `config` describes. Returns False if that had been done already."""
-    run = _run_function(config.method)
+    run = model_side(config.method, "run").run
 
     def take_folder(held: contextlib.ExitStack) -> None:
         # Nothing is written in a finished folder, not even a lock, so it may be read-only.
@@ -45,6 +45,7 @@ def run_config(config: ConfigDict, workdir: Path) -> bool:
                 "--workdir to train again."
             )
             return False
+        wait_for_hosts("outputs written")
     return True
 
 
@@ -97,13 +98,3 @@ def _holder(path: Path) -> str:
         return path.read_text(errors="replace")[:200]
     except OSError:
         return ""
-
-
-def _run_function(method: str) -> Callable[[ConfigDict, Path], None]:
-    if method == "thcm":
-        from experiments.thcm.run import run_thcm
-
-        return run_thcm
-    from experiments.calm.run import run_calm
-
-    return run_calm

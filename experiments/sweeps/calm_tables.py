@@ -11,8 +11,7 @@ from common_jax.reporting.spreadsheet import write_csv
 from experiments.calm.comparison import compare_runs
 from experiments.command_line.outputs import begins
 from experiments.markdown import Column, Row, markdown_table
-from experiments.sweeps.calm import Trial, selected
-from experiments.sweeps.calm_grid import VARIANT_TITLES
+from experiments.sweeps.calm import VARIANT_TITLES, Trial, selected
 
 _METRICS = {"auc_pr": "AUC-PR", "f1": "F1", "auc_roc": "AUC-ROC"}
 _MAIN = ("black_box", "calm")

@@ -1,1 +1,1 @@
-"""THCM-CAL's side of the `run` and `predict` commands."""
+"""THCM-CAL's side of the commands."""

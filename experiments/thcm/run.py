@@ -19,9 +19,9 @@ from common_jax.data.synthetic import write_synthetic_admissions
 from common_jax.errors import InputError
 from experiments.command_line.command import warning_list
 from experiments.configs.defaults import chosen_fold, estimator_arguments
-from experiments.running.hosts import is_writer, wait_for_hosts
-from experiments.running.run_folder import checkpoint_folder, claim_folder, run_callbacks
-from experiments.thcm.results import Results
+from experiments.running.hosts import is_writer
+from experiments.running.run_folder import claim_folder, folder_settings
+from experiments.thcm.results import write_results
 from thcm_jax.evaluation.held_out import evaluate
 from thcm_jax.predictor import ThcmPredictor, check_lengths
 from thcm_jax.propositions.extraction import Extractor, note_propositions, rule_propositions
@@ -36,13 +36,10 @@ _NOT_READER_OPTIONS = ("source", "path", "synthetic_patients")
 _PAPER_COUNTS = {"MIMIC-III": (7192, 11980), "MIMIC-IV": (17526, 38346)}
 
 
-def run_thcm(config: ConfigDict, workdir: Path) -> None:
+def run(config: ConfigDict, workdir: Path) -> None:
     """Trains on the train split, stops and calibrates on validation, and scores test once."""
-    model = make_predictor(config).set_params(
-        checkpoint_dir=checkpoint_folder(config, workdir),
-        profile_dir=workdir / "profile" if config.profile else None,
-    )
-    model.set_params(callbacks=run_callbacks(workdir, model.callbacks))
+    model = make_predictor(config)
+    model.set_params(**folder_settings(config, workdir, model.callbacks))
     report = config.report
     if report.records is None or min(report.records, report.graph_patients or 0) < 0:
         raise InputError("report.records and report.graph_patients count patients: give 0 or more.")
@@ -54,27 +51,21 @@ def run_thcm(config: ConfigDict, workdir: Path) -> None:
     model.fit(cohort.part("train"), validation=validation)
     logger.info("Scoring the test patients and the baselines.")
     evaluation = evaluate(model, cohort, suite)
-    graphed = cohort.of_patients(cohort.part("test").patients[: report.graph_patients]).history()
-    graph, parents = (
-        model.graph(graphed),
-        model.parents(graphed) if model.recipe == "auto" else None,
-    )
+    evaluation.metrics["resumed_from_step"] = model.resumed_from_step_
     if is_writer():
         model.file_reader_ = _file_reader(config)
         model.save(workdir / "model")
-        settings = {
-            "backbone": config.backbone.name,
-            "num_layers": config.backbone.num_layers or "all",
-            "extractor": extractor_name(model.extractor),
-            "seed": config.seed,
-            **config.model,
-            **config.loss,
-            **config.train,
-        }
-        evaluation.metrics["resumed_from_step"] = model.resumed_from_step_
-        results = Results(cohort, evaluation, graph, parents)
-        results.write(workdir, model, settings, report.include_text, report.records)
-    wait_for_hosts("outputs written")
+    settings = {
+        "backbone": config.backbone.name,
+        "num_layers": config.backbone.num_layers or "all",
+        "extractor": extractor_name(model.extractor),
+        "seed": config.seed,
+        **config.model,
+        **config.loss,
+        **config.train,
+    }
+    graphed = cohort.part("test").patients[: report.graph_patients]
+    write_results(workdir, model, cohort, evaluation, graphed, settings, report)
 
 
 def _validation(cohort: Admissions) -> Admissions | None:
@@ -158,7 +149,7 @@ def _reader_options(config: ConfigDict) -> dict[str, Any]:
     return {k: v for k, v in options.items() if k not in _NOT_READER_OPTIONS and v is not None}
 
 
-def describe_thcm(config: ConfigDict, logged: Sequence[str] = ()) -> str:
+def describe(config: ConfigDict, logged: Sequence[str] = ()) -> str:
     """The cohort's filters, splits and codes, its notes' sections and propositions, and warnings.
 
     `logged` is read last, so it may be a list of warnings that grows meanwhile.

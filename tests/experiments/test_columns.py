@@ -8,9 +8,9 @@ from scipy.special import expit
 from calm_jax import CalmClassifier
 from common_jax.errors import InputError
 from common_jax.stored_model import read_model
-from experiments.calm.external import explain_calm
-from experiments.calm.predict import predict_calm
-from experiments.calm.run import run_calm
+from experiments.calm.run import run as run_calm
+from experiments.calm.stored import explain
+from experiments.calm.stored import predict as predict_calm
 from experiments.command_line.model_flags import Request
 from experiments.configs import calm_table
 
@@ -47,7 +47,8 @@ def stored(tmp_path_factory):
 
 def predict(stored, folder, table, **reading):
     table.to_csv(folder / "new.csv", index=False)
-    predict_calm(stored, folder / "new.csv", folder / "risks.csv", reading, chunk_rows=1)
+    request = Request(read_model(stored), folder / "new.csv", reading, {})
+    predict_calm(request, folder / "risks.csv", chunk_rows=1)
     return pd.read_csv(folder / "risks.csv", keep_default_na=False)
 
 
@@ -79,7 +80,7 @@ def test_predict_and_explain_say_what_check_finds(stored, tmp_path, caplog):
     assert found.tolist() == ["", *("ph " + checked["problem"])]
     assert "2 of 3 records have a value" in caplog.text
     request = Request(read_model(stored), tmp_path / "new.csv", {}, {})
-    explain_calm(request, tmp_path / "page.html", 9)
+    explain(request, tmp_path / "page.html", 9)
     assert (tmp_path / "page.html").read_text().count("<strong>Check.</strong> “ph” is") == 2
 
 

@@ -96,7 +96,7 @@ def test_predict_repeats_the_run_in_chunks_from_a_moved_model_and_reordered_colu
     flags = "--model=moved", "--backbone=moved_base", "--input=new.csv", "--chunk_rows=250"
     finish(start(PREDICT, *flags, "--output=out.csv", cwd=home))
     expected = read_predictions(run / "predictions.csv").drop(columns="label")
-    found = read_predictions(home / "out.csv")
+    found = read_predictions(home / "out.csv").drop(columns="check")
     assert list(found.index) == list(stays["stay"])
     pd.testing.assert_frame_equal(found.loc[expected.index], expected, atol=1e-5)
 
@@ -233,6 +233,7 @@ def test_the_demo_says_that_its_data_are_synthetic(home):
     tiny = ["--config.backbone.name=./decoder", "--config.backbone.num_layers=1"]
     small = ["--config.data.synthetic_patients=150", "--config.train.epochs=1", "--config.profile"]
     small += ["--config.backbone.max_segment_tokens=32", "--config.lora.targets=v_proj"]
+    small += ["--config.model.bags=1", "--config.report.rivals=none", "--config.report.records=1"]
     (log,) = finish(start(RUN, "--config", "calm_mimic.py", *tiny, *small, cwd=home))
     (demo,) = home.glob("runs/calm_mimic-*")
     assert f"add --workdir=runs/{demo.name}" in log

@@ -22,7 +22,7 @@ DEFAULTS = {"calm": calm_config("table", "x.csv"), "thcm": thcm_config("table", 
 
 def estimator(name, *path):
     config = importlib.import_module(f"experiments.configs.{name}").get_config(*path)
-    return make_estimator(config, {}, Path("run"))
+    return make_estimator(config, {})
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -55,10 +55,10 @@ def test_mimic_with_data_is_one_of_the_papers_settings():
 @pytest.mark.parametrize("method", DEFAULTS)
 def test_a_configs_defaults_are_its_estimators(method):
     config = DEFAULTS[method]
-    model = make_estimator(config, None, Path()) if method == "calm" else make_predictor(config)
+    model = make_estimator(config, None) if method == "calm" else make_predictor(config)
     usual = type(model)().get_params()
     changed = {name for name, value in model.get_params().items() if value != usual[name]}
-    assert changed <= {"checkpoint_dir", "check_leaks"}
+    assert changed <= {"check_leaks"}
 
 
 @pytest.mark.parametrize("method", DEFAULTS)

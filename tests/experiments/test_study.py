@@ -160,7 +160,7 @@ def test_a_stored_thcm_model_is_evaluated_and_explained(tmp_path):
     flags = [f"--model={stored / 'model'}", f"--backbone={stored / 'base'}", "--input=new.csv"]
     rows = admissions(20)
     rows.to_csv(tmp_path / "new.csv", index=False)
-    command(tmp_path, "evaluate", *flags, "--workdir=there")
+    command(tmp_path, "evaluate", *flags, "--workdir=there", "--records=1")
     table, found = (
         pd.read_csv(tmp_path / "there/predictions.csv", dtype=str),
         metrics(tmp_path / "there"),

@@ -19,7 +19,7 @@ from common_jax.errors import InputError
 from common_jax.training import checkpoints
 from experiments.configs import defaults
 from experiments.running import run_folder
-from experiments.sweeps import calm_grid, thcm
+from experiments.sweeps import calm, thcm
 from tests.fixtures import runs
 from tests.forked import start
 from tests.mock_server import MockServer, Response
@@ -208,7 +208,7 @@ def test_a_data_option_that_the_folder_lacks_does_not_block_it_unless_the_data_c
     [
         (thcm, defaults.thcm_config, "no_bert/seed-3", {"model.use_bert": False}),
         (
-            calm_grid,
+            calm,
             defaults.calm_config,
             "base/black_box/C1,train.patience=9/seed-3",
             {"model.variant": "black_box", "train.learning_rate": 1e-4, "train.patience": 9},

@@ -6,7 +6,9 @@ import pandas as pd
 import pytest
 
 from common_jax.errors import InputError
-from experiments.thcm.predict import predict_thcm
+from common_jax.stored_model import read_model
+from experiments.command_line.model_flags import Request
+from experiments.thcm.stored import predict
 from tests.histories import tidy_admissions
 from thcm_jax import ThcmPredictor
 
@@ -19,7 +21,7 @@ def history(*codes):
 
 
 def predicted(folder, path):
-    predict_thcm(folder, path, path.with_name("out.csv"), {}, **MACHINE)
+    predict(Request(read_model(folder), path, {}, MACHINE), path.with_name("out.csv"))
     rows = pd.read_csv(path.with_name("out.csv"), dtype=str)["ranked_probabilities"]
     return [float(row.split()[0]) for row in rows]
 

@@ -1,1 +1,1 @@
-"""The suite on one layer's attention, and the check of this device's kernel."""
+"""The suite on one layer's attention."""

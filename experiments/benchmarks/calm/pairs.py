@@ -32,7 +32,7 @@ _NOTES = (
 
 
 def run(report: Report, deadline: float) -> None:
-    settings, maker = report.settings, "calm.our_training:Training"
+    settings, maker = report.settings, "calm.in_jax:Training"
     form = choose_form("calm2", [str(place) for place in range(COMPONENTS)], pair_rank=RANK)
     entries = [
         Entry("calm", "CALM", "jax", maker),

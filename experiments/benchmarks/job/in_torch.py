@@ -15,10 +15,9 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import average_precision_score
 from sklearn.model_selection import GridSearchCV
 
-from experiments.benchmarks.calm import peft_peer
+from experiments.benchmarks.calm.in_torch import Training, load_base
 from experiments.benchmarks.calm.job import Job
 from experiments.benchmarks.calm.peft_forms import length_groups, to_device
-from experiments.benchmarks.calm.peft_model import load_base
 from experiments.benchmarks.job.table import BATCH_SIZE, MAX_TOKENS, TableJob
 from experiments.benchmarks.timing.contender import Contender
 from experiments.benchmarks.timing.torch_device import torch_device
@@ -107,7 +106,7 @@ def lora_job(job: TableJob) -> float:
         "bias": np.zeros(2, "float32"),
     }
     params, records = {"lora": job.adapters, "heads": heads}, list(zip(*columns, strict=True))
-    peer = peft_peer.Training(
+    peer = Training(
         _LabelledJob(settings, job.checkpoint, params, records, given_labels=labels), "grouped"
     )
     train, validation, test = np.split(

@@ -96,8 +96,7 @@ def _cold(entry: Entry, function: str, job: TableJob, deadline: float) -> Row:
         try:
             score = worker.call(f"job.in_{entry.framework}:{function}", job, deadline=deadline)
         except (Unavailable, WorkerError) as error:
-            status = "skipped" if isinstance(error, Unavailable) else "failed"
-            return row | {"status": status, "reason": str(error)}
+            return row | {"status": error.status, "reason": str(error)}
         return row | {"status": "ok", "auc_pr": score, "seconds": time.perf_counter() - started}
 
 

@@ -1,6 +1,5 @@
 """The thcm suite: the acyclicity penalty and a whole training step, against PyTorch."""
 
-import contextlib
 import logging
 from typing import Any
 
@@ -12,7 +11,7 @@ from experiments.benchmarks.reporting.report import Report, Section
 from experiments.benchmarks.settings import Settings
 from experiments.benchmarks.thcm.job import GRAPHS, SHAPES, Shape, StepJob, graph_job, step_job
 from experiments.benchmarks.timing.race import Entry, Result, Track
-from experiments.benchmarks.timing.worker import Worker
+from experiments.benchmarks.timing.worker import call_once
 from experiments.markdown import Column, Row
 
 logger = logging.getLogger(__name__)
@@ -73,8 +72,7 @@ def run(report: Report, deadline: float) -> None:
 
 def planned_job(settings: Settings, shape: Shape, deadline: float) -> StepJob:
     """Random histories, with the parameters and the batches that all sides take."""
-    with contextlib.closing(Worker("jax")) as worker:
-        return worker.call("thcm.in_jax:plan", step_job(settings, shape), deadline=deadline)
+    return call_once("jax", "thcm.in_jax:plan", step_job(settings, shape), deadline=deadline)
 
 
 def _row(case: str, result: Result, ours: Result, per_round: int) -> Row:

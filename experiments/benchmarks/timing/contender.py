@@ -10,6 +10,8 @@ import numpy as np
 class Unavailable(Exception):
     """A contender cannot do this work here, for the reason given."""
 
+    status = "skipped"
+
 
 class Contender(abc.ABC):
     """Its methods are called in the order in which they are defined."""

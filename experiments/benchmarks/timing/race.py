@@ -135,7 +135,7 @@ class Track(contextlib.AbstractContextManager):
         except (Unavailable, WorkerError) as error:
             result.reason = str(error)
             if not (isinstance(error, OutOfTime) and result.seconds):
-                result.status = "skipped" if isinstance(error, Unavailable) else "failed"
+                result.status = error.status
             logger.warning(f"{result.entry.label}: {result.reason}.")
             self._dismiss(result.entry.key)
 

@@ -35,6 +35,8 @@ _EXIT_SECONDS = 2
 class WorkerError(Exception):
     """The work raised an error, or its process died."""
 
+    status = "failed"
+
 
 class OutOfTime(Unavailable):
     """The deadline came first."""
@@ -104,6 +106,12 @@ class Worker:
             raise WorkerError(_death(self._process.returncode)) from cause
         self.close()
         raise OutOfTime
+
+
+def call_once(framework: str, name: str, *arguments: Any, deadline: float) -> Any:
+    """What `Worker.call` returns, from a process that does nothing else."""
+    with contextlib.closing(Worker(framework)) as worker:
+        return worker.call(name, *arguments, deadline=deadline)
 
 
 class Host:

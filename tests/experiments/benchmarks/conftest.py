@@ -1,12 +1,12 @@
 import json
+from unittest import mock
 
 import pytest
 
-from experiments.benchmarks import accelerator, suites
+from experiments.benchmarks import accelerator
 from experiments.benchmarks.calm.random_model import random_model
 from experiments.benchmarks.settings import Settings
-from experiments.benchmarks.thcm import suite as thcm
-from experiments.benchmarks.timing import ceiling, race
+from experiments.benchmarks.timing import ceiling, race, worker
 from experiments.benchmarks.timing.worker import Host, Worker
 
 TINY = {
@@ -49,8 +49,10 @@ def one_torch_thread():
 
 @pytest.fixture
 def local_workers(monkeypatch):
-    for module in (accelerator, ceiling, race, suites, thcm):
+    for module in (accelerator, ceiling, race, worker):
         monkeypatch.setattr(module, "Worker", LocalWorker)
+    # A collection takes a second in a process that holds both frameworks and all the tests.
+    monkeypatch.setattr(worker, "gc", mock.Mock())
     monkeypatch.setitem(ceiling._SIZES, "cpu", (64, 1))
 
 

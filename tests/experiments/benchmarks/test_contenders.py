@@ -16,7 +16,8 @@ from jax._src.cudnn import fused_attention_stablehlo as cudnn
 
 from experiments.benchmarks.attention import in_jax, in_torch
 from experiments.benchmarks.attention.job import AttentionJob, row_mask
-from experiments.benchmarks.calm import our_scoring, our_training, peft_peer
+from experiments.benchmarks.calm import in_jax as calm_in_jax
+from experiments.benchmarks.calm import in_torch as calm_in_torch
 from experiments.benchmarks.calm.peft_forms import length_groups
 from experiments.benchmarks.calm.random_model import random_model
 from experiments.benchmarks.entries import ENTRIES
@@ -58,8 +59,8 @@ def job(tiny_model):
 @pytest.fixture(scope="module")
 def ours(job):
     # So short a schedule has no warm-up, and the peers have none.
-    with mock.patch.object(our_training, "SCHEDULE_STEPS", 2):
-        trainer = our_training.Training(job)
+    with mock.patch.object(calm_in_jax, "SCHEDULE_STEPS", 2):
+        trainer = calm_in_jax.Training(job)
     outputs = trainer.outputs()
     trainer.run(0)
     trainer.run(1)
@@ -69,7 +70,7 @@ def ours(job):
 @pytest.mark.parametrize("form", ["padded", "packed", "grouped", "varlen"])
 def test_peers_have_our_logits_and_our_loss_after_an_update(job, ours, form, varlen_on_cpu):
     outputs, (first, second) = ours
-    peer = peft_peer.Training(job, form)
+    peer = calm_in_torch.Training(job, form)
     assert relative_error(peer.outputs(), outputs) < 1e-5
     peer.run(0)
     peer.run(1)
@@ -79,7 +80,7 @@ def test_peers_have_our_logits_and_our_loss_after_an_update(job, ours, form, var
 
 def test_a_slow_variant_is_timed_on_whole_rows_and_says_so(job):
     job = dataclasses.replace(job, settings=dataclasses.replace(SETTINGS, token_budget=64))
-    variant = our_training.Training(job, share=False)
+    variant = calm_in_jax.Training(job, share=False)
     assert variant.facts()["sample"] == "2 of 3 records"
     assert (
         variant.work(0).tokens == len(variant.work(0).depths) == variant.facts()["device_tokens"][0]
@@ -88,13 +89,13 @@ def test_a_slow_variant_is_timed_on_whole_rows_and_says_so(job):
 
 def test_a_peer_without_our_adapters_would_disagree(job, ours):
     bare = job.params | {"lora": jax.tree.map(np.zeros_like, job.params["lora"])}
-    peer = peft_peer.Training(dataclasses.replace(job, params=bare), "grouped")
+    peer = calm_in_torch.Training(dataclasses.replace(job, params=bare), "grouped")
     assert relative_error(peer.outputs(), ours[0]) > 0.01
 
 
 def test_peers_train_with_dropout_and_in_bfloat16(job, ours):
     settings = dataclasses.replace(SETTINGS, lora_dropout=0.5, dtype="bfloat16", remat=True)
-    peer = peft_peer.Training(dataclasses.replace(job, settings=settings), "padded")
+    peer = calm_in_torch.Training(dataclasses.replace(job, settings=settings), "padded")
     assert 1e-4 < relative_error(peer.outputs(), ours[0]) < 0.1
     seen = []
     for module in peer._model.modules():
@@ -110,9 +111,9 @@ def test_windows_and_fused_matrices_reach_the_peers(family, tmp_path, varlen_on_
     config.save_pretrained(tmp_path)
     with random_model(dataclasses.replace(SETTINGS, model=str(tmp_path), layers=2)) as model:
         job = model.job(SETTINGS, [(np.arange(n, 14, dtype=np.int32).tobytes(),) for n in range(3)])
-        expected = our_scoring.Scoring(job).outputs()
+        expected = calm_in_jax.Scoring(job).outputs()
         for form in ("packed", "varlen"):
-            assert relative_error(peft_peer.Scoring(job, form).outputs(), expected) < 1e-5
+            assert relative_error(calm_in_torch.Scoring(job, form).outputs(), expected) < 1e-5
 
 
 def test_every_entry_names_a_contender_that_takes_its_options():

@@ -8,9 +8,8 @@ import pytest
 from common_jax.backbones.decoder.spec import read_spec
 from common_jax.errors import InputError
 from experiments.benchmarks import accelerator
-from experiments.benchmarks.attention import kernel_check
 from experiments.benchmarks.attention import suite as attention
-from experiments.benchmarks.calm import our_training, scaling, throughput
+from experiments.benchmarks.calm import in_jax, scaling, throughput
 from experiments.benchmarks.model_configs import model_config
 from experiments.benchmarks.reporting.report import check_report_path
 from experiments.benchmarks.settings import STUDIES, SUITES, Settings, check_flags, choose_settings
@@ -40,7 +39,7 @@ def plots(report):
 
 
 def test_the_accelerator_suite_checks_the_kernel_and_then_compares(run, local_workers, monkeypatch):
-    monkeypatch.setattr(accelerator, "CASES", kernel_check.CASES[1:2])
+    monkeypatch.setattr(accelerator, "CASES", accelerator.CASES[1:2])
     report, document = run("accelerator", row_tokens=64, shapes=("questions",))
     sections = document["sections"]
     assert (document["format_version"], document["finished"]) == (1, True)
@@ -65,8 +64,8 @@ def test_a_wrong_kernel_is_a_fault_and_is_not_timed(run, local_workers, monkeypa
     def wrong_when_tiled(q, k, v, layout, scale, window, kernel, interpret):
         return q * k.mean() * v.mean() * (1 if kernel == "reference" else 1.01)
 
-    monkeypatch.setattr("calm_kernels.attention.unchecked_attention", wrong_when_tiled)
-    monkeypatch.setattr(accelerator, "CASES", kernel_check.CASES[-1:])
+    monkeypatch.setattr(accelerator, "unchecked_attention", wrong_when_tiled)
+    monkeypatch.setattr(accelerator, "CASES", accelerator.CASES[-1:])
     report, document = run("accelerator", row_tokens=64)
     assert list(document["sections"]) == ["kernels"]
     assert "wrong in out" in report.faults()[0]
@@ -116,7 +115,7 @@ def test_scaling_keeps_a_point_that_dense_attention_cannot_run(run, local_worker
             raise MemoryError("too large")
         return [np.ones(2)]
 
-    monkeypatch.setattr(our_training.Training, "outputs", outputs)
+    monkeypatch.setattr(in_jax.Training, "outputs", outputs)
     report, document = run("scaling", studies=("row",), rows=(64, 128), repeats=1)
     rows = document["sections"]["scaling"]["rows"]
     assert [(row["at"], row["contender"], row["status"]) for row in rows] == [

@@ -3,7 +3,7 @@ import pytest
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from experiments.benchmarks.calm.peft_model import load_model
+from experiments.benchmarks.calm.in_torch import load_model
 from experiments.benchmarks.calm.work import Work, count_work, needed_flops, paper_costs
 from experiments.benchmarks.records import records_of_lengths
 from experiments.benchmarks.settings import Settings

@@ -6,7 +6,7 @@ import pytest
 from transformers import AutoTokenizer
 
 from common_jax.errors import InputError
-from experiments.calm.dry_run import describe_calm
+from experiments.calm.run import describe
 from experiments.configs import calm_table
 
 STORY = " ".join(["well"] * 40)
@@ -27,7 +27,7 @@ def config(tiny_checkpoint, tmp_path):
 
 def test_a_dry_run_counts_tokens_and_warns_without_the_weights(config):
     config.backbone.max_segment_tokens = 40
-    printed = describe_calm(config)
+    printed = describe(config)
     tokenizer = AutoTokenizer.from_pretrained(config.backbone.name)
     tokens = len(tokenizer.encode(f"present illness: {STORY}")) + 1
     assert "90 of 90 notes (100.0%) give two or more sections" in printed
@@ -38,7 +38,7 @@ def test_a_dry_run_counts_tokens_and_warns_without_the_weights(config):
 
 def test_a_dry_run_names_each_kind_and_cuts_no_text_that_is_read_in_pieces(config):
     config.model.recipe, config.backbone.max_segment_tokens = "auto", 40
-    printed = describe_calm(config)
+    printed = describe(config)
     assert re.search(r"Kinds\n.*present illness +constant\n.*went +category", printed, re.S)
     assert "in pieces of 40" in printed
     assert "leaves out" not in printed
@@ -48,14 +48,14 @@ def test_a_dry_run_lists_the_warnings_of_reading(config):
     pulses = ["??", "#VALUE!", *range(60, 148)]
     frame = pd.read_csv(config.data.path).assign(pulse=pulses, heat="37°")
     frame.to_csv(config.data.path, index=False, encoding="cp1252")
-    listed = describe_calm(config).partition("\nWarnings\n")[2]
+    listed = describe(config).partition("\nWarnings\n")[2]
     for warning in ("read as Windows-1252", "'??' (1)", "'#VALUE!' (1)"):
         assert warning in listed
 
 
 def test_a_dry_run_says_that_a_black_box_would_lose_the_end_of_its_records(config):
     config.model.variant, config.backbone.max_record_tokens = "black_box", 100
-    assert "cut to 100 tokens (90 in 'whole record')" in describe_calm(config)
+    assert "cut to 100 tokens (90 in 'whole record')" in describe(config)
 
 
 @pytest.mark.parametrize(
@@ -65,4 +65,4 @@ def test_a_dry_run_says_that_a_black_box_would_lose_the_end_of_its_records(confi
 def test_a_dry_run_refuses_what_the_run_would(config, model, message):
     config.model.update(model)
     with pytest.raises(InputError, match=message):
-        describe_calm(config)
+        describe(config)

@@ -10,8 +10,7 @@ from sklearn.metrics import average_precision_score
 from common_jax.errors import InputError
 from experiments.configs.defaults import calm_config
 from experiments.running import runner
-from experiments.sweeps.calm import selected, sweep_calm
-from experiments.sweeps.calm_grid import CalmGrid, read_tuning
+from experiments.sweeps.calm import CalmGrid, read_tuning, selected, sweep_calm
 from experiments.sweeps.calm_tables import write_tables
 from tests import tiny_runs
 from tests.forked import start

@@ -8,10 +8,13 @@ import pytest
 
 from common_jax.data.splits import hash_split
 from common_jax.errors import InputError
+from common_jax.stored_model import read_model
+from experiments.command_line.model_flags import Request
 from experiments.configs import thcm_diabetes, thcm_mimic, thcm_table
 from experiments.sweeps.thcm import VARIANTS
-from experiments.thcm.predict import predict_thcm
-from experiments.thcm.run import make_predictor, run_thcm
+from experiments.thcm.run import make_predictor
+from experiments.thcm.run import run as run_thcm
+from experiments.thcm.stored import predict
 from tests.browser import open_report
 from tests.forked import start
 from tests.processes import finish
@@ -136,16 +139,16 @@ def test_predict_repeats_the_runs_predictions_from_a_shuffled_file_in_blocks(fol
     expected, table = read(run / "predictions.csv"), admissions()
     history = table[table["MRN"].isin(expected["patient_id"]) & (table["time"] < "2101-03")]
     history.sample(frac=1, random_state=0).to_csv(tmp_path / "new.csv", index=False)
-    files = run / "model", tmp_path / "new.csv", tmp_path / "out.csv"
-    machine = {"cache_dir": str(folder / "cache"), "chunk_rows": 40}
-    assert predict_thcm(*files, {}, graphs=tmp_path / "graphs", **machine) == len(expected)
+    machine, output = {"cache_dir": str(folder / "cache")}, tmp_path / "out.csv"
+    request = Request(read_model(run / "model"), tmp_path / "new.csv", {}, machine)
+    assert predict(request, output, chunk_rows=40, graphs=tmp_path / "graphs") == len(expected)
     columns = ["patient_id", "ranked_codes", "set_codes"]
-    assert read(files[2])[columns].equals(expected[columns])
+    assert read(output)[columns].equals(expected[columns])
     graphs = map(nx.read_graphml, sorted(tmp_path.glob("graphs/*.graphml")))
     blocks = [sorted(set(dict(graph.nodes("patient_id")).values())) for graph in graphs]
     assert len(blocks) > 1 and np.concatenate(blocks).tolist() == expected["patient_id"].tolist()
     with pytest.raises(InputError, match="already holds graphs"):
-        predict_thcm(*files, {}, graphs=tmp_path / "graphs")
+        predict(request, output, graphs=tmp_path / "graphs")
 
 
 def test_the_predict_command_takes_another_id_column_and_level(run, tmp_path, monkeypatch):

@@ -1,7 +1,6 @@
 import pytest
-from ml_collections import ConfigDict
 
-from experiments.configs.defaults import language_model_config
+from experiments.configs.defaults import thcm_config
 from tests.mock_server import MockServer, Response, completion
 from thcm_jax.propositions.extraction import note_propositions
 from thcm_jax.propositions.language_model import ExtractionError, LanguageModelExtractor
@@ -39,7 +38,7 @@ def test_a_failed_section_is_an_error_and_only_it_is_asked_again(tmp_path):
 
 
 def test_the_configs_keys_name_no_server_and_the_extractors_name_holds_none():
-    config = ConfigDict(language_model_config())
+    config = thcm_config("table", "").llm
     with pytest.raises(ValueError, match="there is no default"):
         LanguageModelExtractor(**config)
     config.update(endpoint="http://127.0.0.1:8000/v1", model="small")

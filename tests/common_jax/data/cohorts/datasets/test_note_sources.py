@@ -6,7 +6,8 @@ import pytest
 from common_jax.data.cohorts.sources import read_cohort, read_records
 from common_jax.data.synthetic.lcd import write_synthetic_lcd
 from common_jax.errors import InputError
-from experiments.calm.config_cohort import config_cohort
+from experiments.calm.run import read_data
+from experiments.configs.defaults import calm_config
 
 
 def test_lcd_keeps_its_split_and_scores_as_it_trains(tmp_path):
@@ -26,7 +27,9 @@ def test_lcd_keeps_its_split_and_scores_as_it_trains(tmp_path):
 
 
 def test_without_a_path_lcd_is_synthetic_and_tells_no_outcome():
-    cohort = config_cohort({"source": "lcd", "path": "", "synthetic_patients": 200}, seed=1)
+    config = calm_config("lcd", "", synthetic_patients=200)
+    config.seed = 1
+    cohort = read_data(config)
     assert (cohort.synthetic, cohort.texts.shape) == (True, (200, 22))
     assert set(cohort.texts["sex"]) == {"F", "M"}
     assert not [warning for warning in cohort.warnings if "label away" in warning]

@@ -1,7 +1,8 @@
-"""The kernels of a compiled program and the bytes that they move, read from its HLO text."""
+"""A compiled program's kernels, the bytes that they move and its collectives, read from its HLO."""
 
 import math
 import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
 _COMPUTATION = re.compile(r"^(ENTRY )?(%\S+) \(.*?\{\n(.*?)^\}", re.M | re.S)
@@ -9,6 +10,23 @@ _INSTRUCTION = re.compile(r"^\s*(?:ROOT )?(%\S+) = (.*?) ([a-z\-]+)\((.*?)\)(.*)
 _ARRAY = re.compile(r"\b(?:pred|[a-z]+(\d+)\w*)\[([\d,]*)\]")
 _COMMENT = re.compile(r"/\*.*?\*/")
 _NO_KERNEL = ("parameter", "constant", "bitcast", "tuple", "get-tuple-element")
+_KINDS = (
+    "all-gather",
+    "all-reduce",
+    "all-to-all",
+    "collective-broadcast",
+    "collective-permute",
+    "ragged-all-to-all",
+    "reduce-scatter",
+)
+
+# An asynchronous collective is read at its end, whose result holds no operands or scratch space.
+_COLLECTIVE = re.compile(
+    rf"^\s*(?:ROOT )?\S+ = (?P<result>[^=]*?) (?P<kind>{'|'.join(_KINDS)})(?:-done)?\((?P<rest>.*)",
+    re.M,
+)
+# A TPU overlaps a collective with other work by repeating it in each fusion that advances it.
+_CHAIN = re.compile(r'chain_id="(\d+)"')
 
 
 class Kernel(NamedTuple):
@@ -23,7 +41,7 @@ class _Instruction(NamedTuple):
     rest: str
 
 
-def array_bytes(shapes: str) -> int:
+def _array_bytes(shapes: str) -> int:
     """The size of all the arrays in a result's type."""
     bits = sum(
         int(width or 8) * math.prod(int(size) for size in sizes.split(",") if size)
@@ -48,10 +66,10 @@ def kernels(hlo: str) -> list[Kernel]:
         if instruction.kind in _NO_KERNEL:
             continue
         operands = re.findall(r"%[\w.\-]+", instruction.operands)
-        reads = [array_bytes(entry[operand].result) for operand in operands]
+        reads = [_array_bytes(entry[operand].result) for operand in operands]
         if instruction.kind == "fusion" and (call := re.search(r"calls=([^,]+)", instruction.rest)):
             reads = _bytes_read(computations[call[1]])
-        found.append(Kernel(name, sum(reads) + array_bytes(instruction.result)))
+        found.append(Kernel(name, sum(reads) + _array_bytes(instruction.result)))
     return found
 
 
@@ -62,12 +80,31 @@ def _bytes_read(fusion: dict[str, _Instruction]) -> list[int]:
             users[operand].append(name)
 
     def used(name: str) -> int:
-        whole, parts = array_bytes(fusion[name].result), []
+        whole, parts = _array_bytes(fusion[name].result), []
         for user in users[name]:
             if fusion[user].kind in ("slice", "gather", "dynamic-slice"):
-                parts.append(array_bytes(fusion[user].result))
+                parts.append(_array_bytes(fusion[user].result))
             else:
                 parts.append(used(user) if fusion[user].kind == "bitcast" else whole)
         return min(whole, sum(parts)) if parts else whole
 
     return [used(name) for name, instruction in fusion.items() if instruction.kind == "parameter"]
+
+
+def count_collectives(programs: Sequence[str]) -> dict[str, dict[str, int]]:
+    """For each kind in these programs' HLO, its "count" and its results' "bytes" on each device.
+
+    A collective inside a loop counts once.
+    """
+    totals: dict[str, dict[str, int]] = {}
+    for hlo in programs:
+        chains = set()
+        for instruction in _COLLECTIVE.finditer(_COMMENT.sub("", hlo)):
+            if chain := _CHAIN.search(instruction["rest"]):
+                if chain[1] in chains:
+                    continue
+                chains.add(chain[1])
+            total = totals.setdefault(instruction["kind"], {"count": 0, "bytes": 0})
+            total["count"] += 1
+            total["bytes"] += _array_bytes(instruction["result"])
+    return dict(sorted(totals.items()))

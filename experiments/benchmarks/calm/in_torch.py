@@ -3,26 +3,32 @@
 import dataclasses
 import time
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import peft
 import torch
+import transformers
 from jaxtyping import Float, Int
 
 from experiments.benchmarks.calm import peft_forms
 from experiments.benchmarks.calm.job import (
     LEARNING_RATES,
+    LORA_ALPHA,
     WEIGHT_DECAY,
     Job,
     sample_label,
 )
-from experiments.benchmarks.calm.peft_model import load_model
 from experiments.benchmarks.calm.work import Work, count_work
 from experiments.benchmarks.records import Record, Text, texts_of, token_count
+from experiments.benchmarks.settings import Settings
 from experiments.benchmarks.timing.contender import Contender
 from experiments.benchmarks.timing.torch_device import torch_device, wait_for
 
 _BY_RECORD = ("padded", "packed")
+
+transformers.AttentionInterface.register("varlen", peft_forms.variable_length_attention)
 
 
 class _Peer(Contender):
@@ -191,3 +197,38 @@ class DistinctScoring(Scoring):
 
     def facts(self) -> dict[str, Any]:
         return self._facts(self._label)
+
+
+def load_base(checkpoint: Path, settings: Settings, attention: str) -> Any:
+    """The decoder's first layers, without a language-model head."""
+    config = transformers.AutoConfig.from_pretrained(checkpoint)
+    layers = min(settings.layers or config.num_hidden_layers, config.num_hidden_layers)
+    if getattr(config, "layer_types", None):
+        config.layer_types = config.layer_types[:layers]
+    config.num_hidden_layers = layers
+    dtype = getattr(torch, settings.dtype)
+    return transformers.AutoModel.from_pretrained(
+        checkpoint, config=config, dtype=dtype, attn_implementation=attention
+    )
+
+
+def load_model(job: Job, device: torch.device, attention: str) -> Any:
+    """That with the job's adapters, which are float32, as ours are."""
+    settings, adapters = job.settings, job.params["lora"]
+    model = load_base(job.checkpoint, settings, attention)
+    config = peft.LoraConfig(
+        r=settings.lora_rank,
+        lora_alpha=LORA_ALPHA,
+        lora_dropout=settings.lora_dropout,
+        target_modules=[name.removesuffix("_lora") for name in adapters["layers_0"]],
+    )
+    model = peft.get_peft_model(model.to(device), config)
+    for index, layer in enumerate(model.layers):
+        for name, module in layer.named_modules():
+            if isinstance(module, peft.tuners.lora.LoraLayer):
+                ours = adapters[f"layers_{index}"][f"{name.rpartition('.')[2]}_lora"]
+                module.lora_A["default"].weight.data.copy_(torch.from_numpy(ours["a"]))
+                module.lora_B["default"].weight.data.copy_(torch.from_numpy(ours["b"]))
+                # Under autocast, widening each input to the adapters' type is wasted work.
+                module.cast_input_dtype_enabled = False
+    return model

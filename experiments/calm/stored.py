@@ -1,27 +1,34 @@
-"""A stored CALM model at another site: its report, its recalibration, and its explanations."""
+"""A stored CALM model on a new file: its predictions, explanations, report and recalibration."""
 
+import contextlib
 import dataclasses
+import itertools
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from tqdm import tqdm
 
-from calm_jax import edits
+from calm_jax import edits, estimator_for
+from calm_jax.estimator import CalmEstimator
+from calm_jax.predictions import prediction_table
 from calm_jax.report.assessment import assess
 from calm_jax.report.page import write_records
 from common_jax.data.cohorts.cohort import Cohort
-from common_jax.data.cohorts.sources import read_labelled, read_records
+from common_jax.data.cohorts.sources import read_labelled, read_records, stream_records
 from common_jax.data.reading.cells import component_text
 from common_jax.data.reading.component_columns import PREPARED
 from common_jax.data.reading.read_options import OPTION_TYPES, ReadOptions
 from common_jax.data.reading.table_file import table_chunks
 from common_jax.data.splits import first_half
 from common_jax.errors import InputError
+from common_jax.files import atomic_file
+from common_jax.reporting.spreadsheet import csv_text
 from common_jax.stored_model import StoredModel
-from experiments.calm.predict import load_estimator, stored_reader
+from common_jax.training.memory import memory_advice
 from experiments.calm.results import check_report_settings, split_of, write_assessment
 from experiments.command_line.model_flags import Request, check_record_count
 
@@ -30,19 +37,54 @@ logger = logging.getLogger(__name__)
 _OPTIONAL_COLUMNS = ("id", "group", "weight", "subgroups")
 
 
-def evaluate_calm(request: Request, workdir: Path, report: Mapping[str, Any]) -> None:
+@memory_advice("Lower --chunk_rows.")
+def predict(request: Request, output: Path, chunk_rows: int = 2048) -> int:
+    """Writes each record's risk and contributions, or nothing at all. Returns how many."""
+    (source, options), inputs = request.reader, request.stored.description["inputs"]
+    chunks = stream_records(source, request.input, inputs, chunk_rows=chunk_rows, **options)
+    # A wrong file is refused before the weights take minutes to load.
+    first = next(chunks, None)
+    if first is None:
+        raise InputError(f"{request.input} holds no records. Check that it is the right file.")
+    count = checked = 0
+    with atomic_file(output) as file, _each_change_once():
+        model = _load(request)
+        outcome, intercept = model.model_.outcome, np.atleast_1d(model.intercept_)
+        with tqdm(unit=" records", disable=None) as bar:
+            for index, records in enumerate(itertools.chain([first], chunks)):
+                texts = records.texts.set_axis(pd.Index(records.ids))
+                values = model.contributions(texts).to_numpy()
+                values = values.reshape(len(records), len(model.terms_), outcome.outputs)
+                table = prediction_table(
+                    outcome, records.ids, None, intercept, model.terms_, values
+                )
+                if model.profile_ is not None:
+                    table["check"] = _check_column(model, texts)
+                    checked += int(table["check"].ne("").sum())
+                file.write(csv_text(table, header=index == 0).encode())
+                count += len(records)
+                bar.update(len(records))
+    if checked:
+        logger.warning(
+            f"{checked:,} of {count:,} records have a value that is new, far out of range or "
+            f"unusually empty. The column check of {output} names each."
+        )
+    return count
+
+
+def evaluate(request: Request, workdir: Path, report: Mapping[str, Any]) -> None:
     """Writes what a run writes of its test records, with no rivals, which need training records."""
     options, formats = check_report_settings(report)
     cohort = _labelled_cohort(request)
-    model = load_estimator(request.stored, **request.machine)
+    model = _load(request)
     test, subgroups = split_of(model, cohort), cohort.subgroups.set_axis(pd.Index(cohort.ids))
     found = assess(model, test, None, None, subgroups, None, options, class_names=cohort.classes)
     write_assessment(workdir, cohort, found, formats)
 
 
-def recalibrate_calm(request: Request, output: Path, reason: str, undo: bool) -> None:
+def recalibrate(request: Request, output: Path, reason: str, undo: bool) -> None:
     """Saves the model with one more edit: a recalibration, or the undoing of the last one."""
-    model = load_estimator(request.stored, **request.machine)
+    model = _load(request)
     if undo:
         made = [edit for edit in edits.in_force(model.edits_) if edit.action == "recalibrate"]
         if not made:
@@ -57,22 +99,56 @@ def recalibrate_calm(request: Request, output: Path, reason: str, undo: bool) ->
     model.save(output)
 
 
-def explain_calm(request: Request, output: Path, most: int) -> int:
+def explain(request: Request, output: Path, most: int) -> int:
     """Writes the page, and returns how many records it explains."""
-    source, options = stored_reader(request.stored, request.reading)
+    source, options = request.reader
     records = read_records(source, request.input, request.stored.description["inputs"], **options)
     check_record_count(request.input, len(records), most)
-    model = load_estimator(request.stored, **request.machine)
+    model = _load(request)
     texts = records.texts.set_axis(pd.Index(records.ids))
     write_records(output, model, texts, f"The records of {request.input.name}.")
     return len(records)
 
 
+def _check_column(model: CalmEstimator, texts: pd.DataFrame) -> list[str]:
+    """For each record, all that `check` finds in it, or ""."""
+    found = model.check(texts.reset_index(drop=True))
+    said = (found["component"].astype(str) + " " + found["problem"].astype(str)).groupby(
+        found["record"]
+    )
+    return said.agg("; ".join).reindex(range(len(texts)), fill_value="").tolist()
+
+
+def _load(request: Request) -> CalmEstimator:
+    """The estimator of whichever outcome the model has."""
+    kind = request.stored.description.get("outcome", "classes")
+    return estimator_for(kind).load(request.stored.folder, **request.machine)
+
+
+@contextlib.contextmanager
+def _each_change_once() -> Iterator[None]:
+    """Every chunk of a file that has drifted would give the same warnings.
+
+    That of single records, whose change is None, gives way to one count for the whole file.
+    """
+    drift, seen = logging.getLogger("calm_jax.drift"), {None}
+
+    def is_new(record: Any) -> bool:
+        known = record.change in seen
+        seen.add(record.change)
+        return not known
+
+    drift.addFilter(is_new)
+    try:
+        yield
+    finally:
+        drift.removeFilter(is_new)
+
+
 def _labelled_cohort(request: Request) -> Cohort:
     """A file in the training source's own layout, or any table with `--label`."""
-    stored, given = request.stored, request.reading
-    source, options = stored_reader(stored, given)
-    if source == "table" or "label" in given:
+    source, options = request.reader
+    if source == "table" or "label" in request.reading:
         cohort = read_labelled("table", request.input, **_table_options(request, source, options))
         if source != "table":  # It words its cells in its own way, which the model then applies.
             del cohort.texts.attrs[PREPARED]
@@ -83,7 +159,7 @@ def _labelled_cohort(request: Request) -> Cohort:
         cohort = dataclasses.replace(
             cohort, counts=(*cohort.counts, (f"in half {request.half}", len(cohort)))
         )
-    return _with_classes_of(stored, cohort, request.input)
+    return _with_classes_of(request.stored, cohort, request.input)
 
 
 def _table_options(request: Request, source: str, options: dict[str, Any]) -> dict[str, Any]:
