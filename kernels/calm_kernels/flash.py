@@ -1,6 +1,6 @@
-"""The arithmetic that the Pallas kernels share.
+"""What the flash kernels share: how their two passes are joined, and Pallas's arithmetic.
 
-Scores are kept in base 2, whose exponential is the one that the hardware has. The forward pass
+Its scores are in base 2, whose exponential is the one that the hardware has. The forward pass
 saves each query's `log_total`, the base-2 logarithm of its softmax denominator. With weights `p`:
 
     mean = sum(d_out * out)         d_scores = p * (d_out v^T - mean)
@@ -8,6 +8,7 @@ saves each query's `log_total`, the base-2 logarithm of its softmax denominator.
 """
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -26,7 +27,7 @@ KEPT = "kept"  # the name, in a policy of `jax.checkpoint`, of what is too costl
 
 
 class Saved(NamedTuple):
-    """What a forward pass leaves for the backward pass."""
+    """What a forward pass leaves for the backward pass. XLA's kernels hold it cut into tiles."""
 
     q: Float[Array, "queries heads dim"]
     k: Float[Array, "keys kv_heads dim"]
@@ -40,6 +41,40 @@ class Saved(NamedTuple):
 def kept(arrays: Any) -> Any:
     """The same arrays, under the name `KEPT`."""
     return jax.tree.map(lambda x: checkpoint_name(x, KEPT), arrays)
+
+
+def differentiable(forward: Callable, backward: Callable) -> Callable[..., Array]:
+    """`attend(q, k, v, layout, tiles, scale, interpret)`, on inputs padded to whole tiles.
+
+    Args:
+        forward: from those arguments to the output and `log_total`.
+        backward: from `(saved, d_out, scale, interpret)` to the gradients of q, k and v.
+    """
+
+    def save(
+        q: Array, k: Array, v: Array, layout: AttentionLayout, tiles: Tiles, *options: Any
+    ) -> tuple[Array, Saved]:
+        q, k, v, out, log_total = kept((q, k, v, *forward(q, k, v, layout, tiles, *options)))
+        return out, Saved(q, k, v, layout, tiles, out, log_total)
+
+    def pull_back(scale: float, interpret: object, saved: Saved, d_out: Array) -> tuple:
+        return *backward(saved, d_out, scale, interpret), None, None
+
+    attend = jax.custom_vjp(lambda *inputs: save(*inputs)[0], nondiff_argnums=(5, 6))
+    attend.defvjp(save, pull_back)
+    return attend
+
+
+def with_wider_heads(attend: Callable[..., Array], width: Callable[..., int]) -> Callable:
+    """`attend`, with each head padded by zeros to `width(dim, dtype)` columns while it runs."""
+
+    def padded(q: Array, k: Array, v: Array, *others: Any) -> Array:
+        dim = q.shape[-1]
+        if missing := width(dim, q.dtype) - dim:
+            q, k, v = (jnp.pad(x, ((0, 0), (0, 0), (0, missing))) for x in (q, k, v))
+        return attend(q, k, v, *others)[..., :dim]
+
+    return padded
 
 
 def product(

@@ -6,14 +6,14 @@ Scores are held keys by queries, so that no product sums over its left operand's
 backend has no fast path for those.
 """
 
-import functools
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from calm_kernels.flash import LOWEST_PEAK, kept
+from calm_kernels.flash import LOWEST_PEAK, Saved, differentiable
 from calm_kernels.layout import AttentionLayout, Tiles, visible
 
 # A tile's rows are its queries, each repeated for the heads that share a key-value head.
@@ -26,38 +26,29 @@ def tile_shape(head_dim: int, dtype: jnp.dtype) -> tuple[int, int]:
     return 32, 32
 
 
-def attend(
-    q: Float[Array, "queries heads dim"],
-    k: Float[Array, "keys kv_heads dim"],
-    v: Float[Array, "keys kv_heads dim"],
-    layout: AttentionLayout,
-    tiles: Tiles,
-    scale: float,
-    interpret: object,
-) -> Float[Array, "queries heads dim"]:
-    """Attention on inputs padded to whole tiles."""
-    return by_tiles(_flash, q, k, v, layout, tiles, scale)
+def by_tiles(flash: Callable[..., Queries]) -> Callable[..., Array]:
+    """`flash`, which takes `Queries` and `Keys`, as a function of arrays with a row a token."""
 
+    def attend(
+        q: Float[Array, "queries heads dim"],
+        k: Float[Array, "keys kv_heads dim"],
+        v: Float[Array, "keys kv_heads dim"],
+        layout: AttentionLayout,
+        tiles: Tiles,
+        *options: Any,
+    ) -> Float[Array, "queries heads dim"]:
+        kv_heads, dim = k.shape[1:]
 
-def by_tiles(
-    flash: Callable[..., Queries],
-    q: Float[Array, "queries heads dim"],
-    k: Float[Array, "keys kv_heads dim"],
-    v: Float[Array, "keys kv_heads dim"],
-    layout: AttentionLayout,
-    tiles: Tiles,
-    scale: float,
-) -> Float[Array, "queries heads dim"]:
-    """Calls `flash` with the arrays cut into `Queries` and `Keys`."""
-    kv_heads, dim = k.shape[1:]
+        def to_tiles(x: Float[Array, "tokens any dim"], block: int) -> Queries:
+            split = x.reshape(len(x) // block, block, kv_heads, -1, dim).swapaxes(1, 2)
+            return split.reshape(len(x) // block, kv_heads, -1, dim)
 
-    def to_tiles(x: Float[Array, "tokens any dim"], block: int) -> Queries:
-        split = x.reshape(len(x) // block, block, kv_heads, -1, dim).swapaxes(1, 2)
-        return split.reshape(len(x) // block, kv_heads, -1, dim)
+        keys, values = to_tiles(k, tiles.block_k), to_tiles(v, tiles.block_k)
+        out = flash(to_tiles(q, tiles.block_q), keys, values, layout, tiles, *options)
+        split = out.reshape(len(out), kv_heads, tiles.block_q, -1, dim)
+        return split.swapaxes(1, 2).reshape(q.shape)
 
-    keys, values = to_tiles(k, tiles.block_k), to_tiles(v, tiles.block_k)
-    out = flash(to_tiles(q, tiles.block_q), keys, values, layout, tiles, scale)
-    return out.reshape(len(out), kv_heads, tiles.block_q, -1, dim).swapaxes(1, 2).reshape(q.shape)
+    return attend
 
 
 def product(equation: str, a: Array, b: Array) -> Array:
@@ -93,16 +84,9 @@ def _scores(
     return jnp.where(mask, scale * product("hkd,hdr->hkr", k, q), -jnp.inf)
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(5,))
-def _flash(
-    q: Queries, k: Keys, v: Keys, layout: AttentionLayout, tiles: Tiles, scale: float
-) -> Queries:
-    return _forward(q, k, v, layout, tiles, scale)[0]
-
-
 def _forward(
-    q: Queries, k: Keys, v: Keys, layout: AttentionLayout, tiles: Tiles, scale: float
-) -> tuple[Queries, tuple]:
+    q: Queries, k: Keys, v: Keys, layout: AttentionLayout, tiles: Tiles, scale: float, _: object
+) -> tuple[Queries, Array]:
     v_t = v.mT
 
     def query_tile(i: Int[Array, ""]) -> tuple[Array, Array]:
@@ -123,12 +107,10 @@ def _forward(
         total = jnp.where(total == 0, 1, total)
         return (out / total).mT.astype(q.dtype), peak + jnp.log(total)
 
-    out, log_total = jax.lax.map(query_tile, jnp.arange(len(q)))
-    q, k, v, out, log_total = kept((q, k, v, out, log_total))
-    return out, (q, k, v, layout, tiles, out, log_total)
+    return jax.lax.map(query_tile, jnp.arange(len(q)))
 
 
-def _backward(scale: float, saved: tuple, d_out: Queries) -> tuple[Queries, Keys, Keys, None, None]:
+def _backward(saved: Saved, d_out: Queries, scale: float, _: object) -> tuple[Queries, Keys, Keys]:
     q, k, v, layout, tiles, out, log_total = saved
     k_t = k.mT
 
@@ -159,7 +141,7 @@ def _backward(scale: float, saved: tuple, d_out: Queries) -> tuple[Queries, Keys
 
     zeros = jnp.zeros(k.shape, jnp.float32)
     (d_k, d_v), d_q = jax.lax.scan(query_tile, (zeros, zeros), jnp.arange(len(q)))
-    return d_q, d_k.astype(k.dtype), d_v.astype(v.dtype), None, None
+    return d_q, d_k.astype(k.dtype), d_v.astype(v.dtype)
 
 
-_flash.defvjp(_forward, _backward)
+attend = by_tiles(differentiable(_forward, _backward))

@@ -4,7 +4,6 @@ The non-empty tiles of the whole mask form one list, and each product takes a ba
 of notes is one or two batches. A denser mask takes more, one after another, which bounds memory.
 """
 
-import functools
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
@@ -12,10 +11,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from calm_kernels import xla
-from calm_kernels.flash import LOWEST_PEAK, kept
+from calm_kernels.flash import LOWEST_PEAK, Saved, differentiable
 from calm_kernels.layout import DEFAULT_TILE, AttentionLayout, Tiles, visible
-from calm_kernels.xla import Keys, Queries, product
+from calm_kernels.xla import Keys, Queries, by_tiles, product
 
 Sums = TypeVar("Sums")
 
@@ -33,19 +31,6 @@ class _Batch(NamedTuple):
 def tile_shape(head_dim: int, dtype: jnp.dtype) -> tuple[int, int]:
     """Queries and keys in a tile."""
     return DEFAULT_TILE
-
-
-def attend(
-    q: Float[Array, "queries heads dim"],
-    k: Float[Array, "keys kv_heads dim"],
-    v: Float[Array, "keys kv_heads dim"],
-    layout: AttentionLayout,
-    tiles: Tiles,
-    scale: float,
-    interpret: object,
-) -> Float[Array, "queries heads dim"]:
-    """Attention on inputs padded to whole tiles."""
-    return xla.by_tiles(_flash, q, k, v, layout, tiles, scale)
 
 
 def _sum_batches(
@@ -81,16 +66,9 @@ def _scores(q: Queries, k: Keys, batch: _Batch, scale: float) -> Float[Array, "b
     return jnp.where(batch.mask, scale * product("bhrd,bhkd->bhrk", q, k), -jnp.inf)
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(5,))
-def _flash(
-    q: Queries, k: Keys, v: Keys, layout: AttentionLayout, tiles: Tiles, scale: float
-) -> Queries:
-    return _forward(q, k, v, layout, tiles, scale)[0]
-
-
 def _forward(
-    q: Queries, k: Keys, v: Keys, layout: AttentionLayout, tiles: Tiles, scale: float
-) -> tuple[Queries, tuple]:
+    q: Queries, k: Keys, v: Keys, layout: AttentionLayout, tiles: Tiles, scale: float, _: object
+) -> tuple[Queries, Array]:
     def add(batch: _Batch, sums: tuple[Array, ...]) -> tuple[Array, ...]:
         (out, peak, total), i, j = sums, batch.i, batch.j
         scores = _scores(q[i], k[j], batch, scale)
@@ -106,11 +84,10 @@ def _forward(
     empty: tuple[Array, ...] = (jnp.zeros(q.shape, jnp.float32), zero + LOWEST_PEAK, zero)
     out, peak, total = _sum_batches(add, empty, layout, tiles, q.shape[2])
     total = jnp.where(total == 0, 1, total)
-    q, k, v, out, log_total = kept((q, k, v, (out / total).astype(q.dtype), peak + jnp.log(total)))
-    return out, (q, k, v, layout, tiles, out, log_total)
+    return (out / total).astype(q.dtype), peak + jnp.log(total)
 
 
-def _backward(scale: float, saved: tuple, d_out: Queries) -> tuple[Queries, Keys, Keys, None, None]:
+def _backward(saved: Saved, d_out: Queries, scale: float, _: object) -> tuple[Queries, Keys, Keys]:
     q, k, v, layout, tiles, out, log_total = saved
     mean = (d_out.astype(jnp.float32) * out).sum(-1, keepdims=True)
 
@@ -127,7 +104,7 @@ def _backward(scale: float, saved: tuple, d_out: Queries) -> tuple[Queries, Keys
 
     zeros = tuple(jnp.zeros(x.shape, jnp.float32) for x in (q, k, v))
     d_q, d_k, d_v = _sum_batches(add, zeros, layout, tiles, q.shape[2])
-    return d_q.astype(q.dtype), d_k.astype(k.dtype), d_v.astype(v.dtype), None, None
+    return d_q.astype(q.dtype), d_k.astype(k.dtype), d_v.astype(v.dtype)
 
 
-_flash.defvjp(_forward, _backward)
+attend = by_tiles(differentiable(_forward, _backward))

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from calm_kernels import attention_layout, prepare_layout
-from calm_kernels.pallas_tpu.steps import list_steps, unpack
+from calm_kernels.pallas_tpu.walk import list_steps, unpack
 from tests.calm_kernels import masks
 
 # Shapes are few, since each one is compiled; the masks vary freely.

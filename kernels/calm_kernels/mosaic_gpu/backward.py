@@ -14,9 +14,9 @@ from calm_kernels.mosaic_gpu.blocks import COLUMNS, ROWS, TILE, WIDEST_SUM, Inde
 
 
 def backward(
-    scale: float, interpret: object, saved: Saved, d_out: Float[Array, "queries heads dim"]
-) -> tuple[Array, Array, Array, None, None]:
-    """The gradients of q, k and v; the layout and the tiles have none."""
+    saved: Saved, d_out: Float[Array, "queries heads dim"], scale: float, interpret: object
+) -> tuple[Array, Array, Array]:
+    """The gradients of q, k and v."""
     d_q, mean = _query_gradient(saved, d_out, scale, interpret)
     dim = d_out.shape[-1]
     parts = [
@@ -24,7 +24,7 @@ def backward(
         for first in range(0, dim, WIDEST_SUM)
     ]
     d_k, d_v = (jnp.concatenate(columns, axis=-1) for columns in zip(*parts, strict=True))
-    return d_q, d_k, d_v, None, None
+    return d_q, d_k, d_v
 
 
 def _query_gradient(

@@ -30,8 +30,18 @@ _INDEX = inspect.signature(plgpu.load).parameters.get("idx")
 _NO_INDEX = ((),) if _INDEX and _INDEX.default is inspect.Parameter.empty else ()
 
 
-def padded_width(dim: int) -> int:
+def tile_shape(head_dim: int, dtype: jnp.dtype) -> tuple[int, int]:
+    """Queries and keys in a tile."""
+    return TILE, TILE
+
+
+def padded_width(dim: int, dtype: jnp.dtype) -> int:
     """The head size that the kernels compute: 32, 64, 96, 128 or 256."""
+    if dtype != jnp.bfloat16 or dim > 256:
+        raise ValueError(
+            f"mosaic_gpu takes bfloat16 heads of size 256 at most, not {dtype} of size {dim}. "
+            "Use the implementation auto."
+        )
     return -(-dim // 32) * 32 if dim <= WIDEST_SUM else 2 * WIDEST_SUM
 
 

@@ -8,7 +8,7 @@ from jax.experimental import pallas as pl
 from jax.experimental.pallas import mosaic_gpu as plgpu
 from jaxtyping import Array, Float
 
-from calm_kernels.flash import LOG2_E, LOWEST_PEAK, Ref, Saved, kept
+from calm_kernels.flash import LOG2_E, LOWEST_PEAK, Ref
 from calm_kernels.layout import AttentionLayout, Tiles
 from calm_kernels.mosaic_gpu import blocks
 from calm_kernels.mosaic_gpu.blocks import COLUMNS, TILE, Index, span, widen
@@ -22,8 +22,8 @@ def forward(
     tiles: Tiles,
     scale: float,
     interpret: object,
-) -> tuple[Float[Array, "queries heads dim"], Saved]:
-    """The output, and what the backward pass needs."""
+) -> tuple[Float[Array, "queries heads dim"], Float[Array, "heads queries"]]:
+    """The output, and each query's `log_total`."""
     queries, heads, dim = q.shape
     group = heads // k.shape[1]
 
@@ -65,7 +65,7 @@ def forward(
         blocks.write(out * widen(1 / total, width=dim), q_i, out_ref.at[span(i), head])
         blocks.write(peak + jnp.log(total) * LOG2_E, vector, log_total_ref.at[head, span(i)])
 
-    out, log_total = blocks.launch(
+    return blocks.launch(
         kernel,
         "forward",
         (queries // TILE, heads),
@@ -80,5 +80,3 @@ def forward(
             blocks.vector_buffer(),
         ],
     )(q, k, v, blocks.mask_arrays(layout), tiles.key_tiles, tiles.key_counts)
-    q, k, v, out, log_total = kept((q, k, v, out, log_total))
-    return out, Saved(q, k, v, layout, tiles, out, log_total)

@@ -10,12 +10,12 @@ from calm_kernels.pallas_gpu import blocks
 
 
 def backward(
-    scale: float, interpret: object, saved: Saved, d_out: Float[Array, "queries heads dim"]
-) -> tuple[Array, Array, Array, None, None]:
-    """The gradients of q, k and v; the layout and the tiles have none."""
+    saved: Saved, d_out: Float[Array, "queries heads dim"], scale: float, interpret: object
+) -> tuple[Array, Array, Array]:
+    """The gradients of q, k and v."""
     d_q, mean = _query_gradient(saved, d_out, scale, interpret)
     d_k, d_v = _key_value_gradients(saved, d_out, mean, scale, interpret)
-    return d_q, d_k, d_v, None, None
+    return d_q, d_k, d_v
 
 
 def _query_gradient(

@@ -18,7 +18,7 @@ from calm_kernels.layout import AttentionLayout, Tiles, visible
 
 Parts = list[Float[Array, "rows _"]]
 
-NARROWEST = 16  # the fewest columns that Triton multiplies
+_NARROWEST = 16  # the fewest columns that Triton multiplies
 WHOLE = pl.BlockSpec()
 
 
@@ -27,6 +27,11 @@ def tile_shape(head_dim: int, dtype: jnp.dtype) -> tuple[int, int]:
     # Small tiles skip the most, and 64 rows are the fewest that Hopper's wgmma takes. True float32
     # runs outside the tensor cores, with its operands in registers.
     return (64, 64) if dtype == jnp.bfloat16 else (32, 32)
+
+
+def padded_width(dim: int, dtype: jnp.dtype) -> int:
+    """The head size that the kernels compute."""
+    return -(-dim // _NARROWEST) * _NARROWEST
 
 
 def launch_options(q: Float[Array, "queries heads dim"], interpret: object) -> dict[str, Any]:

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jax.experimental import pallas as pl
 from jaxtyping import Array, Float, Int
 
-from calm_kernels.flash import LOG2_E, LOWEST_PEAK, Ref, Saved, kept
+from calm_kernels.flash import LOG2_E, LOWEST_PEAK, Ref
 from calm_kernels.layout import AttentionLayout, Tiles
 from calm_kernels.pallas_gpu import blocks
 
@@ -18,8 +18,8 @@ def forward(
     tiles: Tiles,
     scale: float,
     interpret: object,
-) -> tuple[Float[Array, "queries heads dim"], Saved]:
-    """The output, and what the backward pass needs."""
+) -> tuple[Float[Array, "queries heads dim"], Float[Array, "heads queries"]]:
+    """The output, and each query's `log_total`."""
     queries, heads, dim = q.shape
     group = heads // k.shape[1]
 
@@ -60,18 +60,16 @@ def forward(
     all_keys = pl.BlockSpec((len(k), None, dim), lambda h, i: (0, jax.lax.div(h, group), 0))
     per_query = pl.BlockSpec((None, tiles.block_q), lambda h, i: (h, i))
     whole = blocks.WHOLE
-    out, log_total = pl.pallas_call(
+    return pl.pallas_call(
         kernel,
         name="packed_attention_forward",
         # Heads vary fastest, so programs that read the same keys run together and share the cache.
         grid=(heads, queries // tiles.block_q),
         in_specs=[query_tile, all_keys, all_keys, (whole,) * 4, whole, whole],
-        out_specs=[query_tile, per_query],
-        out_shape=[
+        out_specs=(query_tile, per_query),
+        out_shape=(
             jax.ShapeDtypeStruct(q.shape, q.dtype),
             jax.ShapeDtypeStruct((heads, queries), jnp.float32),
-        ],
+        ),
         **blocks.launch_options(q, interpret),
     )(q, k, v, blocks.mask_arrays(layout), tiles.key_tiles, tiles.key_counts)
-    q, k, v, out, log_total = kept((q, k, v, out, log_total))
-    return out, Saved(q, k, v, layout, tiles, out, log_total)

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from calm_kernels.flash import LOG2_E, LOWEST_PEAK, Ref, Saved, kept, product
+from calm_kernels.flash import LOG2_E, LOWEST_PEAK, Ref, product
 from calm_kernels.layout import AttentionLayout, Tiles
 from calm_kernels.pallas_tpu.walk import Walk, clear
 
@@ -17,8 +17,8 @@ def forward(
     tiles: Tiles,
     scale: float,
     interpret: object,
-) -> tuple[Float[Array, "queries heads dim"], Saved]:
-    """The output, and what the backward pass needs."""
+) -> tuple[Float[Array, "queries heads dim"], Float[Array, "heads queries"]]:
+    """The output, and each query's `log_total`."""
     queries, heads, dim = q.shape
     walk = Walk(layout, tiles, heads, k.shape[1], dim)
     bundled = heads // walk.bundles
@@ -68,6 +68,4 @@ def forward(
         finish=finish,
         interpret=interpret,
     )
-    out = out.reshape(q.shape)
-    q, k, v, out, log_total = kept((q, k, v, out, log_total))
-    return out, Saved(q, k, v, layout, tiles, out, log_total.reshape(heads, queries))
+    return out.reshape(q.shape), log_total.reshape(heads, queries)

@@ -3,11 +3,14 @@
 Arrays are seen as `[tokens, heads * dim]`, and a step takes a bundle of neighbouring heads, which
 share its fixed cost and its mask. Scores have keys as rows and queries as columns, so whatever is
 kept for each query is one dense row of lanes.
+
+The tile list is one flat vector in scalar memory. An entry packs a row of the list, one of that
+row's tiles, and three flags. A row with no tile still takes one step, which only writes its zeros.
 """
 
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,15 +20,61 @@ from jaxtyping import Array, Bool, Int
 
 from calm_kernels.flash import Ref
 from calm_kernels.layout import AttentionLayout, Tiles, visible
-from calm_kernels.pallas_tpu.steps import Step, list_steps, unpack
 
 _LANES = 128
 _BUNDLE_COLUMNS = 1024  # of queries: wide enough to fill a step, and well within vector memory
+
+# The vector has room for a full mask, at four bytes a tile, and scalar memory is 1 MiB.
+_MAX_TILES = 480 * 480
+
+_BITS = 14
+_ROW_SHIFT, _COLUMN_SHIFT = _BITS + 3, 3
+_FIRST, _LAST, _FILLED = 4, 2, 1
 
 
 def tile_shape(head_dim: int, dtype: jnp.dtype) -> tuple[int, int]:
     """Queries and keys in a tile: the smallest that fills the lanes, and so skips the most."""
     return _LANES, _LANES
+
+
+class Step(NamedTuple):
+    """One entry, unpacked. `first` and `last` are within its row."""
+
+    row: Int[Array, ""]
+    column: Int[Array, ""]
+    first: Bool[Array, ""]
+    last: Bool[Array, ""]
+    filled: Bool[Array, ""]
+
+
+def list_steps(
+    lists: Int[Array, "rows columns"], counts: Int[Array, "rows"]
+) -> tuple[Int[Array, "rows*columns"], Int[Array, ""]]:
+    """The entries, row by row, and their number. The rest of the vector repeats the last one."""
+    rows, columns = lists.shape
+    if rows * columns > _MAX_TILES or max(rows, columns) > 1 << _BITS:
+        raise ValueError(
+            f"A mask of {rows} by {columns} tiles is too large for the TPU kernel, which lists at "
+            f"most {_MAX_TILES:,} tiles, {1 << _BITS:,} to a side. Pack shorter rows."
+        )
+    slot, lengths = jnp.arange(columns), jnp.maximum(counts, 1)[:, None]
+    entries = (
+        jnp.arange(rows)[:, None] << _ROW_SHIFT
+        | lists << _COLUMN_SHIFT
+        | _FIRST * (slot == 0)
+        | _LAST * (slot == lengths - 1)
+        | _FILLED * (counts[:, None] > 0)
+    )
+    # The row is in the high bits, so a sort compacts the entries; a TPU scatters one at a time.
+    entries = jnp.where(slot < lengths, entries, entries[-1].max())
+    return jnp.sort(entries.ravel().astype(jnp.int32), stable=False), lengths.sum(dtype=jnp.int32)
+
+
+def unpack(entry: Int[Array, ""]) -> Step:
+    """The fields of an entry."""
+    column = entry >> _COLUMN_SHIFT & (1 << _BITS) - 1
+    first, last, filled = (entry & flag != 0 for flag in (_FIRST, _LAST, _FILLED))
+    return Step(entry >> _ROW_SHIFT, column, first, last, filled)
 
 
 @dataclasses.dataclass(frozen=True)
