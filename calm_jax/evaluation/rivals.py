@@ -81,13 +81,12 @@ def rival_predictions(
 
     found = {}
     data = outcome, training, validation, test, use_validation, seed, columns
-    regressions, classifiers = _Regressions(*data), _Classifiers(*data)
+    rivals = (_Classifiers if outcome.classes else _Regressions)(*data)
     for name in names:
         logger.info(f"Fitting the rival {name}.")
         # Tuning runs into limits that warn. And on a busy machine, OpenMP's threads wait for
         # each other at every split of a tree, which turns seconds into many minutes.
         with warnings.catch_warnings(action="ignore"), threadpool_limits(1):
-            rivals = regressions if hasattr(regressions, name) else classifiers
             found[name] = getattr(rivals, name)()
     return found
 
@@ -246,8 +245,7 @@ class _Classifiers(_Regressions):
         """The predictions of the best size and number of trees, fitted to `_table`."""
         from sklearn.ensemble import HistGradientBoostingClassifier
 
-        table = self._table.to_numpy(np.float64)
-        categories = [kind == "nominal" for kind in self._table.attrs["kinds"]]
+        table, kinds = self._table
 
         def fit(shape: dict[str, Any], rounds: int, rows: Mask) -> Any:
             return HistGradientBoostingClassifier(
@@ -255,7 +253,7 @@ class _Classifiers(_Regressions):
                 max_iter=rounds,
                 min_samples_leaf=int(np.clip(rows.sum() // 50, 2, 20)),
                 l2_regularization=5.0,
-                categorical_features=categories,
+                categorical_features=[kind == "nominal" for kind in kinds],
                 early_stopping=False,
                 random_state=self._seed,
                 **shape,
@@ -278,7 +276,7 @@ class _Classifiers(_Regressions):
         """The predictions of InterpretML's defaults, fitted to `_table`."""
         from interpret.glassbox import ExplainableBoostingClassifier
 
-        table, kinds = self._table.to_numpy(np.float64), self._table.attrs["kinds"]
+        table, kinds = self._table
         logging.getLogger("interpret").setLevel(logging.WARNING)
         model = ExplainableBoostingClassifier(
             feature_types=kinds, random_state=self._seed, **_EBM_SETTINGS
@@ -287,8 +285,8 @@ class _Classifiers(_Regressions):
         return Predictions(self._predict(model, table[self._test]))
 
     @functools.cached_property
-    def _table(self) -> pd.DataFrame:
-        """Numbers, categories as codes, and the text's log-probabilities from other folds."""
+    def _table(self) -> tuple[Float[np.ndarray, "records features"], list[str]]:
+        """Numbers, the text's out-of-fold log-probabilities and category codes, and their kinds."""
         columns: list[np.ndarray] = [np.zeros(len(self._texts)), *self._numbers.values()]
         text = {name: block for name, block in self._blocks.items() if name.endswith("words")}
         if text:
@@ -302,9 +300,7 @@ class _Classifiers(_Regressions):
             common = self._texts[name][self._fitted].value_counts().index[:_MOST_LEVELS]
             columns.append(common.get_indexer(pd.Index(self._texts[name])) + 1)
             kinds.append("nominal")
-        table = pd.DataFrame(np.column_stack(columns))
-        table.attrs["kinds"] = kinds
-        return table
+        return np.column_stack(columns), kinds
 
     def _fit(self, features: sparse.csr_matrix, rows: Mask) -> Probabilities:
         from sklearn.linear_model import LogisticRegression

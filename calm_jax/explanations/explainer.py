@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from calm_jax.explanations import influence, pairs, phrases, record, values, what_if, wording
+from calm_jax.explanations import influence, pairs, phrases, record, values, wording
 from calm_jax.explanations.explanation import Explanation
 from calm_jax.explanations.scored import ScoredRecords, check_component, check_count
 from common_jax.errors import InputError
@@ -104,7 +104,7 @@ class Explainer:
             raise InputError('Give at least one new text; "" leaves the component empty.')
         check_component(component, self.scored.components)
         changes = [(row, component, self.scored.columns.cell(component, text)) for text in new]
-        return what_if.what_if(self.scored, [changes], of_class)[0]
+        return record.what_if(self.scored, [changes], of_class)[0]
 
     def wording_audit(self, *, least_gap: float = wording.LEAST_GAP, show: int = 20) -> Explanation:
         """Values that nearly match a commoner one, but whose contribution is `least_gap` from its.

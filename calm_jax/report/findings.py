@@ -1,8 +1,9 @@
 """The explanations that a report shows, and a run can save as files."""
 
 import dataclasses
+import itertools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +14,9 @@ from calm_jax.evaluation.rivals import RIVALS
 from calm_jax.explanations.explainer import Explainer
 from calm_jax.explanations.explanation import Explanation
 from calm_jax.explanations.phrases import Highlights, leading_phrases, word_spans
-from calm_jax.explanations.record import waterfall
-from calm_jax.explanations.scored import ScoredRecords
-from calm_jax.explanations.what_if import what_if
+from calm_jax.explanations.record import Change, waterfall, what_if
+from calm_jax.explanations.scored import ScoredRecords, check_count
 from calm_jax.outcomes.metrics import Predictions
-from calm_jax.report.examples import choose_examples, opposite_changes
 
 MODEL_NAMES = RIVALS | {
     "calm": "CALM",
@@ -30,6 +29,7 @@ MODEL_NAMES = RIVALS | {
 _MOST_COMPONENTS, _VALUES, _HEATMAPS, _HEATMAP_SIDE, _TERMS = 50, 9, 3, 6, 15
 # Spans take another pass of the backbone, so phrases are counted in at most this many records.
 PHRASE_RECORDS, _PHRASE_COMPONENTS, _PHRASES = 2000, 12, 12
+_CHANGES, _CANDIDATES = 3, 20
 _FILE_NAME = re.compile(
     r"(influence|pairs|pair-matrix|wording-audit|curve-\w+|"
     r"(values|phrases|pair|record|what-if)-\d+)\.(svg|pdf|png|csv)"
@@ -103,7 +103,7 @@ def gather_findings(
     """The explanations of labelled records. `records` is how many to take singly, or which."""
     labels = scored.labels
     assert labels is not None
-    chosen = choose_examples(scored, records)
+    chosen = _choose_examples(scored, records)
     if not include_text:
         # What no later step is given, none can leak.
         blank = pd.DataFrame("", range(len(labels)), scored.texts.columns, dtype=object)
@@ -127,7 +127,7 @@ def gather_findings(
     if include_text and found.pairs:
         strongest = found.pairs.table.query("influence > 0")[["first", "second"]][:_HEATMAPS]
         found.heatmaps = [explainer.pair(*pair, show=_HEATMAP_SIDE) for pair in strongest.values]
-    changes = opposite_changes(scored, list(chosen), found.values)
+    changes = _opposite_changes(scored, list(chosen), found.values)
     changed = dict(zip(changes, what_if(scored, list(changes.values())), strict=True))
     spans = None
     if include_text and scored.spans is not None:
@@ -148,6 +148,56 @@ def record_findings(scored: ScoredRecords) -> Findings:
     if scored.spans is not None and not scored.black_box:
         spans = word_spans(scored, rows, scored.text_components)
     return Findings(scored, True, {}, _examples(scored, rows, spans, {}))
+
+
+def _choose_examples(scored: ScoredRecords, records: int | Iterable[Any]) -> dict[int, str]:
+    """Records' places, each with why it was chosen. `records` is their labels, or a count.
+
+    A count is made up of extremes, mistakes and an even spread. Of records with the same logits
+    and outcome, which mostly have the same text, one is offered.
+    """
+    if isinstance(records, Iterable) and not isinstance(records, str):
+        return {scored.row(label): "Asked for" for label in records}
+    count = check_count("records", records, least=0)
+    labels, logits = scored.labels, scored.logits()
+    assert labels is not None
+    distinct = np.flatnonzero(~pd.DataFrame(np.c_[logits, labels]).duplicated())
+    height = logits[:, 0] if scored.single else scored.outcome.risks(logits).max(axis=1)
+    down = distinct[np.argsort(-height[distinct], kind="stable")]
+    ends = scored.outcome.reporting.extremes(labels, logits, down)
+    chosen: dict[int, str] = {}
+    for _, (reason, rows) in itertools.product(range(max(1, count // 6)), ends.items()):
+        row = next((int(row) for row in rows if row not in chosen), None)
+        if row is not None and len(chosen) < count:
+            chosen[row] = reason
+    rest = down[~np.isin(down, list(chosen))]
+    wanted = min(count - len(chosen), len(rest))
+    between = rest[((np.arange(wanted) + 0.5) * len(rest) / max(wanted, 1)).astype(int)]
+    order = list(ends)
+    by_reason = dict(sorted(chosen.items(), key=lambda item: order.index(item[1])))
+    return by_reason | dict.fromkeys(between.tolist(), "Evenly spaced between")
+
+
+def _opposite_changes(
+    scored: ScoredRecords, rows: Sequence[int], values: Mapping[str, Explanation]
+) -> dict[int, list[Change]]:
+    """For each record's largest terms, a text from the other end of what `values` shows."""
+    places = {name: scored.main_term(name) for name in values}
+    donors = {}
+    for name, found in values.items():
+        shown = found.table[found.table["shown"] != ""].nlargest(_CANDIDATES, "records")
+        column = scored.texts[name]
+        donors[name] = np.flatnonzero(column.isin(shown["value"]) & ~column.duplicated())
+    changes: dict[int, list[Change]] = {}
+    for row in rows:
+        output = int(scored.logits(scored.values[[row]]).argmax())
+        terms = scored.values[:, :, output]
+        for name in sorted(places, key=lambda name: -abs(terms[row, places[name]]))[:_CHANGES]:
+            gaps = np.abs(terms[donors[name], places[name]] - terms[row, places[name]])
+            if gaps.any():
+                text = scored.texts[name].iloc[donors[name][gaps.argmax()]]
+                changes.setdefault(row, []).append((row, name, text))
+    return changes
 
 
 def _examples(

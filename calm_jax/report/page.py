@@ -5,19 +5,29 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from calm_jax import edits
 from calm_jax.estimator import CalmEstimator
 from calm_jax.evaluation import summary
+from calm_jax.explanations.explanation import Explanation
+from calm_jax.explanations.record import condensed
+from calm_jax.explanations.values import selection_note
 from calm_jax.inputs import RecordTable
 from calm_jax.model.blocks import Curves
 from calm_jax.model.channels import channels_of
 from calm_jax.report.assessment import Assessment
-from calm_jax.report.findings import MODEL_NAMES, other_name, record_findings
-from calm_jax.report.parts import explanation_parts
+from calm_jax.report.findings import (
+    MODEL_NAMES,
+    PHRASE_RECORDS,
+    Example,
+    Findings,
+    other_name,
+    record_findings,
+)
 from calm_jax.settings import resolve
-from common_jax.reporting.bars import bars_from_zero
+from common_jax.reporting.bars import bars_from_zero, waterfall
 from common_jax.reporting.bootstrap import RESAMPLES
 from common_jax.reporting.figures import figure_uri, history_image
 from common_jax.reporting.page import write_page
@@ -31,7 +41,8 @@ _VARIANT_SETTINGS = {
 }
 _DISTILLATION_SETTINGS = ["distill_temperature", "distill_alpha"]
 _TITLES = {False: "CALM: a risk model that explains itself", True: "A black-box risk model"}
-_SHIFTS = 15
+_SHIFTS, _PAIRS, _WORDINGS = 15, 15, 20
+_COMPONENTS_OF_RECORD, _PAIRS_OF_RECORD = 60, 5
 
 
 @dataclasses.dataclass(frozen=True)
@@ -96,7 +107,7 @@ def write_report(path: Path, found: Assessment, study: Study) -> None:
         fewest_patients=summary.FEWEST_PATIENTS,
         most_subgroups=summary.MOST_SUBGROUPS,
         curves={curve.title: figure_uri(curve.figure()) for curve in findings.curves.values()},
-        **explanation_parts(findings),
+        **_explanation_parts(findings),
         edits=model.edits_,
         edits_in_force=[edit.number for edit in edits.in_force(model.edits_)],
         history=history,
@@ -125,7 +136,7 @@ def write_records(path: Path, model: CalmEstimator, X: RecordTable, description:
         cuts_texts=model.model_.segmenter.pooling == "eos",
         drift=[] if scored.drift is None else scored.drift["message"].tolist(),
         edits=edits.in_force(model.edits_),
-        **explanation_parts(record_findings(scored)),
+        **_explanation_parts(record_findings(scored)),
     )
 
 
@@ -140,10 +151,7 @@ def _shifts(by_term: Mapping[str, float]) -> list[dict[str, Any]]:
     items = list(by_term.items())
     shown, rest = items[:_SHIFTS], [shift for _, shift in items[_SHIFTS:]]
     shown += [(f"{len(rest):,} other terms", sum(rest))] if rest else []
-    bars = bars_from_zero(pd.Series([shift for _, shift in shown])) if shown else []
-    return [
-        {"name": name, "shift": x, "bar": bar} for (name, x), bar in zip(shown, bars, strict=True)
-    ]
+    return _with_bars(pd.DataFrame(shown, columns=["name", "shift"]), "shift") if shown else []
 
 
 def _kinds(model: CalmEstimator) -> list[dict[str, Any]]:
@@ -174,3 +182,91 @@ def _shown_settings(model: CalmEstimator, has_epochs: bool) -> dict[str, Any]:
     names += ["class_weight"] if params.get("class_weight") else []
     shown = {name: params[name] for name in names if name in params}
     return {name: "all" if value is None else value for name, value in shown.items()}
+
+
+def _explanation_parts(found: Findings) -> dict[str, Any]:
+    """The values that the templates of explanations read; None for a part that is left out."""
+    audit, pairs = found.wording_audit, found.pairs
+    scored, words = found.scored, found.scored.outcome.reporting
+    return {
+        "scored": scored,
+        "words": words,
+        "black_box": scored.black_box,
+        "include_text": found.include_text,
+        "single": scored.single,
+        "unit": scored.unit,
+        "tested": len(scored.texts),
+        "long_names": np.median([len(name) for name in scored.components]) > 24,
+        "influences": found.influence and _ranked(found.influence.table),
+        "cards": [_card(name, each, words.output) for name, each in found.values.items()],
+        "phrases": [
+            _phrase_card(name, each.table, words.output) for name, each in found.phrases.items()
+        ],
+        "phrase_records": PHRASE_RECORDS,
+        "has_bands": scored.errors is not None,
+        "pairs": pairs and _ranked(pairs.table[:_PAIRS]),
+        "pair_count": len(scored.pairs),
+        "pair_matrix": found.pair_matrix and figure_uri(found.pair_matrix.figure()),
+        "heatmaps": [{"label": h.title, "image": figure_uri(h.figure())} for h in found.heatmaps],
+        "audit": audit and {"title": audit.title, "count": len(audit.table)},
+        "wordings": audit and _with_bars(audit.table[:_WORDINGS], "gap"),
+        "records": [_record(found, n, example) for n, example in enumerate(found.examples, 1)],
+    }
+
+
+def _with_bars(table: pd.DataFrame, column: str, intervals: Any = None) -> list[dict[str, Any]]:
+    bars = bars_from_zero(table[column], intervals)
+    rows = table.to_dict("records")
+    return [{**row, "bar": bar} for row, bar in zip(rows, bars, strict=True)]  # type: ignore
+
+
+def _ranked(table: pd.DataFrame) -> list[dict[str, Any]]:
+    return _with_bars(table.assign(name=table.index), "influence", table[["low", "high"]])
+
+
+def _card(name: str, values: Explanation, output: str) -> dict[str, Any]:
+    table = values.table
+    of_class = f"; {output} “{table['class'].iloc[0]}”" if "class" in table else ""
+    card = {"name": name, "note": selection_note(table) + of_class}
+    if "number" in table:
+        return card | {"image": figure_uri(values.draw("", table))}
+    rows = _with_bars(table[table["shown"] != ""], "contribution")
+    return card | {"rows": rows, "long": max(len(row["value"]) for row in rows) > 80}
+
+
+def _phrase_card(name: str, table: pd.DataFrame, output: str) -> dict[str, Any]:
+    note = f"{output} “{table['class'].iloc[0]}”" if "class" in table else ""
+    shown = table[table["shown"]].sort_values("contribution", ascending=False)
+    rows = _with_bars(shown.rename(columns={"phrase": "value"}), "contribution")
+    return {"name": name, "note": note, "rows": rows, "long": False}
+
+
+def _record(found: Findings, number: int, example: Example) -> dict[str, Any]:
+    scored, row = found.scored, example.row
+    problems = scored.problems if found.include_text else None
+    outcome, words = scored.outcome, scored.outcome.reporting
+    logits = scored.logits(scored.values[[row]])
+    (risks,) = outcome.risks(logits)
+    name = str(scored.texts.index[row]) if found.include_text else f"{number} on this page"
+    truth = [] if scored.labels is None else [words.format_label(scored.labels[row])]
+    changes = example.what_if.table if example.what_if else pd.DataFrame()
+    names = {words.column: "prediction", f"new_{words.column}": "new_prediction"}
+    record = {
+        "name": name,
+        "group": example.reason,
+        "label": " · ".join([words.format_prediction(risks.max()), f"record {name}", *truth]),
+        "prediction": risks.max(),
+        "explained_class": scored.class_of(int(risks.argmax())),
+        "details": [*words.format_details(outcome.probabilities(logits)[0]), *truth],
+        "shaded": example.highlights.stretches if example.highlights else {},
+        "problems": [] if problems is None else problems[problems.index == row].to_dict("records"),
+        "changes": changes.rename(columns=names).to_dict("records"),
+    }
+    if example.waterfall is None:
+        return record | {"texts": scored.texts.iloc[row].to_dict()}
+    table = example.waterfall.table.rename(columns=names)
+    limits = np.where(table["kind"] == "pair", _PAIRS_OF_RECORD, _COMPONENTS_OF_RECORD)
+    steps = condensed(table, table.groupby("kind").cumcount() < limits)
+    steps["bar"] = waterfall(table["logit"].iloc[0], steps["contribution"])  # type: ignore
+    ends = {"first": table.iloc[0].to_dict(), "last": table.iloc[-1].to_dict()}
+    return record | ends | {"steps": steps.to_dict("records")}

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import logging
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax.numpy as jnp
@@ -17,7 +17,7 @@ from common_jax.backbones.classic.network import ClassicTransformer
 from common_jax.backbones.classic.spec import ClassicSpec, classic_type, is_bert, read_classic_spec
 from common_jax.backbones.classic.weights import classic_fingerprint, read_classic_weights
 from common_jax.backbones.decoder.network import Decoder
-from common_jax.backbones.decoder.spec import read_spec
+from common_jax.backbones.decoder.spec import DecoderSpec, read_spec
 from common_jax.backbones.decoder.weights import Weights, random_weights, read_weights
 from common_jax.backbones.encoding import Network, encode
 from common_jax.backbones.execution import Execution, choose_execution
@@ -46,7 +46,7 @@ class Backbone:
 
     @functools.cached_property
     def tokenizer(self) -> SegmentTokenizer:
-        return SegmentTokenizer(Checkpoint(self.name, self.revision))
+        return _tokenizer(Checkpoint(self.name, self.revision), self.spec)
 
     @property
     def default_token_budget(self) -> int:
@@ -104,10 +104,6 @@ class ClassicBackbone(Backbone):
             execution=execution,
             fingerprint=fingerprint,
         )
-
-    @functools.cached_property
-    def tokenizer(self) -> SegmentTokenizer:
-        return _tokenizer(self.checkpoint, self.spec)
 
     @functools.cached_property
     def weights(self) -> Weights:  # type: ignore[override]
@@ -185,32 +181,7 @@ def load_bert(checkpoint: Checkpoint, num_layers: int | None = None, **settings:
             f"{checkpoint.name}: The model type is {checkpoint.settings.get('model_type')!r}, and "
             "this needs 'bert'. Name a BERT checkpoint, such as google-bert/bert-base-uncased."
         )
-    return _read_classic(checkpoint, num_layers, **settings)
-
-
-def _load(checkpoint: Checkpoint, num_layers: int | None, **settings: Any) -> Backbone:
-    read = _read_classic if classic_type(checkpoint.settings) else _read_decoder
-    return read(checkpoint, num_layers, **settings)
-
-
-def _tokenizer(checkpoint: Checkpoint, spec: ClassicSpec) -> SegmentTokenizer:
-    return (
-        SegmentTokenizer(checkpoint)
-        if spec.family.causal
-        else BertTokenizer(checkpoint, spec.max_positions)
-    )
-
-
-def _read_classic(checkpoint: Checkpoint, num_layers: int | None, **settings: Any) -> Backbone:
-    spec = _named_spec(read_classic_spec, checkpoint, num_layers)
-    execution = choose_execution(spec, **settings)
-    if (repeats := execution.mesh.shape["tensor"]) > 1:
-        logger.warning(
-            f"This model's matrices are not split, so the {repeats} devices of the tensor axis "
-            "repeat each other's work. Leave them to the data axis."
-        )
-    kind = ClassicBackbone if spec.family.causal else Bert
-    return kind(checkpoint, spec, execution, classic_fingerprint(checkpoint, spec))
+    return _load(checkpoint, num_layers, **settings)
 
 
 def load_without_weights(
@@ -218,10 +189,8 @@ def load_without_weights(
 ) -> tuple[Spec, SegmentTokenizer]:
     """The spec and the tokenizer that `load_backbone` would give."""
     checkpoint = Checkpoint(name_or_folder)
-    if classic_type(checkpoint.settings):
-        spec = _named_spec(read_classic_spec, checkpoint, num_layers)
-        return spec, _tokenizer(checkpoint, spec)
-    return _named_spec(read_spec, checkpoint, num_layers), SegmentTokenizer(checkpoint)
+    spec = _read_spec(checkpoint, num_layers)
+    return spec, _tokenizer(checkpoint, spec)
 
 
 def random_backbone(
@@ -233,19 +202,34 @@ def random_backbone(
     return Backbone("a random model", spec, chosen, random_weights(spec, chosen, seed))
 
 
-def _read_decoder(checkpoint: Checkpoint, num_layers: int | None, **settings: Any) -> Backbone:
-    spec = _named_spec(read_spec, checkpoint, num_layers)
+def _load(checkpoint: Checkpoint, num_layers: int | None, **settings: Any) -> Backbone:
+    spec = _read_spec(checkpoint, num_layers)
     execution = choose_execution(spec, **settings)
-    weights, fingerprint = read_weights(checkpoint, spec, execution)
-    logger.info(f"Loaded {spec.depth} layers of {checkpoint.name} {execution}.")
-    return Backbone(checkpoint.name, spec, execution, weights, checkpoint.revision, fingerprint)
+    if isinstance(spec, DecoderSpec):
+        weights, fingerprint = read_weights(checkpoint, spec, execution)
+        logger.info(f"Loaded {spec.depth} layers of {checkpoint.name} {execution}.")
+        return Backbone(checkpoint.name, spec, execution, weights, checkpoint.revision, fingerprint)
+    if (repeats := execution.mesh.shape["tensor"]) > 1:
+        logger.warning(
+            f"This model's matrices are not split, so the {repeats} devices of the tensor axis "
+            "repeat each other's work. Leave them to the data axis."
+        )
+    kind = ClassicBackbone if spec.family.causal else Bert
+    return kind(checkpoint, spec, execution, classic_fingerprint(checkpoint, spec))
 
 
-def _named_spec(read: Callable, checkpoint: Checkpoint, num_layers: int | None) -> Any:
+def _read_spec(checkpoint: Checkpoint, num_layers: int | None) -> ClassicSpec | DecoderSpec:
+    read = read_classic_spec if classic_type(checkpoint.settings) else read_spec
     try:
         return read(checkpoint.settings, num_layers)
     except InputError as error:
         raise InputError(f"{checkpoint.name}: {error}") from error
+
+
+def _tokenizer(checkpoint: Checkpoint, spec: Spec) -> SegmentTokenizer:
+    if is_bert(checkpoint.settings):
+        return BertTokenizer(checkpoint, spec.max_positions)
+    return SegmentTokenizer(checkpoint)
 
 
 def _checked_token_ids(

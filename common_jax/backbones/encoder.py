@@ -249,14 +249,15 @@ class Encoder:
         room = _BLOCK_CHARACTERS_PER_ROW_TOKEN * self._budget * shards
         # A lead's tokens are shared, so they take memory but little time.
         work = np.array([len(lines[index][1]) + 1 for index in order], np.int64)
-        with _Progress(self.backbone, len(order), int(work.sum()), progress) as bar:
+        done = _Progress(self.backbone, len(order), int(work.sum()), progress)
+        with done.bar:
             while start < len(order):
                 stop = int(np.searchsorted(ends, ends[start] + room, side="right"))
                 # A short last block would compile a program for shorter rows.
                 if ends[-1] - ends[stop - 1] < room // 2:
                     stop = len(order)
-                bar.begin(int(work[:start].sum()), int(work[start:stop].sum()))
-                yield order[start:stop], bar.advance
+                done.begin(int(work[:start].sum()), int(work[start:stop].sum()))
+                yield order[start:stop], done.advance
                 start = stop
 
     def _pieces(self, lines: Sequence[Line], limit: int) -> list[list[Piece]]:
@@ -303,7 +304,7 @@ class _Progress:
         self._done, self._block = 0.0, 0
         self._first: tuple[float, float] | None = None
         self._estimated = False
-        self._bar = tqdm(
+        self.bar = tqdm(
             desc=f"Reading {texts:,} texts",
             total=total,
             leave=False,
@@ -311,18 +312,12 @@ class _Progress:
             bar_format="{l_bar}{bar}| {elapsed}<{remaining}",
         )
 
-    def __enter__(self) -> "_Progress":
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self._bar.close()
-
     def begin(self, done: int, block: int) -> None:
         self._done, self._block = done, block
 
     def advance(self, share_of_block: float) -> None:
         self._done += share_of_block * self._block
-        self._bar.update(int(self._done) - self._bar.n)
+        self.bar.update(int(self._done) - self.bar.n)
         # The first row's time is mostly compilation, so the clock starts after it.
         self._first = self._first or (time.monotonic(), self._done)
         seconds, work = time.monotonic() - self._first[0], self._done - self._first[1]

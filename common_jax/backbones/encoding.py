@@ -67,6 +67,9 @@ def _run_rows(
     if tree.own is not None:
         chunks = min(chunks, _filled_chunks(tree, budget), key=len)
 
+    def place(group: list[Chunk], tokens: int, pooled: int) -> PackedRows:
+        return place_shards(lambda shard: tree.pack(group[shard], tokens, pooled), mesh)
+
     def collect(group: list[Chunk], outputs: Array) -> Iterator[tuple[Chunk, np.ndarray]]:
         return zip(group, np.split(np.asarray(outputs), shards), strict=True)
 
@@ -75,8 +78,7 @@ def _run_rows(
         group = chunks[first : first + shards]
         tokens, pooled = _row_shape(tree, group, budget)
         group += [group[0][:0]] * (shards - len(group))
-        pack = functools.partial(_pack_shard, tree, group, tokens, pooled)
-        started = group, run(place_shards(pack, mesh))
+        started = group, run(place(group, tokens, pooled))
         if running is not None:
             yield from collect(*running)
         running = started
@@ -124,12 +126,6 @@ def _means(
     execution: Execution, states: Float[Array, "tokens hidden"], rows: PackedRows
 ) -> Float[Array, "pooled hidden"]:
     return constrain(execution.means(states, rows), execution.mesh)
-
-
-def _pack_shard(
-    tree: PrefixTree, group: list[Chunk], tokens: int, pooled: int, shard: int
-) -> PackedRows:
-    return tree.pack(group[shard], tokens, pooled)
 
 
 def _row_shape(tree: PrefixTree, group: list[Chunk], budget: int) -> tuple[int, int]:

@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -21,9 +21,9 @@ from calm_kernels import (
 )
 from calm_kernels.choice import PALLAS_PLATFORMS, compute_capability, gpu_can_run
 from calm_kernels.flash import kept
+from common_jax.backbones.classic.spec import ClassicSpec
 from common_jax.backbones.decoder.spec import REDUCING, DecoderSpec
 from common_jax.backbones.packing import PackedRows
-from common_jax.backbones.row_memory import fitting_row
 from common_jax.backbones.spec import Spec
 from common_jax.errors import InputError
 from common_jax.products import folded_product, frozen_product, matmul, thin_product
@@ -34,6 +34,13 @@ Lows = Mapping[str, Float[Array, "tokens rank"]]  # A x, by the adapted matrix's
 Ups = Sequence[tuple[str, Float[Array, "_ rank"]] | None]  # for each weight, that name and B
 
 _TABLE = P(None, ("tensor", "fsdp"))
+
+# An accelerator needs long rows to be busy. Remat costs a third more work, so down to 4,096
+# tokens a shorter row is the better way to save memory.
+_ROWS = {False: (16384, 8192, 4096), True: (16384, 8192, 4096, 2048, 1024)}
+_FILLED = 0.9  # the rest is for the adapters, the optimizer, and gaps between arrays
+_WORKING_LAYERS = 4  # a layer's own passes need this many times what it stores
+_CLASSIC_BYTES = 12  # for each number that `Decoder` would store: these store more, and in float32
 
 
 @dataclasses.dataclass(frozen=True)
@@ -210,6 +217,44 @@ def choose_execution(
         joins_products=platform != "cpu" and mesh.shape["tensor"] == 1,
         token_budget=token_budget,
     )
+
+
+class Row(NamedTuple):
+    tokens: int
+    remat: bool
+
+
+def fitting_row(
+    spec: Spec,
+    dtype: str,
+    mesh_shape: Mapping[str, int],
+    memory: int | None,
+    remat: bool | None = None,
+    tokens: int | None = None,
+) -> Row:
+    """The best row for `memory`, given the user's `remat` and `tokens`; else the smallest."""
+    rows = [
+        Row(tokens or length, recomputes)
+        for recomputes, lengths in _ROWS.items()
+        for length in lengths
+        if remat in (None, recomputes)
+    ]
+    if memory is None:
+        return rows[0]
+    fits = (row for row in rows if step_bytes(spec, dtype, mesh_shape, row) <= _FILLED * memory)
+    return next(fits, rows[-1])
+
+
+def step_bytes(spec: Spec, dtype: str, mesh_shape: Mapping[str, int], row: Row) -> int:
+    """An estimate of one device's memory in training, which errs on the high side."""
+    size, is_classic = jnp.dtype(dtype).itemsize, isinstance(spec, ClassicSpec)
+    shapes = [spec.shape(name) for group in spec.matrix_groups.values() for name in group]
+    weights = spec.vocab_size * spec.hidden + spec.depth * sum(a * b for a, b in shapes)
+    parts = 1 if is_classic else mesh_shape["fsdp"] * mesh_shape["tensor"]
+    # A layer stores about as many numbers a token as its matrices read and write.
+    by_layer = sum(a + b for a, b in shapes) * (_CLASSIC_BYTES if is_classic else size)
+    stored = 4 * spec.hidden if row.remat else by_layer
+    return size * weights // parts + row.tokens * (spec.depth * stored + _WORKING_LAYERS * by_layer)
 
 
 def _choose_attention(attention: str, device: jax.Device, dtype: str, head_dim: int) -> str:

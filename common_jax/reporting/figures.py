@@ -64,13 +64,11 @@ _STYLE = {
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
-@contextlib.contextmanager
-def page_style() -> Iterator[None]:
+def _page_style() -> contextlib.AbstractContextManager[None]:
     """Inside it, the caller's own Matplotlib settings are neither used nor changed."""
     from matplotlib import style
 
-    with style.context(_STYLE, after_reset=True):
-        yield
+    return style.context(_STYLE, after_reset=True)
 
 
 @contextlib.contextmanager
@@ -84,7 +82,7 @@ def styled_axes(
     """
     from matplotlib.figure import Figure
 
-    with page_style():
+    with _page_style():
         figure = Figure(figsize=(width, height), layout=None if margins else "constrained")
         if margins:
             left, below, right, above = margins
@@ -104,7 +102,7 @@ def figure_of(axes: "Axes") -> "Figure":
 def figure_bytes(figure: "Figure", kind: str) -> bytes:
     """The content of a file in one of `FORMATS`."""
     content = io.BytesIO()
-    with page_style(), warnings.catch_warnings():
+    with _page_style(), warnings.catch_warnings():
         if kind == "svg":  # Its reader chooses the fonts.
             warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not")
         figure.savefig(content, format=kind, metadata=_METADATA[kind])

@@ -5,7 +5,7 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -29,18 +29,11 @@ class StopRequest:
         self._mesh, self._vote = mesh, None
         self._highest = jax.jit(jnp.max, out_shardings=NamedSharding(mesh, P()))
 
-    @contextlib.contextmanager
-    def listening(self) -> Iterator[None]:
+    def listening(self) -> contextlib.AbstractContextManager[None]:
         """Notes the signals instead of acting on them. A second Ctrl-C acts at once."""
-        # Only the main thread may set a handler, and one set outside Python cannot be put back.
-        allowed = _SIGNALS if threading.current_thread() is threading.main_thread() else ()
-        ours = [n for n in allowed if signal.getsignal(n) not in (signal.SIG_IGN, None)]
-        before = {number: signal.signal(number, self._note) for number in ours}
-        try:
-            yield
-        finally:
-            for number, handler in before.items():
-                signal.signal(number, handler)
+        # A handler that was set outside Python cannot be put back.
+        ours = [n for n in _SIGNALS if signal.getsignal(n) not in (signal.SIG_IGN, None)]
+        return _handling(ours, self._note)
 
     def poll(self) -> int:
         """The signal's number, or 0. Hosts learn of it one call late, so that none waits."""
@@ -53,7 +46,7 @@ class StopRequest:
         return 0 if earlier is None else int(earlier)
 
     def settle(self) -> int:
-        """The same, with no delay."""
+        """The signal's number, or 0, once every host has been heard."""
         self.poll()
         return self.poll()
 
@@ -67,24 +60,26 @@ class StopRequest:
             raise KeyboardInterrupt
 
 
-@contextlib.contextmanager
-def sigterm_as_exit() -> Iterator[None]:
+def sigterm_as_exit() -> contextlib.AbstractContextManager[None]:
     """Where SIGTERM would kill the process at once, it raises `SystemExit` instead."""
 
     def leave(number: int, _: object) -> None:
         raise exception_for(number)
 
-    on_main_thread = threading.current_thread() is threading.main_thread()
-    if not on_main_thread or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
-        yield
-        return
-    signal.signal(signal.SIGTERM, leave)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    kills = signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+    return _handling([signal.SIGTERM] if kills else [], leave)
 
 
 def exception_for(number: int) -> BaseException:
     """What ends a program as the signal would have, but lets it clean up."""
     return KeyboardInterrupt() if number == signal.SIGINT else SystemExit(128 + number)
+
+
+@contextlib.contextmanager
+def _handling(numbers: Sequence[int], handler: Callable[[int, object], None]) -> Iterator[None]:
+    """Sets a handler for the block, if this is the main thread: no other may set one."""
+    allowed = numbers if threading.current_thread() is threading.main_thread() else ()
+    with contextlib.ExitStack() as stack:
+        for number in allowed:
+            stack.callback(signal.signal, number, signal.signal(number, handler))
+        yield

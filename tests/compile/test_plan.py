@@ -4,7 +4,7 @@ import dataclasses
 
 import pytest
 
-from common_jax.backbones import execution, row_memory
+from common_jax.backbones import execution
 from common_jax.training.topologies import ACCELERATORS
 from experiments.benchmarks.plan import abstract_step, plan_program
 from experiments.benchmarks.settings import Settings
@@ -44,8 +44,8 @@ def test_a_deep_step_on_h100s_with_mosaic_and_remat_stays_within_its_estimate(de
     settings = Settings(model="Qwen3-0.6B", layers=6, dtype="bfloat16", pooling="mean")
     step = abstract_step(dataclasses.replace(settings, devices=2, remat=True))
     found = plan_program(step, "accumulate", ACCELERATORS["h100"].memory_bytes)
-    row = row_memory.Row(16384, remat=True)
-    assert found["total_bytes"] < row_memory.step_bytes(
+    row = execution.Row(16384, remat=True)
+    assert found["total_bytes"] < execution.step_bytes(
         step.decoder.spec, "bfloat16", step.mesh.shape, row
     )
     assert set(found["collectives"]) == {"all-reduce"}

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from calm_jax.explanations.near_duplicates import near_duplicates
+from calm_jax.explanations.wording import near_duplicates
 
 
 @pytest.mark.parametrize(

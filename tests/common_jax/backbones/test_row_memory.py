@@ -3,7 +3,7 @@ import types
 import pytest
 
 from common_jax.backbones.decoder.spec import read_spec
-from common_jax.backbones.row_memory import fitting_row
+from common_jax.backbones.execution import fitting_row
 from common_jax.training.topologies import ACCELERATORS, usable_bytes
 from experiments.benchmarks.model_configs import model_config
 
