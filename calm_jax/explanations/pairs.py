@@ -11,7 +11,12 @@ from jaxtyping import Float, Shaped
 from calm_jax.explanations.explanation import NO_TEXT, Explanation
 from calm_jax.explanations.influence import influence_table, ranking
 from calm_jax.explanations.scored import ScoredRecords, check_component
-from calm_jax.explanations.values import distinct_values, evenly_spaced, mostly_repeats, quantities
+from calm_jax.explanations.values import (
+    curve_numbers,
+    distinct_values,
+    evenly_spaced,
+    mostly_repeats,
+)
 from common_jax.errors import InputError
 from common_jax.reporting import figures
 from common_jax.reporting.page import signed
@@ -82,7 +87,7 @@ def _levels(
 ) -> tuple[Shaped[np.ndarray, "levels"], bool]:
     """The texts for one side of a heatmap, and whether they have an order of their own."""
     table, _ = distinct_values(scored, component)
-    numbers, _ = quantities(table)
+    numbers, _ = curve_numbers(scored, component, table["value"])
     if numbers is not None:
         rows = numbers.dropna().sort_values().index
         each_record = rows.repeat(table["records"][rows].to_numpy())

@@ -1,21 +1,20 @@
 """Risk by value: what one component adds for each of its texts."""
 
 import functools
-import re
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
+from calm_jax.columns import Columns
 from calm_jax.explanations.explanation import NO_TEXT, Explanation
 from calm_jax.explanations.scored import ScoredRecords, half_width
+from common_jax.data.columns.column import Column
 from common_jax.reporting import figures
 from common_jax.reporting.page import signed
 from common_jax.reporting.row_figure import Row, row_figure
 
-# One number and its unit, as in "38.5 C". A leading zero marks a code, not a quantity.
-_QUANTITY = re.compile(r"([^\d<>+\-.]{0,24}?)([+-]?(?:(?:0|[1-9]\d*)(?:\.\d+)?|\.\d+))(\D{0,24})")
 _COMMON = 20  # As in the paper's Figure 2.
 _MOST_RECORDS = 0.8
 _FEWEST_POINTS = 4
@@ -41,20 +40,13 @@ def risk_by_value(scored: ScoredRecords, component: str, of_class: Any, show: in
         table[observed] = table["value"].map(sums["observed"] / sums["all"])
 
     axis = f"Contribution, {scored.unit}"
-    numbers, unit = quantities(table)
-    column = scored.columns.by_name[component]
-    if scored.columns.has_curve(component) and not column.are_levels:
-        values = column.read(table["value"])
-        read, unit = pd.Series(values.numbers[values.codes]), unit or column.unit_name
-        numbers = read if read.count() >= _FEWEST_POINTS else None
-    elif scored.columns.kinds.get(component) == "category":
-        numbers = None
+    numbers, column = curve_numbers(scored, component, table["value"])
     if numbers is not None:
         table.insert(1, "number", numbers)
         table["shown"] = np.where(table["number"].notna(), "curve", "")
         table.loc[table.index[table["number"].isna()][:_MOST_LEVELS], "shown"] = "common"
         table = table.sort_values("number", kind="stable")
-        draw = functools.partial(_draw_curve, axis=axis, unit=unit)
+        draw = functools.partial(_draw_curve, axis=axis, column=column)
     else:
         table["shown"] = _choose(table, show)
         table = table.sort_values("contribution", ascending=False, kind="stable")
@@ -77,21 +69,18 @@ def distinct_values(
     return table, scored.values[first[order], place]
 
 
-def quantities(table: pd.DataFrame) -> tuple[pd.Series | None, str]:
-    """Each value's number, and their unit, if most records give a number in the same unit."""
-    written = table[table["value"] != ""]
-    found = {row: _QUANTITY.fullmatch(value) for row, value in written["value"].items()}
-    matches = {row: match for row, match in found.items() if match}
-    if len(matches) < _FEWEST_POINTS:
-        return None, ""
-    units = pd.Series({row: f"{m[1].strip()} … {m[3].strip()}" for row, m in matches.items()})
-    records = written["records"].groupby(units).sum()
-    unit = str(records.idxmax())
-    rows = units.index[units == unit]
-    if len(rows) < _FEWEST_POINTS or records.max() < _MOST_RECORDS * written["records"].sum():
-        return None, ""
-    numbers = pd.Series({row: float(matches[row][2]) for row in rows})
-    return numbers.reindex(table.index), unit.strip(" …")
+def curve_numbers(
+    scored: ScoredRecords, component: str, texts: pd.Series
+) -> tuple[pd.Series | None, Column]:
+    """Each text's number, or None if too few have one for a curve; and the column that read it."""
+    column = scored.columns.by_name[component]
+    if not scored.columns.typed and column.kind == "text":
+        # Such a model may have stored nothing of its cells, so these must show their kind.
+        cells = scored.texts[[component]]
+        column = Columns.fit(cells, typed=False, measured=False).by_name[component]
+    values = column.read(texts)
+    numbers = pd.Series(values.numbers[values.codes], texts.index)
+    return numbers if numbers.nunique() >= _FEWEST_POINTS else None, column
 
 
 def mostly_repeats(table: pd.DataFrame) -> bool:
@@ -143,14 +132,19 @@ def _draw_rows(title: str, table: pd.DataFrame, axis: str) -> "figures.Figure":
     return row_figure(f"{title} ({selection_note(table)})", axis, rows)
 
 
-def _draw_curve(title: str, table: pd.DataFrame, axis: str, unit: str) -> "figures.Figure":
+def _draw_curve(title: str, table: pd.DataFrame, axis: str, column: Column) -> "figures.Figure":
+    from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
     from matplotlib.ticker import MaxNLocator
 
     curve, levels = table[table["shown"] == "curve"], table[table["shown"] == "common"]
     x, y, records = (curve[name].to_numpy() for name in ("number", "contribution", "records"))
     width, height, above = (4.8, 2.9, 0.6) if title else (3.7, 2.2, 0.25)
     with figures.styled_axes(width, height, margins=(0.62, 0.45, 0.2, above)) as axes:
-        if x[0] >= 0 and x[-1] > 15 * np.median(np.repeat(x, records)) > 0:
+        if column.kind == "date":  # Its numbers are years of average length, as NumPy's are.
+            x = np.datetime64("1970") + (x - 1970) * np.timedelta64(1, "Y").astype("m8[s]")
+            axes.xaxis.set_major_locator(dates := AutoDateLocator(minticks=2, maxticks=6))
+            axes.xaxis.set_major_formatter(ConciseDateFormatter(dates))
+        elif x[0] >= 0 and x[-1] > 15 * np.median(np.repeat(x, records)) > 0:
             axes.set_xscale("symlog", linthresh=10 ** np.ceil(np.log10(x[x > 0][0])))
             axes.xaxis.set_major_formatter("{x:,.10g}")
             axes.minorticks_off()
@@ -170,8 +164,18 @@ def _draw_curve(title: str, table: pd.DataFrame, axis: str, unit: str) -> "figur
             axes.legend(lines, names, loc=(-0.1, 1.01), ncols=2, fontsize=7, columnspacing=0.8)
         axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
         area = "; larger dots have more records" if title and len(x) <= 150 else ""
-        axes.set_xlabel(figures.printable(f"Value ({unit})" if unit else "Value") + area)
+        axes.set_xlabel(figures.printable(_value_axis(column, curve)) + area)
         axes.set_ylabel(axis)
         if not title:
             return figures.figure_of(axes)
         return figures.titled_figure(axes, f"{title} ({selection_note(table)})")
+
+
+def _value_axis(column: Column, curve: pd.DataFrame) -> str:
+    """A column keeps its unit in lower case, so the commonest value's spelling is preferred."""
+    if column.kind == "date":
+        return "Date"
+    unit, commonest = column.unit_name, curve["value"].iloc[curve["records"].argmax()]
+    if (start := commonest.lower().rfind(unit)) >= 0:
+        unit = commonest[start : start + len(unit)]
+    return f"Value ({unit})" if unit else "Value"

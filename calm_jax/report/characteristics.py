@@ -1,6 +1,6 @@
 """The table of a cohort's characteristics, as a paper's first table has them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 import pandas as pd
@@ -48,7 +48,8 @@ def _component_rows(
         return [_count_and_share(own) for own in np.split(np.asarray(marks), cuts)]
 
     def quartiles(by_text: np.ndarray) -> Cells:
-        return [_quartiles(own) for own in np.split(by_text[values.codes], cuts)]
+        written = "{:.1f}".format if column.kind == "date" else significant
+        return [_quartiles(own, written) for own in np.split(by_text[values.codes], cuts)]
 
     values, texts = column.read(cells), cells.to_numpy(object)
     if column.are_levels and with_values:
@@ -69,8 +70,8 @@ def _count_and_share(marks: np.ndarray) -> str:
     return f"{marks.sum():,} ({marks.mean():.1%})"
 
 
-def _quartiles(values: np.ndarray) -> str:
+def _quartiles(values: np.ndarray, written: Callable[[float], str] = significant) -> str:
     if np.isnan(values).all():
         return ""
-    low, middle, high = map(significant, np.nanpercentile(values, [25, 50, 75]))
+    low, middle, high = map(written, np.nanpercentile(values, [25, 50, 75]))
     return f"{middle} ({low} to {high})"

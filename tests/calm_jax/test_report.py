@@ -270,3 +270,12 @@ def test_a_report_that_cannot_be_made_leaves_no_file(options, message, tmp_path)
     with pytest.raises(InputError, match=message):
         write(tmp_path / "report.html", LookupModel(list(X)), X, **options)
     assert not list(tmp_path.iterdir())
+
+
+def test_the_cohorts_table_gives_dates_in_years_and_durations_in_days(tmp_path):
+    days = [f"{year}-07-02" for year in range(2011, 2020)]
+    records = pd.DataFrame({"admitted": days, "stay": pd.to_timedelta(range(12, 120, 12), "h")})
+    path = tmp_path / "report.html"
+    LookupModel(list(records)).write_report(path, records, np.arange(9) % 2, records=0)
+    cells = [row[-1] for row in Page(path.read_text()).section("cohort").rows]
+    assert {"2015.5 (2013.5 to 2017.5)", "2.5 (1.5 to 3.5)"} <= set(cells)

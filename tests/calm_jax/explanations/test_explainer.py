@@ -81,14 +81,17 @@ def test_numbers_make_a_curve_in_numeric_order_with_other_values_beside_it():
     curve = found.table[found.table["shown"] == "curve"]
     assert curve["number"].tolist() == [9, *range(30, 95, 5), 100]
     np.testing.assert_allclose(curve["contribution"], (curve["number"] - 60) / 40)
-    assert all(word in drawn(found) for word in ("(years)", "unknown", "(no text)"))
+    assert all(word in drawn(found) for word in ("(year)", "unknown", "(no text)"))
 
 
 @pytest.mark.parametrize(
     ("values", "numbers"),
     [
         (["-2", "-.5", "+1.50", "3"], [-2, -0.5, 1.5, 3]),
-        (["GCS 3", "GCS 8", "GCS 12", "GCS 15"], [3, 8, 12, 15]),
+        (["pH 7.1", "pH 7.25", "pH 7.3", "pH 7.4"], [7.1, 7.25, 7.3, 7.4]),
+        (["900", "1,200", "2,500.5", "12,000"], [900, 1200, 2500.5, 12000]),
+        (["12 hours", "1 day", "3 days", "2 weeks"], [0.5, 1, 3, 14]),
+        (["T1", "T2", "T3", "T4"], None),
         (["0389", "0410", "0420", "0080"], None),
         (["120/80", "130/85", "90/60", "100/70"], None),
         (["5 mg", "5 g", "7 mg", "7 g"], None),
@@ -100,6 +103,27 @@ def test_numbers_make_a_curve_in_numeric_order_with_other_values_beside_it():
 def test_only_quantities_in_one_unit_make_a_curve(values, numbers):
     table = LookupModel(["x"]).explain(pd.DataFrame({"x": values})).risk_by_value("x").table
     assert (table["number"].tolist() if "number" in table else None) == numbers
+
+
+@pytest.mark.parametrize(
+    ("values", "labels"),
+    [
+        ([f"{year}-07-02" for year in range(2012, 2023)], ["Date", "2016", "2020"]),
+        ([f"2021-{month:02}-15" for month in range(1, 13)], ["Date", "Jul", "2022"]),
+        (["12 hours", "1 day", "3 days", "2 weeks"], ["Value (days)", "10"]),
+        (["90 mmHg", "110 mmHg", "130 mmHg", "150 mmHg"], ["Value (mmHg)"]),
+    ],
+)
+def test_a_curves_axis_is_in_dates_in_days_or_in_the_unit_as_written(values, labels):
+    figure = drawn(LookupModel(["x"]).explain(pd.DataFrame({"x": values})).risk_by_value("x"))
+    assert [label for label in labels if label not in figure] == []
+
+
+def test_a_pairs_grid_puts_durations_in_the_order_of_their_length():
+    stays = ["12 hours", "1 day", "3 days", "2 weeks"]
+    records = pd.DataFrame({"stay": stays[::-1] * 2, "ward": ["East"] * 4 + ["West"] * 4})
+    found = LookupModel(list(records), variant="calm2").explain(records)
+    assert found.pair("stay", "ward").table.index.tolist() == stays
 
 
 def test_free_text_shows_its_highest_and_lowest_scoring_texts():
