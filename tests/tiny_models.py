@@ -6,6 +6,9 @@ import transformers
 
 from tests.tiny_checkpoint import save_tokenizer
 
+# On models this small, torch's threads only wait for each other.
+torch.set_num_threads(1)
+
 SHAPES = dict(
     vocab_size=300,
     hidden_size=32,

@@ -12,6 +12,7 @@ import sys
 import jax
 
 from calm_jax.model.states import state_table
+from calm_jax.tuning import batches
 from calm_kernels import packed_attention
 from common_jax.backbones import execution, load_backbone
 from common_jax.backbones.encoder import Encoder
@@ -33,8 +34,8 @@ def results(checkpoint, axes, attention="auto", **options):
     batch = problem.batch(budget=64)
     rows_packed_here = len(packed_rows)
     state = problem.step.initial_state(problem.params)
-    longest = max(batch.microbatches, key=lambda part: len(part.rows.tokens))
-    program = problem.step.accumulate.compile(state.sums, state.params, problem.frozen, longest)
+    first = batch.microbatches[0]
+    program = problem.step.accumulate.compile(state.sums, state.params, problem.frozen, first)
     encoder = Encoder(backbone, problem.lora, 64).with_adapters(problem.params["lora"])
     table = state_table(encoder, problem.records, problem.records.index.shape[1])
     scores = head_outputs(table, problem.params, problem.standardiser)
@@ -45,7 +46,7 @@ def results(checkpoint, axes, attention="auto", **options):
         "microbatches": len(batch.microbatches),
         "rows_packed_here": rows_packed_here,
         "query_shard": query.addressable_shards[0].data.shape,
-        "row_length": len(longest.rows.tokens.addressable_shards[0].data),
+        "row_length": len(first.rows.tokens.addressable_shards[0].data),
         "moved": moved_arrays("\n".join(program.texts)),
     }
 
@@ -69,6 +70,9 @@ if __name__ == "__main__":
     checkpoint, meshes, *cluster = sys.argv[1:]
     packed_rows, PrefixTree.pack = [], counting(PrefixTree.pack)
     execution.packed_attention = functools.partial(packed_attention, interpret=True)
+    # Rows of one size make one program a mesh, and transformers would take seconds to import torch.
+    batches.bucket_for = lambda size, buckets: buckets[-1]
+    sys.modules["torch"] = None
     if cluster:
         join_hosts(False, f"127.0.0.1:{cluster[0]}", 2, int(cluster[1]))
     found = {name: results(checkpoint, **mesh) for name, mesh in json.loads(meshes).items()}

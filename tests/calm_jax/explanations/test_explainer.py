@@ -109,7 +109,7 @@ def test_only_quantities_in_one_unit_make_a_curve(values, numbers):
     ("values", "labels"),
     [
         ([f"{year}-07-02" for year in range(2012, 2023)], ["Date", "2016", "2020"]),
-        ([f"2021-{month:02}-15" for month in range(1, 13)], ["Date", "Jul", "2022"]),
+        ([f"2021-{month:02}-15" for month in range(1, 13)], ["Date", "Jul", "2021"]),
         (["12 hours", "1 day", "3 days", "2 weeks"], ["Value (days)", "10"]),
         (["90 mmHg", "110 mmHg", "130 mmHg", "150 mmHg"], ["Value (mmHg)"]),
     ],

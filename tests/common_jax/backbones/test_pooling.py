@@ -74,7 +74,9 @@ def test_encoding_gives_each_ranges_states_and_their_mean(kind, tmp_path):
 )
 def test_states_and_lora_gradients_match_peft(kind, targets, pooling, remat, tmp_path):
     save(kind, tmp_path)
-    backbone = load_backbone(tmp_path, remat=remat)
+    # Dense attention compiles sooner, so only one case runs the tiled kernel.
+    attention = "auto" if pooling == "first" else "reference"
+    backbone = load_backbone(tmp_path, remat=remat, attention=attention)
     lora = lora_spec(backbone.spec, targets, rank=4, alpha=6, dropout=0)
     adapters = random_adapters(backbone, lora)
     direction = np.float32(np.random.default_rng(2).normal(size=(len(SEGMENTS), 32)))
@@ -121,7 +123,7 @@ def test_a_mean_keeps_its_digits_beside_a_huge_constant_feature(tiny_checkpoint)
 @pytest.mark.parametrize("kind", ["llama", "bert"])
 def test_in_bfloat16_a_mean_is_nearer_to_float32_than_a_pooled_token(kind, tmp_path, monkeypatch):
     """Activations are made narrow, as on an accelerator. A CPU keeps them all in float32."""
-    monkeypatch.setattr(Execution, "narrow", property(lambda self: self.dtype))
+    monkeypatch.setattr(Execution, "activation_dtype", property(lambda self: self.dtype))
     if kind == "bert":
         save_bert(tmp_path, layers=3, exact_in_bfloat16=True)
     else:

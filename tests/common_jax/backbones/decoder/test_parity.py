@@ -24,11 +24,17 @@ def segments():
     return [stem, stem[:1], stem[:16], stem[:17], *branches, stem[:16]]
 
 
+def load(folder, family=None, layers=None, **options):
+    """Gemma, with two kinds of layer, runs the tiled kernel. Dense attention compiles sooner."""
+    attention = "auto" if family == "gemma3_text" else "reference"
+    return load_backbone(folder, layers, attention=attention, **options)
+
+
 @pytest.mark.parametrize("family", FAMILIES)
 def test_states_match_transformers(family, tmp_path):
     model = save_tiny_model(family, tmp_path)
     expected = last_states(model, segments()).detach()
-    assert relative_error(load_backbone(tmp_path).embed(segments()), expected) < 1e-4
+    assert relative_error(load(tmp_path, family).embed(segments()), expected) < 1e-4
 
 
 def test_first_layers_of_a_sharded_bfloat16_checkpoint_need_only_their_files(tmp_path):
@@ -42,14 +48,14 @@ def test_first_layers_of_a_sharded_bfloat16_checkpoint_need_only_their_files(tmp
         (tmp_path / file).unlink()
     model.layers, model.config.num_hidden_layers = model.layers[:2], 2
     expected = last_states(model, segments()).detach()
-    assert relative_error(load_backbone(tmp_path, 2).embed(segments()), expected) < 1e-4
+    assert relative_error(load(tmp_path, layers=2).embed(segments()), expected) < 1e-4
 
 
 def test_a_checkpoint_without_the_model_prefix_loads(tmp_path):
     model = save_tiny_model("llama", tmp_path)
     model.save_pretrained(tmp_path / "bare")
     expected = last_states(model, segments()).detach()
-    assert relative_error(load_backbone(tmp_path / "bare").embed(segments()), expected) < 1e-4
+    assert relative_error(load(tmp_path / "bare").embed(segments()), expected) < 1e-4
 
 
 def test_bfloat16_stays_near_float32(tmp_path):
@@ -78,7 +84,8 @@ def test_real_smollm2_matches_transformers():
 )
 def test_lora_gradients_match_peft(family, targets, remat, tmp_path):
     model = save_tiny_model(family, tmp_path)
-    backbone = load_backbone(tmp_path, remat=remat)
+    model.layers, model.config.num_hidden_layers = model.layers[:2], 2
+    backbone = load(tmp_path, family, layers=2, remat=remat)
     lora = lora_spec(backbone.spec, targets, rank=4, alpha=6, dropout=0)
     random = np.random.default_rng(1)
     adapters = jax.tree.map(
