@@ -67,14 +67,14 @@ class Columns:
                 kind = kinds.KINDS[chosen[name]]
             elif kind.has_numbers and name in categorical:
                 kind = Category
-            elif kind is Text and measured:
-                kinds.warn_of_unread_numbers(table, name)
             try:
                 column = kinds.fit_column(table, name, kind)
             except InputError:
                 if measured:
                     raise
                 column = kinds.fit_column(table, name, Text)
+            if measured and (column.has_numbers or name not in chosen):
+                kinds.warn_of_unread_numbers(table, name, column)
             found[name] = dataclasses.replace(
                 column, flags=flag_spellings(cells), zeros=_has_zeros(cells)
             )

@@ -121,7 +121,7 @@ class Profile:
             yield np.where(unknown == 1, said, "")
         if "limits" in own:
             low, high = own["limits"]
-            said = f"is far outside training's range, {range_text(own, column)}"
+            said = f"is far outside training's range, which is mostly {range_text(own, column)}"
             yield np.where((values.numbers < low) | (values.numbers > high), said, "")
 
     def _unknown(

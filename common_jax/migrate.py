@@ -320,7 +320,12 @@ def run_config(record: Json) -> Json:
     method = record["method"]
     dropped = {f"model.{name}" for name in _RULES}
     recipe = record["model"].get("recipe", "paper")
+    data = record["data"]
+    # A table's subgroups were left out of the model.
+    if data["source"] == "table" and data.get("subgroups") and not data.get("components"):
+        data = data | {"exclude": data["subgroups"]}
     return {name: x for name, x in record.items() if name != "defaults"} | {
+        "data": data,
         "model": _without(record["model"], _RULES) | {"recipe": recipe},
         "report": {"rivals": _FORMAT_1_RIVALS[method]} | record["report"],
         "run": _without(record["run"], dropped) | {"model.recipe": recipe},

@@ -111,7 +111,7 @@ def test_a_spelling_that_changes_no_risk_gives_no_warning(model, caplog):
     [
         ("age", 999, "far outside training's range"),
         ("age", -1, "far outside training's range"),
-        ("seen", "2021-06-01", "far outside training's range, 2015 to 2017"),
+        ("seen", "2021-06-01", "far outside training's range, which is mostly 2015 to 2017"),
         ("age", None, "is empty"),
         ("oxygen", "CPAP", "training never had"),
         ("lactate", "clotted", "training never had"),

@@ -11,7 +11,7 @@ from jaxtyping import Bool
 
 from common_jax.data.columns.column import Column, Distinct, Value
 from common_jax.data.columns.notation import quantity
-from common_jax.data.reading.cells import cell_text
+from common_jax.data.reading.cells import NumberText, cell_text
 from common_jax.data.reading.table_file import Table
 from common_jax.data.reading.times import (
     checked_order,
@@ -43,6 +43,7 @@ _DAYS_IN = {
 }
 _PART = re.compile(rf"(\d+(?:[.,]\d+)?)\s*(?:{'|'.join(f'({x})' for x in _DAYS_IN)})(?![a-z])")
 _CLOCK = re.compile(r"(\d+):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?(?: ?([ap])\.?m\.?)?$")
+_NO_DURATION = re.compile(r"[\d.,-]+(?: ?[A-Z])?")  # A bare number, a ward as 2W, or a flag as 8 H.
 _ISO_DURATION = re.compile(r"P(?:\d+[WD])*(?:T(?:[\d.]+[HMS])+)?")
 
 
@@ -63,8 +64,9 @@ class Date(Column):
     @classmethod
     def claims(cls, distinct: Distinct) -> Bool[np.ndarray, "texts"]:
         """Marks the texts that are dates in some order."""
-        orders = "dmy", "mdy", "ymd"
-        return np.array([any(_moment(x, order) for order in orders) for x in distinct.texts], bool)
+        texts, orders = map(_date_text, distinct.texts), ("dmy", "mdy", "ymd")
+        found = [text and any(moment_of(text, x, _FAR_AHEAD) for x in orders) for text in texts]
+        return np.array(list(map(bool, found)), bool)
 
     @classmethod
     def fit(cls, table: Table, name: str) -> Self:
@@ -159,7 +161,7 @@ class Duration(Column):
 
 def days_in(text: str) -> float | None:
     """A duration such as "3 days 04:00:00", "2h 30m", "6 weeks" or "P3D"; None for other text."""
-    if len(text) > 60 or not any(map(str.isdigit, text)) or re.fullmatch(r"[\d.]+ ?[A-Z]", text):
+    if len(text) > 60 or not any(map(str.isdigit, text)) or _NO_DURATION.fullmatch(text):
         return None
     if _ISO_DURATION.fullmatch(text):
         text = text[1:].replace("T", " ").replace("M", "min")
@@ -178,6 +180,13 @@ def days_in(text: str) -> float | None:
     return days if (parts or clock) and re.fullmatch(r"-?[\s,+]*", left) else None
 
 
-def _moment(text: str, order: str, last_year: int = _FAR_AHEAD) -> datetime.datetime | None:
-    text = spelt_date(text) if len(text) < 30 else text
-    return moment_of(text, order, last_year) if _DATE_LIKE.fullmatch(text) else None
+def _date_text(text: str) -> str:
+    """The text as the parser takes it, or "" if it cannot be a date."""
+    if len(text) > 60 or (isinstance(text, NumberText) and not text.isdecimal()):
+        return ""
+    text = spelt_date(text)
+    return text if _DATE_LIKE.fullmatch(text) else ""
+
+
+def _moment(text: str, order: str, last_year: int) -> datetime.datetime | None:
+    return moment_of(plain, order, last_year) if (plain := _date_text(text)) else None

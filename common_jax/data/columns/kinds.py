@@ -21,7 +21,7 @@ KINDS: Mapping[str, type[Column]] = {
 
 _MOSTLY = 0.6
 _ENOUGH_NUMBERS, _MOST_WORDS_OF_A_LEVEL = 10, 6
-_SEVERAL_NUMBERS = re.compile(r"\W*\d[\d.,]*\s*[/\\|x:;,'-]\s*\d.{0,20}")
+_SEVERAL_NUMBERS = re.compile(r"\W*\d[\d.,]*\s*[/\\|x:;,'+-]\s*\d.{0,20}")
 _NAMED_ROWS = 5
 
 
@@ -40,9 +40,20 @@ def infer_kind(table: Table, name: str, short_answers: str = "category") -> type
     return KINDS[short_answers] if distinct.are_few else Text
 
 
-def warn_of_unread_numbers(table: Table, name: str) -> None:
-    """For a column that is read as text: says so if that loses the order of its numbers."""
+def warn_of_unread_numbers(table: Table, name: str, column: Column) -> None:
+    """Says so if cells that hold numbers will have no place on a curve."""
     distinct = Distinct.of(cells := table.column(name))
+    if column.has_numbers:
+        values = column.read(cells)
+        off = np.isnan(values.numbers) & (values.refusals == "")
+        off &= [any(map(str.isdigit, text)) for text in distinct.texts]
+        remark = (
+            f"has digits but is no {column.kind}, in {distinct.counts[off].sum():,} cells. Each "
+            "such value is a level of its own, off the curve."
+        )
+        table.warn(cells, distinct.cells_with(off), remark)
+    if column.kind != "text":
+        return
     several = [bool(_SEVERAL_NUMBERS.fullmatch(text)) for text in distinct.texts]
     single = [quantity(text) is not None for text in distinct.texts]
     for marks, remark in (

@@ -24,7 +24,7 @@ _WRITTEN_WITH = {
 _EITHER = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _THREE_DIGITS = re.compile(r"[.,]\d{3}(?!\d)")
 _QUANTITY = re.compile(
-    r"(?P<before>[^\d<>+\-.,]{0,24}?)(?P<bound>[<>]=?)?\s*"
+    r"(?P<before>[^\d<>+\-.,(\[]{0,24}?)(?P<bound>[<>]=?)?\s*"
     r"(?P<digits>[+-]?[.,]?\d+(?:[.,']\d+| \d{3}(?!\d))*)"
     r"(?:(?:e|\s*[x*·]\s*10(?:\^|\*\*?|e))(?P<power>[+-]?\d+))?"
     r"(?P<after>\D.{0,31}|)",
@@ -39,7 +39,8 @@ _COUNT_UNIT = re.compile(
 )
 # A laboratory's flags and a writer's remarks, which are no part of a unit.
 _REMARKS = re.compile(
-    r"[*!†↑↓~]+|(?<=\d)\+|\(?(?<![a-z/])(?:hh|ll|high|low|crit(?:ical)?|(?:ab)?normal|ha?emoly[sz]ed"
+    r"^[*!†↑↓~]+|(?:[*!†↑↓]+|(?<=\d)\+)(?![*\s]*\d)"
+    r"|\(?(?<![a-z/])(?:hh|ll|high|low|crit(?:ical)?|(?:ab)?normal|ha?emoly[sz]ed"
     r"|approx(?:imately)?|about|ca|est(?:imated)?|old|ago)\b\.?\)?|(?<=\d) +[(\[]?a[)\]]?$"
     r"|(?<=[^\d\s/])(?<!per)\s+[(\[]?[hl][)\]]?$"
 )

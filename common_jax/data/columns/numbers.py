@@ -37,6 +37,7 @@ _RELATIVES = {"h": ("h", "hr", "hour", "min", "minute", "d", "day"), "l": ("l", 
 _CODE_WORDS = ("id", "code", "codes", "icd", "drg", "zip")
 _QUANTITY_WORDS = ("n", "num", "count", "total", "mean", "median", "avg", "per", "by", "of")
 _LETTERED_CODE = re.compile(r"[A-Z]\d{2,}(?:\.\d+)?")
+_STAGE = re.compile(r"\d[A-GI-KM-Z]")
 _PADDED_CODE = re.compile(r"0\d{2,}(?:\.\d+)?")
 
 
@@ -110,7 +111,7 @@ class Number(Column):
                 trained = f"is in {self.unit!r}" if self.unit else "has another unit"
                 refusal = (
                     f"is in {unit!r}, but the column that the model learns from {trained}. Units "
-                    "are never converted, so give them all in one"
+                    "are never converted, so give them all in one. If these are no units, set the kind to category"
                 )
                 return super().value(text)._replace(refusal=refusal)
             doubt = f"is in {unit!r}, which is taken for the unit that training did not write"
@@ -145,6 +146,8 @@ def are_codes(name: str, distinct: Distinct) -> bool:
     if counts[numbers].sum() < 0.6 * counts.sum():
         return False
     labels = [bool(x and x.label and " " not in t) for x, t in zip(found, texts, strict=True)]
+    if distinct.are_few and any(text.isdecimal() for text in texts):  # 2C beside 2 is a stage.
+        labels = [x or bool(_STAGE.fullmatch(t)) for x, t in zip(labels, texts, strict=True)]
     if counts[labels].sum() >= 0.1 * counts.sum():
         return True
     if sum(bool(_LETTERED_CODE.fullmatch(text)) for text in texts) >= 3:

@@ -60,6 +60,7 @@ def as_days(years):
         ("stage", ["pT1a", "pT4a", "pT2", "pT3"], "category"),
         ("stage", ["1", "2", "1B", "2B", "3B"], "category"),
         ("stage", ["Grade 1", "Grade 2", "Grade 3"], "category"),
+        ("stage", ["1", "1C", "2", "2C"], "category"),
         ("ward", ["2W", "7W", "3D"], "category"),
         ("acidity", [f"pH 7.{n}" for n in MANY], "number"),
         # Codes, and quantities that only look like them.
@@ -115,7 +116,7 @@ def test_kinds_are_inferred(name, values, kind):
         (["250 x10^9/L", "21 x10^9/L"], ["90 \xd710⁹/L", "90 10*3/uL", "90 K/uL", "90"], [90] * 4),
         (["12 400", "950"], ["12 400", "1'200", "8\u202f100"], [12400, 1200, 8100]),
         (["1:160", "1:80"], ["1:1280", "<1:40"], [1280, 40]),
-        (["1.2x10^5 copies/mL", "40 copies/mL"], ["3 \xd7 10⁴ copies/mL"], [30000]),
+        (["1.2x10^5 copies/mL", "40 copies/mL"], ["3 \xd7 10⁴ copies/mL", "2*10^3"], [30000, 2000]),
         (["7/10", "2/10"], ["10/10", "3 out of 10", "4"], [10, 3, 4]),
         (["60 mL/min/1.73m2", "90 mL/min/1.73m2"], [">60 mL/min/1.73 m²"], [60]),
         (
@@ -260,8 +261,13 @@ def test_a_typed_number_is_itself_in_any_column(number, training):
 
 @pytest.mark.parametrize(
     ("cells", "warning"),
-    [([f"{n}/{n - 40}" for n in MANY], "Split it"), ([f"{n}x{n}" for n in MANY], "Split it")],
+    [
+        ([f"{n}/{n - 40}" for n in MANY], "Split it"),
+        ([f"{n // 4}+{n % 7}" for n in MANY], "Split it"),
+        ([*MANY, "3+4", "2*3", "5~6", "(5)", "1-2"], "digits but is no number, in 5 cells"),
+        (["13 Mar 2020", "14 Apr 2020", "3 Okt 2020"], "digits but is no date, in 1 cells"),
+    ],
 )
-def test_several_numbers_in_a_cell_get_a_warning(caplog, cells, warning):
-    kinds.warn_of_unread_numbers(table(cells), "a")
+def test_numbers_that_have_no_place_on_a_curve_get_a_warning(caplog, cells, warning):
+    kinds.warn_of_unread_numbers(table(cells), "a", fitted(cells))
     assert warning in caplog.text
