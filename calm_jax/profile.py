@@ -156,10 +156,17 @@ def _extent(numbers: Float[np.ndarray, "known"]) -> dict[str, Any]:
         return {}
     least, lower, low, high, upper, most = np.quantile(numbers, [0, 0.05, *_TAILS, 0.95, 1])
     margin = _MARGIN * (most - least)
-    floor = least - max(margin, 2 * (lower - least))
-    # A tenth of the least of positive numbers is far off too, as after a change of unit.
-    limits = max(floor, least / 10) if least > 0 else floor, most + max(margin, 2 * (most - upper))
-    return {"low": float(low), "high": float(high), "limits": list(map(float, limits))}
+    floor, ceiling = (
+        least - max(margin, 2 * (lower - least)),
+        most + max(margin, 2 * (most - upper)),
+    )
+    # They are rounded outwards, so that neither gives one patient's number away.
+    step = 10 ** np.floor(np.log10(margin or abs(most) or 1))
+    floor, ceiling = step * np.floor(floor / step), step * np.ceil(ceiling / step)
+    if least > 0:  # A small fraction of the least number is far off too, as after a change of unit.
+        floor = max(floor, 10 ** np.floor(np.log10(least / 3)))
+    limits = [float(min(floor, least)), float(max(ceiling, most))]
+    return {"low": float(low), "high": float(high), "limits": limits}
 
 
 def _items(

@@ -11,7 +11,7 @@ from tests.processes import finish
 from tests.tiny_bert import save_bert
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def anchors(page):
@@ -42,6 +42,13 @@ def run_example(tmp_path, monkeypatch):
 def test_the_estimators_example_tells_its_two_records_apart(run_example):
     names = run_example("reference.md")
     assert names["model"].predict(names["records"][:2]).tolist() == [1, 0]
+
+
+def test_the_readmes_example_finds_the_risk_in_the_complaint(run_example, tiny_checkpoint):
+    rows = [f"p{n},{30 + n % 40},{'chest pain' if n % 2 else 'a cough'},{n % 2}" for n in range(80)]
+    Path("visits.csv").write_text("\n".join(["patient,age,complaint,died", *rows]))
+    backbone = "sentence-transformers/all-MiniLM-L6-v2", str(tiny_checkpoint)
+    assert (run_example("../README.md", *backbone)["risks"][:2] > 0.5).tolist() == [False, True]
 
 
 def test_the_walkthrough_ends_with_an_explained_patient(tiny_checkpoint, tmp_path, monkeypatch):
