@@ -205,7 +205,7 @@ def _calm_columns(old: Json, options: Mapping[str, Any]) -> Json:
         if column["kind"] == "number":
             units = {axis.get("unit")} - {None, str(keys_of("unit", [""])[0])}
             column |= {"unit_keys": list(units), "coded": axis.get("coded", False)}
-        columns.append(column)
+        columns.append(column | ({"folded": False} if column["kind"] == "category" else {}))
     return {
         "by_name": columns,
         "typed": features is not None,

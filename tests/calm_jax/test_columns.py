@@ -98,7 +98,7 @@ def test_a_spelling_that_changes_no_risk_gives_no_warning(model, caplog):
     respelt = WARD.assign(
         lactate=[f"{x:.2f}{' H' * (x > 4)}" for x in WARD["lactate"]],
         weight=WARD["weight"].str.upper(),
-        oxygen=WARD["oxygen"].str.upper(),
+        oxygen=WARD["oxygen"].str.upper().str.replace("R", "\uff32") + ".",
         seen=WARD["seen"].dt.strftime("%d %b %Y"),
     )
     assert model.predict_proba(respelt) == pytest.approx(model.predict_proba(WARD), abs=1e-9)

@@ -188,7 +188,8 @@ def _levels(
     if channel == "numbers":
         missing = np.isnan(values.numbers)
     elif channel == "words":  # A number that is read as words is known by its text.
-        names = np.array([" ".join(text.casefold().split()) for text in values.texts], object)
+        written = np.array([" ".join(text.casefold().split()) for text in values.texts], object)
+        names = np.where(np.isnan(values.numbers), names, written)
     codes, distinct = pd.factorize(pd.Series(names).where((names != "") & (channel != "language")))
     (absent,), (named,) = np.nonzero(missing), np.nonzero(codes >= 0)
     cells = np.r_[absent, named], np.r_[0 * absent, 1 + codes[named]]

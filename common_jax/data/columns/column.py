@@ -1,6 +1,7 @@
 """What all kinds of column share, and the three kinds that hold no quantity."""
 
 import dataclasses
+import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -123,10 +124,21 @@ class Column:
         return (same & (found.levels == wanted.level))[found.codes]
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Category(Column):
-    """A few short answers, or codes."""
+    """A few short answers, or codes.
+
+    Attributes:
+        folded: its levels are named without a closing full stop, and in letters of normal width.
+    """
 
     kind = "category"
+
+    folded: bool = True
+
+    def value(self, text: str) -> Value:
+        plain = unicodedata.normalize("NFKC", text).removesuffix(".") if self.folded else text
+        return super().value(plain or text)
 
 
 class Text(Column):
