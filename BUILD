@@ -80,6 +80,7 @@ py_library(
     ),
     data = [
         "BUILD",
+        "CHANGELOG.md",
         "LICENSE",
         "README.md",
         "pyproject.toml",

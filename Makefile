@@ -3,14 +3,20 @@ BIN := .venv/bin
 # Packages are installed uncompiled, so each process would compile all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow lint check-all
+.PHONY: demo test test-tools test-slow lint check-all
 
 demo: .venv/installed
 	$(BIN)/python -m experiments.run --config=calm_mimic.py
 
 # A test file stays on one worker, so its shared fixtures are built once.
+PYTEST := $(BIN)/python -m pytest --numprocesses=2 --dist=loadfile
+TOOL_TESTS := tests/experiments/benchmarks tests/test_packaging.py
+
 test: .venv/installed-test
-	$(BIN)/python -m pytest --numprocesses=2 --dist=loadfile
+	$(PYTEST) $(addprefix --ignore=,$(TOOL_TESTS))
+
+test-tools: .venv/installed-test
+	$(PYTEST) $(TOOL_TESTS)
 
 test-slow: .venv/installed-test
 	$(BIN)/python -m pytest -m slow
@@ -21,7 +27,7 @@ lint: .venv/installed-test
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-check-all: lint test test-slow check-bazel check-h100 check-tpu check-newest-jax check-install
+check-all: lint test test-tools test-slow check-bazel check-h100 check-tpu check-newest-jax check-install
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit("calm-jax needs Python 3.11 or later: set PYTHON=." \

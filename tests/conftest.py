@@ -1,6 +1,5 @@
 import os
 import signal
-import tempfile
 from importlib import metadata, util
 from pathlib import Path
 
@@ -14,9 +13,10 @@ os.environ.setdefault("PJRT_NPROC", str(max(4, os.cpu_count() or 1)))
 # that can compile for an accelerator keeps the compiler as users have it.
 if not (metadata.entry_points(group="jax_plugins") or util.find_spec("libtpu")):
     os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
-    _PROGRAMS = tempfile.TemporaryDirectory(prefix="calm-test-programs-")
-    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", _PROGRAMS.name)
-    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
+    # JAX finds a program by its code and the compiler's version, so later runs can reuse them.
+    _PROGRAMS = Path(__file__).parent.parent / ".test-programs"
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(_PROGRAMS))
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.02")
 
 # A shell starts background jobs with Ctrl-C ignored, which the product respects and tests send.
 if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:

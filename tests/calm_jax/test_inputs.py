@@ -52,6 +52,7 @@ def test_notes_that_a_command_split_may_be_given_whole():
     ("source", "cells", "texts"),
     [
         ("vaers", {"AGE_YRS": 71.5, "SEX": "F"}, ["71", "female"]),
+        ("mtsamples", {"other": "Seen\nat  noon"}, ["Seen at noon"]),
         ("icu2012", {"Age": 71, "Weight": -1}, ["70", ""]),
     ],
 )

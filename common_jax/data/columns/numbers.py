@@ -111,7 +111,8 @@ class Number(Column):
                 trained = f"is in {self.unit!r}" if self.unit else "has another unit"
                 refusal = (
                     f"is in {unit!r}, but the column that the model learns from {trained}. Units "
-                    "are never converted, so give them all in one. If these are no units, set the kind to category"
+                    "are never converted, so give them all in one. If these are no units, set the "
+                    "kind to category"
                 )
                 return super().value(text)._replace(refusal=refusal)
             doubt = f"is in {unit!r}, which is taken for the unit that training did not write"

@@ -2,7 +2,7 @@
 
 import dataclasses
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -70,8 +70,11 @@ class LcdSource(ReadOptions):
         )
 
     def records(self, path: Path, components: Sequence[str]) -> Iterator[Records]:
-        texts_of = note_components(components, ["text"], self.sections)
-        return table_records(table_chunks(path, self), texts_of, self.id, ["id", "note_id"])
+        chunks, ids = table_chunks(path, self), ["id", "note_id"]
+        return table_records(chunks, self.texts_of(components), self.id, ids)
+
+    def texts_of(self, components: Sequence[str]) -> Callable[[Table], pd.DataFrame]:
+        return note_components(components, ["text"], self.sections)
 
     def _label(self, table: Table) -> str:
         if self.label is not None and self.label not in LABELS:

@@ -4,7 +4,7 @@ import collections
 import dataclasses
 import itertools
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -109,14 +109,15 @@ class MimicSource(ReadOptions):
                 texts = Table(path, notes, "admission").select(components)
                 yield Records(strings(notes.index), texts)
             return
-        chunks = table_chunks(path, self)
-        texts_of = note_components(components, ["text"], ADMISSION)
-        found = False
+        chunks, texts_of, found = table_chunks(path, self), self.texts_of(components), False
         for records in table_records(chunks, texts_of, self.id, ["id", "note_id", "HADM_ID"]):
             found |= records.texts.ne("").any(axis=None)
             yield records
         if not found:
             raise _no_sections(path)
+
+    def texts_of(self, components: Sequence[str]) -> Callable[[Table], pd.DataFrame]:
+        return note_components(components, ["text"], ADMISSION)
 
     def _split_tables(self, folder: Path, prefix: str) -> dict[str, Table]:
         cure = f"Add it: the {prefix}* files come as a set of three."

@@ -1,7 +1,7 @@
 """Sample transcriptions from mtsamples.com, labelled by whether a specialty lists them."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +14,7 @@ from common_jax.data.notes.headings import HeadingSpec
 from common_jax.data.notes.section_table import log_report, note_components, split_notes
 from common_jax.data.reading.cells import component_text
 from common_jax.data.reading.read_options import ReadOptions
-from common_jax.data.reading.table_file import read_table, table_chunks
+from common_jax.data.reading.table_file import Table, read_table, table_chunks
 from common_jax.data.splits import hash_split
 from common_jax.errors import InputError
 
@@ -70,8 +70,11 @@ class MtsamplesSource(ReadOptions):
         )
 
     def records(self, path: Path, components: Sequence[str]) -> Iterator[Records]:
-        texts_of = note_components(components, [_NOTE, "text"], self.sections)
-        return table_records(table_chunks(_file(path), self), texts_of, self.id, ["note_id", "id"])
+        chunks, ids = table_chunks(_file(path), self), ["note_id", "id"]
+        return table_records(chunks, self.texts_of(components), self.id, ids)
+
+    def texts_of(self, components: Sequence[str]) -> Callable[[Table], pd.DataFrame]:
+        return note_components(components, [_NOTE, "text"], self.sections)
 
 
 def _file(path: Path) -> Path:
