@@ -12,7 +12,14 @@ os.environ.setdefault("PJRT_NPROC", str(max(4, os.cpu_count() or 1)))
 # Most of the suite's time goes to compiling programs that run for milliseconds. An environment
 # that can compile for an accelerator keeps the compiler as users have it.
 if not (metadata.entry_points(group="jax_plugins") or util.find_spec("libtpu")):
-    os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+    _FLAGS = ["--xla_backend_optimization_level=0"]
+    # The older code generator takes half the time. XLA aborts on a flag that it does not know.
+    if metadata.version("jaxlib").startswith("0.10."):
+        _FLAGS += [
+            "--xla_cpu_use_fusion_emitters=false",
+            "--xla_llvm_disable_expensive_passes=true",
+        ]
+    os.environ.setdefault("XLA_FLAGS", " ".join(_FLAGS))
     # JAX finds a program by its code and the compiler's version, so later runs can reuse them.
     _PROGRAMS = Path(__file__).parent.parent / ".test-programs"
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(_PROGRAMS))
