@@ -20,9 +20,8 @@ ESTIMATORS = {
 def __getattr__(name: str) -> Any:
     # Imported on first use, so that the metrics and the report load without JAX.
     if name in __all__:
-        return getattr(
-            importlib.import_module(f"calm_jax.{name.removeprefix('Calm').lower()}"), name
-        )
+        module = importlib.import_module(f"calm_jax.{name.removeprefix('Calm').lower()}")
+        return getattr(module, name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

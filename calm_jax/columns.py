@@ -68,11 +68,13 @@ class Columns:
             elif kind.has_numbers and name in categorical:
                 kind = Category
             try:
-                column = kinds.fit_column(table, name, kind)
+                column = kind.fit(table, name)
             except InputError:
                 if measured:
                     raise
-                column = kinds.fit_column(table, name, Text)
+                column = Text()
+            if table.options.decimal == "comma":
+                column = dataclasses.replace(column, decimal=decimal_mark(table, name))
             if measured and (column.has_numbers or name not in chosen):
                 kinds.warn_of_unread_numbers(table, name, column)
             found[name] = dataclasses.replace(
@@ -130,16 +132,15 @@ class Columns:
 
     def stored(self) -> dict[str, Any]:
         """JSON values, from which `restored` makes it again."""
-        columns = [{"name": name} | kinds.stored_column(x) for name, x in self.by_name.items()]
+        columns = [{"name": name, "kind": x.kind} | vars(x) for name, x in self.by_name.items()]
         return vars(self) | {"by_name": columns}
 
     @classmethod
     def restored(cls, stored: Mapping[str, Any]) -> Self:
-        by_name = {
-            each["name"]: kinds.restored_column({k: x for k, x in each.items() if k != "name"})
-            for each in stored["by_name"]
-        }
-        return cls(**{**stored, "by_name": by_name})
+        def named(name: str, kind: str, **fields: Any) -> tuple[str, Column]:
+            return name, kinds.KINDS[kind](**fields)
+
+        return cls(**{**stored, "by_name": dict(named(**each) for each in stored["by_name"])})
 
 
 def _table(texts: pd.DataFrame) -> Table:

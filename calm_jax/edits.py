@@ -145,13 +145,10 @@ def apply_edits(
     """The terms once each edit in force has been made in turn."""
     if not in_force(log):
         return values
-    values, parts = np.array(values, dtype=np.float64), list(terms.values())
+    values = np.array(values, dtype=np.float64)
     for edit in in_force(log):
-        if edit.action == "set":
-            matching = _matching(edit, texts, columns)
-            values[matching, parts.index((edit.component,))] = edit.contribution
-        else:
-            values[:, _scaled_terms(edit, parts)] *= edit.factor
+        cells = _reach(edit, texts, terms, columns)
+        values[cells] = edit.contribution if edit.action == "set" else values[cells] * edit.factor
     return values + 0.0  # Turns -0.0 into 0.0.
 
 
@@ -173,26 +170,25 @@ def edited(log: Sequence[Edit], unedited: ScoredRecords) -> ScoredRecords:
     )
 
 
-def _matching(edit: Edit, texts: pd.DataFrame, columns: Columns) -> Bool[np.ndarray, "records"]:
-    return columns.by_name[edit.component].equals(texts[edit.component], edit.value or "")
-
-
-def _scaled_terms(edit: Edit, parts: Sequence[tuple[str, ...]]) -> list[bool]:
-    return [edit.action == "recalibrate" or edit.component in each for each in parts]
-
-
 def factors(
     log: Sequence[Edit], texts: pd.DataFrame, terms: Mapping[str, tuple[str, ...]], columns: Columns
 ) -> Float[np.ndarray, "records terms"]:
     """What the edits multiply each trained term by. It is 0 where one has set the term."""
-    found, parts = np.ones((len(texts), len(terms))), list(terms.values())
+    found = np.ones((len(texts), len(terms)))
     for edit in in_force(log):
-        if edit.action == "set":
-            matching = _matching(edit, texts, columns)
-            found[matching, parts.index((edit.component,))] = 0
-        else:
-            found[:, _scaled_terms(edit, parts)] *= edit.factor or 0.0
+        found[_reach(edit, texts, terms, columns)] *= edit.factor or 0.0
     return found
+
+
+def _reach(
+    edit: Edit, texts: pd.DataFrame, terms: Mapping[str, tuple[str, ...]], columns: Columns
+) -> Bool[np.ndarray, "records terms"]:
+    """Marks the contributions that an edit changes."""
+    if edit.action == "set":
+        records = columns.by_name[edit.component].equals(texts[edit.component], edit.value or "")
+        return np.outer(records, [each == (edit.component,) for each in terms.values()])
+    scaled = [edit.action == "recalibrate" or edit.component in each for each in terms.values()]
+    return np.tile(scaled, (len(texts), 1))
 
 
 def log_table(log: Sequence[Edit]) -> pd.DataFrame:
@@ -213,7 +209,7 @@ def _judged(edit: Edit, earlier: Sequence[Edit], unedited: ScoredRecords, seed: 
     labels, texts = unedited.labels, unedited.texts
     assert labels is not None
     before, after = (edited(log, unedited).probabilities() for log in (earlier, [*earlier, edit]))
-    if edit.action == "set" and not _matching(edit, texts, unedited.columns).any():
+    if edit.action == "set" and not _reach(edit, texts, unedited.terms, unedited.columns).any():
         logger.warning(f"No record of X has that value of {edit.component!r}. Check its spelling.")
     judge = Judge(labels, unedited.groups, seed, unedited.weights, unedited.outcome)
     old, new = (judge.metrics(Predictions(each)) for each in (before, after))

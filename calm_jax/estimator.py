@@ -172,8 +172,9 @@ class CalmEstimator(Settings, BaseEstimator):
         never had, a number far outside its range, an empty cell where training's seldom were, or
         a unit that it did not write. A cell that scoring refuses is listed too. No backbone runs.
         """
-        texts = self.texts(X)
-        return self._problems(texts).reset_index(drop=True)
+        texts, columns = self.texts(X), self.model_.columns
+        found = self._profile().problems(columns, columns.read(texts, strict=False), texts.index)
+        return found.reset_index(drop=True)
 
     def drift(self, X: RecordTable) -> pd.DataFrame:
         """How these records clearly differ from training's, a row a change. Scoring warns of each.
@@ -279,7 +280,7 @@ class CalmEstimator(Settings, BaseEstimator):
         compare the model before and after, with intervals by `groups`. `reason` goes in the log.
         """
         self._check_editable(component)
-        return self._log("drop", component, reason, (X, y, groups), factor=0.0)
+        return self._log("drop", component, reason, self._unedited(X, y, groups), factor=0.0)
 
     def scale_component(
         self,
@@ -294,7 +295,7 @@ class CalmEstimator(Settings, BaseEstimator):
         """Multiplies a component's term and its pairs by `factor`."""
         self._check_editable(component)
         factor = edits.finite_number(factor, "factor")
-        return self._log("scale", component, reason, (X, y, groups), factor=factor)
+        return self._log("scale", component, reason, self._unedited(X, y, groups), factor=factor)
 
     def set_contribution(
         self,
@@ -324,7 +325,7 @@ class CalmEstimator(Settings, BaseEstimator):
             place = list(self.terms_.values()).index((component,))
             amounts = self._term_values(self.texts([record]))[0, place].tolist()
         fields = {"value": self.model_.columns.cell(component, value), "contribution": amounts}
-        return self._log("set", component, reason, (X, y, groups), **fields)
+        return self._log("set", component, reason, self._unedited(X, y, groups), **fields)
 
     def recalibrate(
         self,
@@ -345,9 +346,8 @@ class CalmEstimator(Settings, BaseEstimator):
         scored.outcome.check(scored.labels[counted], "given")
         known = logits[counted], scored.labels[counted], scored.counts[counted]
         slope, shift = recalibration(scored.outcome, *known)
-        return self._append(
-            "recalibrate", "", reason, scored, factor=slope, contribution=shift.tolist()
-        )
+        fields: dict[str, Any] = {"factor": slope, "contribution": shift.tolist()}
+        return self._log("recalibrate", "", reason, scored, **fields)
 
     def undo_edit(
         self,
@@ -360,8 +360,8 @@ class CalmEstimator(Settings, BaseEstimator):
     ) -> Edit:
         """Takes back the edit with this number, by default the last one in force."""
         check_is_fitted(self)
-        chosen = edits.to_undo(self.edits_, number)
-        return self._log("undo", chosen.component, reason, (X, y, groups), undoes=chosen.number)
+        chosen, unedited = edits.to_undo(self.edits_, number), self._unedited(X, y, groups)
+        return self._log("undo", chosen.component, reason, unedited, undoes=chosen.number)
 
     def edit_log(self) -> pd.DataFrame:
         """A row for every edit and undoing, with its metrics before and after."""
@@ -437,11 +437,8 @@ class CalmEstimator(Settings, BaseEstimator):
         return self
 
     def _warn_of_leaks(self, outcome: Outcome, training: Labelled, validation: Labelled) -> None:
-        everyone, sizes = (
-            training.joined(validation),
-            [len(training.labels), len(validation.labels)],
-        )
-        split = np.repeat(["train", "validation"], sizes)
+        everyone = training.joined(validation)
+        split = np.repeat(["train", "validation"], [len(training.labels), len(validation.labels)])
         for warning in leak_warnings(everyone.texts, outcome.strata(everyone.labels), split):
             logger.warning(warning)
         for name in transfer.EARLIER_MODELS:
@@ -454,11 +451,10 @@ class CalmEstimator(Settings, BaseEstimator):
     def _open_teacher(self, stored: StoredModel, open_encoder: Callable[[], Encoder]) -> Self:
         machine = setting_values(self, machine=True)
         machine |= {"checkpoint_dir": None, "profile_dir": None}
+        loaded = None
         if stored.base and storage.stands_on(stored, backbone := open_encoder().backbone):
-            return storage.restore(
-                type(self), stored, machine | {"backbone": backbone.name}, backbone
-            )
-        return storage.restore(type(self), stored, machine)
+            machine["backbone"], loaded = backbone.name, backbone
+        return storage.restore(type(self), stored, machine, loaded)
 
     def _untrained_teacher(self) -> Self:
         folder = self.checkpoint_dir and Path(self.checkpoint_dir, "teacher")
@@ -474,11 +470,8 @@ class CalmEstimator(Settings, BaseEstimator):
     def _describe(self, model: AdditiveModel, layout: Layout) -> None:
         self.model_, self._layout, self.profile_ = model, layout, None
         self._keep_classes()
-        self.variant_, self.terms_, self.kinds_ = (
-            self.variant,
-            dict(model.terms),
-            model.columns.kinds,
-        )
+        self.variant_, self.terms_ = self.variant, dict(model.terms)
+        self.kinds_ = model.columns.kinds
         self.feature_names_in_ = np.array(layout.components, dtype=object)
         self.n_features_in_ = len(layout.components)
         self.teacher_, self.file_reader_, self.edits_ = None, None, ()
@@ -498,11 +491,6 @@ class CalmEstimator(Settings, BaseEstimator):
         if self.profile_ is None:
             raise InputError("This model stores no profile of its training data. Train it again.")
         return self.profile_
-
-    def _problems(self, texts: pd.DataFrame) -> pd.DataFrame:
-        """As `check` gives them, under each record's place."""
-        columns = self.model_.columns
-        return self._profile().problems(columns, columns.read(texts, strict=False), texts.index)
 
     def _watch(
         self, texts: pd.DataFrame, records: TypedRecords, unedited: TermValues
@@ -547,9 +535,8 @@ class CalmEstimator(Settings, BaseEstimator):
         records, errors = model.read(texts), None
         if model.bag_centres is not None:
             errors = model.errors(records)
-            errors *= edits.factors(log, texts, model.terms, model.columns)[
-                :, : errors.shape[1], None, None
-            ]
+            factors = edits.factors(log, texts, model.terms, model.columns)
+            errors *= factors[:, : errors.shape[1], None, None]
         values = model.contributions(records)
         drift, problems = self._watch(texts, records, values) if edited else (None, None)
         return ScoredRecords(
@@ -579,23 +566,15 @@ class CalmEstimator(Settings, BaseEstimator):
             if edit.action == "drop" and edit.component == component:
                 raise InputError(f"Edit {edit.number} dropped {component!r}. Undo it first.")
 
-    def _log(
-        self, action: str, component: str, reason: str, data: tuple[Any, Any, Any], **fields: Any
-    ) -> Edit:
-        X, y, groups = data
+    def _unedited(self, X: RecordTable | None, y: Any, groups: Any) -> ScoredRecords | None:
+        """The records on which an edit is judged, if any were given."""
         if (X is None) != (y is None):
             raise InputError("To judge an edit, give both the records X and their labels y.")
-        unedited = None if X is None else self._scored(X, y, groups, edited=False)
-        return self._append(action, component, reason, unedited, **fields)
+        return None if X is None else self._scored(X, y, groups, edited=False)
 
-    def _append(
-        self,
-        action: str,
-        component: str,
-        reason: str,
-        unedited: ScoredRecords | None,
-        **fields: Any,
+    def _log(
+        self, action: str, name: str, reason: str, unedited: ScoredRecords | None, **fields: Any
     ) -> Edit:
-        edit = edits.make(self.edits_, action, component, reason, unedited, self.seed, **fields)
+        edit = edits.make(self.edits_, action, name, reason, unedited, self.seed, **fields)
         self.edits_ = (*self.edits_, edit)
         return edit

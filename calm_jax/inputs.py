@@ -68,8 +68,8 @@ class Layout:
         inputs, spec = list(texts.columns), None
         if PREPARED not in table.attrs:
             cells = Table("X", texts.reset_index(drop=True), "row")
-            for name in inputs:
-                warn_of_odd_cells(cells, cells.cells[name])
+            for _, column in cells.cells.items():
+                warn_of_odd_cells(cells, column)
         if text_column is not None:
             text_column, spec = find_column(inputs, text_column, "X"), heading_set(sections).spec
             texts = _split(texts, text_column, heading_set(spec), log=True)
@@ -176,13 +176,10 @@ def weighed(
     if class_weight is not None:
         by_class = class_weights(class_weight, outcome.classes, training.labels, training.weights)
         parts = [part._replace(weights=part.counts * by_class[part.labels]) for part in parts]
-    first, second = (
-        part
-        if part.weights is None
-        else part._replace(weights=part.weights / weight_unit(part.weights))
-        for part in parts
-    )
-    return first, second
+    for place, part in enumerate(parts):
+        if part.weights is not None:
+            parts[place] = part._replace(weights=part.weights / weight_unit(part.weights))
+    return parts[0], parts[1]
 
 
 def aligned(values: _Values, records: RecordTable, name: str) -> _Values:

@@ -12,7 +12,7 @@ from calm_jax.columns import Columns
 from calm_jax.inputs import Labelled
 from calm_jax.model.additive import AdditiveModel
 from calm_jax.model.calibration import Calibration, calibrate
-from calm_jax.model.states import StateTable, state_table
+from calm_jax.model.states import StateTable
 from calm_jax.outcomes import Outcome
 from calm_jax.settings import Settings, make_segmenter, resolve, states_cache
 from calm_jax.tuning.transfer import Teacher
@@ -82,12 +82,7 @@ class Problem:
 
     def states(self, model: AdditiveModel, texts: pd.DataFrame) -> StateTable:
         """The backbone's states for these records, through the cache."""
-        width, settings = len(model.segmenter.joined), self.settings
-        if model.encoder is None:
-            return StateTable.empty(len(texts), width)
-        prepared = model.segmenter.prepare(texts, model.encoder.backbone)
-        encoder = model.encoder.with_adapters(model.adapters)
-        return state_table(encoder, prepared, width, states_cache(settings), settings.verbose)
+        return model.states(texts, states_cache(self.settings), self.settings.verbose)
 
     def calibration(
         self, logits: Float[np.ndarray, "validation _"], with_slope: bool

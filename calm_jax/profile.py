@@ -50,9 +50,8 @@ class Profile:
             wanted = _are_short(values) | np.isin(np.arange(len(values.texts)), values.codes[rows])
             holders = pd.DataFrame({"text": values.codes, "patient": patients}).drop_duplicates()
             items = _items(name, column, values, wanted).to_frame("key")
-            sharing = (
-                holders.join(items, on="text", how="inner").groupby("key")["patient"].nunique()
-            )
+            held = holders.join(items, on="text", how="inner")
+            sharing = held.groupby("key")["patient"].nunique()
             known.append(sharing.index[sharing >= FEWEST_GROUPS].to_numpy(np.uint64))
             # As a new record would be, a training record is judged by the other groups' values.
             by_others = sharing.index[sharing > FEWEST_GROUPS].to_numpy(np.uint64)
@@ -97,9 +96,8 @@ class Profile:
             for by_text in self._problems(name, columns, own):
                 (rows,) = np.nonzero((by_text != "")[own.codes])
                 found += [(row, name, by_text[own.codes[row]]) for row in rows.tolist()]
-        table = pd.DataFrame(
-            sorted(found, key=lambda each: each[0]), columns=["record", "component", "problem"]
-        )
+        found.sort(key=lambda each: each[0])
+        table = pd.DataFrame(found, columns=["record", "component", "problem"])
         rows = table["record"].to_numpy(np.int64)
         return table.set_axis(rows).assign(record=index.to_flat_index().take(rows))
 
@@ -108,7 +106,8 @@ class Profile:
         own, column, filled = self.components[name], columns.by_name[name], _are_filled(values)
         refusals = values.refusals if columns.has_curve(name) else np.full(len(filled), "")
         yield np.where(refusals != "", refusals + ". Scoring refuses it", "")
-        if columns.has_curve(name):
+        marked, of = own["counts"].get("unit", (0, 0))
+        if columns.has_curve(name) and marked <= of / 2:  # Training may have had the same remark.
             yield values.doubts
         marked, of = own["counts"]["filled"]
         if of - marked <= _SELDOM * of:
@@ -156,15 +155,13 @@ def _extent(numbers: Float[np.ndarray, "known"]) -> dict[str, Any]:
         return {}
     least, lower, low, high, upper, most = np.quantile(numbers, [0, 0.05, *_TAILS, 0.95, 1])
     margin = _MARGIN * (most - least)
-    floor, ceiling = (
-        least - max(margin, 2 * (lower - least)),
-        most + max(margin, 2 * (most - upper)),
-    )
+    floor = least - max(margin, 2 * (lower - least))
+    ceiling = most + max(margin, 2 * (most - upper))
     # They are rounded outwards, so that neither gives one patient's number away.
     step = 10 ** np.floor(np.log10(margin or abs(most) or 1))
     floor, ceiling = step * np.floor(floor / step), step * np.ceil(ceiling / step)
-    if least > 0:  # A small fraction of the least number is far off too, as after a change of unit.
-        floor = max(floor, 10 ** np.floor(np.log10(least / 3)))
+    if least >= 0:  # A code such as -1 is far off too, or a fraction after a change of unit.
+        floor = max(floor, least and 10 ** np.floor(np.log10(least / 3)))
     limits = [float(min(floor, least)), float(max(ceiling, most))]
     return {"low": float(low), "high": float(high), "limits": limits}
 
@@ -174,10 +171,9 @@ def _items(
 ) -> pd.Series:
     """By a text's place, the keys of its words, or else of its level. A bound is no level here."""
     if column.kind == "text":
-        words = [
-            list(set(_WORD.findall(values.texts[i].casefold()))) for i in np.flatnonzero(wanted)
-        ]
-        items = pd.Series(words, np.flatnonzero(wanted), object).explode().dropna()
+        (places,) = np.nonzero(wanted)
+        words = [list(set(_WORD.findall(values.texts[place].casefold()))) for place in places]
+        items = pd.Series(words, places, object).explode().dropna()
         codes, distinct = pd.factorize(items)
         return pd.Series(within(name, keys_of("drift", distinct))[codes], items.index)
     levels = pd.Series(values.levels, dtype=object)[wanted]

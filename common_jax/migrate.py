@@ -203,8 +203,7 @@ def _calm_columns(old: Json, options: Mapping[str, Any]) -> Json:
         if options.get("decimal") == "comma":
             column["decimal"] = "," if own.get("high", 100) >= 100 and profiled else ".,"
         if column["kind"] == "number":
-            units = {axis.get("unit")} - {None, str(keys_of("unit", [""])[0])}
-            column |= {"unit_keys": list(units), "coded": axis.get("coded", False)}
+            column |= {"unit_keys": _unit_keys(axis.get("unit")), "coded": axis.get("coded", False)}
         columns.append(column | ({"folded": False} if column["kind"] == "category" else {}))
     return {
         "by_name": columns,
@@ -212,6 +211,16 @@ def _calm_columns(old: Json, options: Mapping[str, Any]) -> Json:
         "measured": bool(features and "numbers" in features["channels"]),
         "options": {name: options[name] for name in ("decimal", "date_order") if options.get(name)},
     }
+
+
+def _unit_keys(stored: str | None) -> list[str]:
+    """No unit had a key too, and "old" in "45 years old" was a part of the unit."""
+    times = itertools.product(("year", "yr", "month", "week", "day", "hour"), ("", "s"))
+    respelt = {f"{unit}{s}{end}": [unit] for unit, s in times for end in ("old", "ago")}
+    for spelling, units in (respelt | {"": []}).items():
+        if stored == str(keys_of("unit", [spelling])[0]):
+            return [str(key) for key in keys_of("unit", units)]
+    return [stored] if stored else []
 
 
 def _profiled(own: Json) -> Json:

@@ -7,7 +7,7 @@ one role share a scale, which cross-validation chooses.
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 
 from calm_jax.frozen.solver import Coefficients, Logits
 from calm_jax.model.additive import AdditiveModel
@@ -28,9 +28,7 @@ class Design:
         for part in parts:
             self.runs += part.runs
             self.slices.append(slice(start, start := start + sum(run.size for run in part.runs)))
-        self.not_negative: Bool[np.ndarray, "coefficients"] = self.spread(
-            np.array([run.not_negative for run in self.runs])
-        )
+        self.not_negative = self.spread(np.array([run.not_negative for run in self.runs]))
 
     def spread(self, by_run: np.ndarray) -> np.ndarray:
         """A value for each coefficient, from one for each of `runs`."""

@@ -140,13 +140,8 @@ def _blocks(design: Design, coefficients: Coefficients, outcome: Outcome) -> tup
         by_bag = outcome.contrast(outcome.class_logits(by_bag))
         mean = by_bag.mean(axis=1)
         errors = ((by_bag - mean[:, None]) / _BAG_SPREAD).astype(part.block.bag_dtype)
-        blocks.append(
-            dataclasses.replace(
-                part.block,
-                weights=mean.astype(np.float32),
-                bags=errors if coefficients.shape[1] > 1 else None,
-            )
-        )
+        bags = errors if coefficients.shape[1] > 1 else None
+        blocks.append(dataclasses.replace(part.block, weights=mean.astype(np.float32), bags=bags))
     return tuple(blocks)
 
 
@@ -157,9 +152,8 @@ def _curve_centres(
 
     Bags that were all pulled towards zero would share that error, and their band hide it.
     """
-    (places,) = np.nonzero(
-        design.spread(np.array([run.role in SMOOTH_ROLES for run in design.runs]))
-    )
+    smooth = np.array([run.role in SMOOTH_ROLES for run in design.runs])
+    places = np.flatnonzero(design.spread(smooth))
     centres = np.zeros((len(design.not_negative), bags, outputs), np.float32)
     for output in range(outputs):
         centres[places, :, output] = _jitter(len(places), bags, random)

@@ -83,13 +83,11 @@ class Search:
         # Each curve earns its own wiggles, since a step in one is no reason for a step in another.
         is_wiggle = (runs["role"] == "wiggle").to_numpy()
         in_role = pd.get_dummies(runs["role"][1:]).reindex(runs.index, fill_value=False)
+        in_component = pd.get_dummies(runs["component"].replace("", None))
         kinds = [
             (in_role.drop(columns="wiggle", errors="ignore").to_numpy(bool), _ROLE_SPREAD),
             (np.arange(len(runs))[:, None] == np.flatnonzero(is_wiggle), _WIGGLE_SPREAD),
-            (
-                pd.get_dummies(runs["component"].replace("", None)).to_numpy(bool),
-                _COMPONENT_SPREAD,
-            ),
+            (in_component.to_numpy(bool), _COMPONENT_SPREAD),
         ]
         self._factors = np.hstack([inside for inside, _ in kinds]) * 1.0  # [runs, factors]
         self._spreads = np.concatenate([[spread] * inside.shape[1] for inside, spread in kinds])
@@ -102,11 +100,8 @@ class Search:
             mask = design.spread(inside)
             probe = np.zeros((len(mask), _PROBES, 1), np.float32)
             probe[mask] = random.choice([-1, 1], (mask.sum(), _PROBES, 1))
-            size = max(
-                float(np.average((design.forward(probe) ** 2).mean(axis=(1, 2)), weights=weights))
-                ** 0.5,
-                0.1,
-            )
+            squares = np.average((design.forward(probe) ** 2).mean(axis=(1, 2)), weights=weights)
+            size = max(float(squares) ** 0.5, 0.1)
             self._base[inside] = 1.5 / np.sqrt(in_role.shape[1]) / size
         self._base[is_wiggle] /= 4  # A curve is smooth until the data object.
 

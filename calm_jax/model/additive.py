@@ -84,13 +84,17 @@ class AdditiveModel:
 
         Unless `strict`, a cell that would be refused counts as missing.
         """
-        values, width = self.columns.read(texts, strict), len(self.segmenter.joined)
-        if states is None and self.encoder is not None:
-            prepared = self.segmenter.prepare(texts, self.encoder.backbone)
-            states = state_table(
-                self.encoder.with_adapters(self.adapters), prepared, width, self.cache
-            )
-        return TypedRecords(values, states or StateTable.empty(len(texts), width))
+        values = self.columns.read(texts, strict)
+        return TypedRecords(values, states or self.states(texts, self.cache))
+
+    def states(self, texts: pd.DataFrame, cache: Path | None, progress: bool = False) -> StateTable:
+        """The backbone's states for these records."""
+        width = len(self.segmenter.joined)
+        if self.encoder is None:
+            return StateTable.empty(len(texts), width)
+        prepared = self.segmenter.prepare(texts, self.encoder.backbone)
+        encoder = self.encoder.with_adapters(self.adapters)
+        return state_table(encoder, prepared, width, cache, progress)
 
     def contributions(self, records: TypedRecords) -> TermValues:
         """What each term adds to the logit."""

@@ -59,13 +59,6 @@ def with_network(
     )
 
 
-def network_heads(
-    model: AdditiveModel, slopes: Float[np.ndarray, "#columns hidden outputs"], scales: np.ndarray
-) -> Float[np.ndarray, "columns hidden classes"]:
-    """Heads for states that are divided by `scales`, whose own logits have these `slopes`."""
-    return model.outcome.class_logits(slopes * scales[:, None, None]).astype(np.float32)
-
-
 def frozen_slopes(language: Language, model: AdditiveModel) -> Float[np.ndarray, "columns _ _"]:
     """The slopes of the heads whose average is this block."""
     return language.heads / _divisors(model)[: len(language.means), None, None]

@@ -54,9 +54,7 @@ def train_as_in_the_paper(problem: Problem) -> TrainedModel:
     prior = prior / np.exp(sampler.prior_correction)
     params = _first_params(problem, model, standardiser, prior / prior.sum())
     targets = _targets(problem, np.zeros((len(records), 1)), teacher=teacher)
-    task = CalmTask(
-        settings, model, params, standardiser, records, targets, sampler, problem.validation, tables
-    )
+    task = CalmTask(problem, model, params, standardiser, records, targets, sampler, tables)
     trained = task.train(checkpoints)
 
     if model.is_black_box:  # Its one term explains nothing, so a rough centre will do.
@@ -113,17 +111,7 @@ def fine_tune(
     )
     records = frozen.segmenter(texts, encoder.backbone) if encoder else None
     unchanging = None if encoder and encoder.lora.targets else tables
-    task = CalmTask(
-        problem.settings,
-        frozen,
-        params,
-        standardiser,
-        records,
-        targets,
-        sampler,
-        problem.validation,
-        unchanging,
-    )
+    task = CalmTask(problem, frozen, params, standardiser, records, targets, sampler, unchanging)
     # The heads begin at a penalised optimum, which steps of their usual size would undo.
     trained = task.train(checkpoints, head_rate=max(states.states.shape[1], 1) ** -0.5)
 
@@ -180,7 +168,8 @@ def _first_params(
     elif (language := model.block(Language)) is not None:
         slopes = heads.frozen_slopes(language, model)
     if slopes is not None:
-        params["heads"]["weights"] = heads.network_heads(model, slopes, standardiser.scales)
+        by_class = model.outcome.class_logits(slopes * standardiser.scales[:, None, None])
+        params["heads"]["weights"] = by_class.astype(np.float32)
     return params
 
 

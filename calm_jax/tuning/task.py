@@ -12,12 +12,11 @@ import jax
 import numpy as np
 from jaxtyping import Float, Int
 
-from calm_jax.inputs import Labelled
 from calm_jax.model.additive import AdditiveModel
 from calm_jax.model.blocks.block import TypedRecords
 from calm_jax.model.segments import Segmented
 from calm_jax.model.states import StateTable, state_table
-from calm_jax.settings import Settings
+from calm_jax.problem import Problem
 from calm_jax.tuning import heads, network
 from calm_jax.tuning.batches import BatchPacker, FrozenPacker, Sampler
 from calm_jax.tuning.spreading import Spreader
@@ -51,16 +50,16 @@ class CalmTask:
 
     def __init__(
         self,
-        settings: Settings,
+        problem: Problem,
         model: AdditiveModel,
         params: Params,
         standardiser: network.Standardiser,
         records: Segmented | None,
         targets: network.Targets,
         sampler: Sampler,
-        validation: Labelled,
         tables: tuple[StateTable, StateTable] | None = None,
     ) -> None:
+        settings, validation = problem.settings, problem.validation
         self._settings, self._model, self._sampler = settings, model, sampler
         self._params, self._standardiser = params, standardiser
         self._validation, self._validated = validation, dict[tuple[str, ...], TypedRecords]()

@@ -57,9 +57,8 @@ def read_teacher(folder: Folder, components: Sequence[str], classes: Sequence[An
     """A saved black box, checked against the student's data."""
     stored = _read(folder)
     _require_black_box(stored, "teacher", classes)
-    if set(theirs := [x["name"] for x in stored.description["columns"]["by_name"]]) != set(
-        components
-    ):
+    theirs = [column["name"] for column in stored.description["columns"]["by_name"]]
+    if set(theirs) != set(components):
         raise InputError(
             f"The teacher in {folder} reads {theirs}, and this model reads {list(components)}. "
             "Train the teacher on the same components."

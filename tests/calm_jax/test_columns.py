@@ -116,6 +116,7 @@ def test_a_spelling_that_changes_no_risk_gives_no_warning(model, caplog):
         ("oxygen", "CPAP", "training never had"),
         ("lactate", "clotted", "training never had"),
         ("lactate", "8.0 mmol/L", "the unit that training did not write"),
+        ("weight", "70 kg (dressed)", "has a remark"),
     ],
 )
 def test_one_odd_record_among_many_is_named_and_shown(model, caplog, name, value, problem):
@@ -128,6 +129,11 @@ def test_one_odd_record_among_many_is_named_and_shown(model, caplog, name, value
     assert "1 of 200 records have a value that is new" in caplog.text
     assert explained.record("stay 7").table.set_index("term").loc[name, "check"] == said
     assert explained.record("stay 8").table["check"].eq("").all()
+
+
+def test_a_negative_code_is_named_where_training_began_at_zero():
+    model = CalmClassifier(**QUICK).fit(pd.DataFrame({"age": SIZE % 90}), DIED)
+    assert model.check(pd.DataFrame({"age": [0, -1, 90]}))["record"].tolist() == [1]
 
 
 def test_a_key_left_out_of_a_dict_is_named_unless_training_often_lacked_it(model):
@@ -210,6 +216,7 @@ def survival():
         (np.where(DIED, "dead", "Alive"), pd.Series(SPANS.as_unit("s"))),
         pd.DataFrame({"dead": np.where(DIED, "yes", "no"), "days": [f"{n:,}" for n in DAYS]}),
         pd.DataFrame({"days": DAYS, "dead": DIED}),
+        (np.where(DIED, "1:DECEASED", "0:LIVING"), [f"{24 * n} hours" for n in DAYS]),
         (np.where(DIED, 1, 5.397605346934028e-79), DAYS),
     ],
 )
@@ -225,6 +232,7 @@ def test_events_and_times_in_any_plain_form_give_the_same_model(survival, y):
         ((DIED, (pd.Timestamp("2020") + SPANS).strftime("%d/%m/%Y")), "is a date"),
         ((DIED + 1, DAYS), "status == 2"),
         ((DIED, [">365", *DAYS[1:]]), "not a finite number"),
+        ((DIED, ["365+", *DAYS[1:]]), "not a finite number"),
     ],
 )
 def test_outcomes_that_could_mislead_are_refused(y, cause):

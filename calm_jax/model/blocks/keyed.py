@@ -82,9 +82,8 @@ class Levels(KeyedBlock):
         for name, channel in channels.items():
             values = records.values[name]
             if name in monotone:
-                values = values._replace(
-                    levels=np.where(np.isnan(values.numbers), values.levels, "")
-                )
+                off_curve = np.where(np.isnan(values.numbers), values.levels, "")
+                values = values._replace(levels=off_curve)
             marks, links = _levels(name, channel, values)
             common = np.diff(_by_group(marks, values, groups).indptr) >= FEWEST_GROUPS
             for role, (items, keys, _) in links.items():
@@ -194,12 +193,9 @@ def _levels(
     (absent,), (named,) = np.nonzero(missing), np.nonzero(codes >= 0)
     cells = np.r_[absent, named], np.r_[0 * absent, 1 + codes[named]]
     marks = sparse.csr_array((np.ones(len(cells[0])), cells), (len(codes), 1 + len(distinct)))
-    return marks, {
-        "missing": Links(
-            np.zeros(1, np.int64), within(component, keys_of("missing", ["no number"]))
-        ),
-        "level": Links(1 + np.arange(len(distinct)), level_keys(component, distinct)),
-    }
+    absence = Links(np.zeros(1, np.int64), within(component, keys_of("missing", ["no number"])))
+    levels = Links(1 + np.arange(len(distinct)), level_keys(component, distinct))
+    return marks, {"missing": absence, "level": levels}
 
 
 def _word_links(component: str, phrases: Phrases) -> dict[str, Links]:

@@ -41,6 +41,14 @@ class Distinct(NamedTuple):
         repeat = np.count_nonzero(counts) <= min(MOST_CATEGORIES, counts.sum() / FEWEST_REPEATS)
         return bool(repeat) and all(len(text.split()) <= _MOST_WORDS for text in self.texts)
 
+    @property
+    def numeric(self) -> int:
+        """How many cells have a digit."""
+        return int(self.counts[[any(map(str.isdigit, text)) for text in self.texts]].sum())
+
+    def first(self, marks: Bool[np.ndarray, "texts"]) -> str:
+        return self.texts[marks.argmax()]
+
     def cells_with(self, marks: Sequence[Any] | Bool[np.ndarray, "texts"]) -> pd.Series:
         """Marks the cells whose text is marked."""
         return pd.Series(np.array([bool(mark) for mark in marks], bool)[self.codes])
@@ -85,6 +93,7 @@ class Column:
 
     kind: ClassVar[str]
     has_numbers: ClassVar[bool] = False
+    unit_name: ClassVar[str] = ""  # What its numbers count, for an axis.
 
     decimal: str = "."
     flags: Mapping[str, str] = dataclasses.field(default_factory=dict)
@@ -99,11 +108,6 @@ class Column:
     def are_levels(self) -> bool:
         """Whether its values are best listed one by one, and not laid along an axis."""
         return self.kind == "category"
-
-    @property
-    def unit_name(self) -> str:
-        """What its numbers count, for an axis; "" if that is not known."""
-        return ""
 
     def read(self, cells: pd.Series) -> Values:
         """Each cell's value, which depends on no other cell."""

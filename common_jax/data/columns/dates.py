@@ -24,8 +24,8 @@ from common_jax.data.reading.times import (
 _YEAR_DAYS = 365.2425
 _MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
 _DATE_LIKE = re.compile(
-    rf"(?:\d{{1,4}}[./-] ?\d\d?[./-] ?\d|\d{{4}}[/-]\d\d$|(?:19|2[0-2])\d{{6}}(?:$|T)"
-    rf"|(?=.*\d)(?:\w+,? )?(?:\d\d?\w{{0,2}}\W*)?(?:{_MONTHS})).{{0,40}}",
+    rf"(?:\d{{1,4}}[./-] ?\d\d?[./-] ?\d|\d{{4}}[/-]\d\d$|(?:19|2[0-2])\d{{6}}(?:$|[T ])"
+    rf"|(?=.*\d)(?:\w+,? )?(?:\d\d?\w{{0,2}}\W*(?:of )?)?(?:{_MONTHS})).{{0,40}}",
     re.IGNORECASE,
 )
 # Two-digit years are put in the century that leaves none more than this far ahead of the fit.
@@ -44,7 +44,8 @@ _DAYS_IN = {
 _PART = re.compile(rf"(\d+(?:[.,]\d+)?)\s*(?:{'|'.join(f'({x})' for x in _DAYS_IN)})(?![a-z])")
 _CLOCK = re.compile(r"(\d+):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?(?: ?([ap])\.?m\.?)?$")
 _NO_DURATION = re.compile(r"[\d.,-]+(?: ?[A-Z])?")  # A bare number, a ward as 2W, or a flag as 8 H.
-_ISO_DURATION = re.compile(r"P(?:\d+[WD])*(?:T(?:[\d.]+[HMS])+)?")
+_ISO_DURATION = re.compile(r"P(?:\d+[YMWD])*(?:T(?:[\d.]+[HMS])+)?")
+_M_OF_MONTHS = re.compile(r"(y[a-z]*\W*\d+\s*)m\b|m(?=\W*\d+\s*[wd])")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -56,7 +57,7 @@ class Date(Column):
         last_year: the latest that a two-digit year can mean.
     """
 
-    kind, has_numbers = "date", True
+    kind, has_numbers, unit_name = "date", True, "year"
 
     order: str = ""
     last_year: int = 2068
@@ -70,9 +71,9 @@ class Date(Column):
 
     @classmethod
     def fit(cls, table: Table, name: str) -> Self:
-        cells = table.column(name)
-        order = checked_order(table.options.date_order) or evident_order(table, cells)
-        distinct = Distinct.of(cells)
+        distinct = Distinct.of(cells := table.column(name))
+        dated = cells[cls.claims(distinct)[distinct.codes]]  # 99/99/9999 shows no order.
+        order = checked_order(table.options.date_order) or evident_order(table, dated)
         texts = distinct.texts
         early, late = ([_moment(x, order, last) for x in texts] for last in (_LONG_AGO, _FAR_AHEAD))
         short = [a is not None and a != b for a, b in zip(early, late, strict=True)]
@@ -89,10 +90,6 @@ class Date(Column):
         limit = int(np.median(whole)) + 50 if whole else datetime.date.today().year + _YEARS_AHEAD
         latest = limit - (limit - ends[gaps.argmax()]) % 100
         return cls(order=order, last_year=int(latest + gaps.max() // 2))
-
-    @property
-    def unit_name(self) -> str:
-        return "year"
 
     def in_iso(self, cells: pd.Series, order: str) -> pd.Series:
         """The cells of a file with another `order` than training's, as 2024-01-31."""
@@ -124,7 +121,7 @@ class Duration(Column):
         in_days: training counted all its durations in days, so a bare number is days too.
     """
 
-    kind, has_numbers = "duration", True
+    kind, has_numbers, unit_name = "duration", True, "days"
 
     in_days: bool = False
 
@@ -141,10 +138,6 @@ class Duration(Column):
     def fit(cls, table: Table, name: str) -> Self:
         texts = (text for text in table.column(name).unique() if days_in(text) is not None)
         return cls(in_days=all("d" in text.casefold() for text in texts))
-
-    @property
-    def unit_name(self) -> str:
-        return "days"
 
     def value(self, text: str) -> Value:
         if (days := days_in(text)) is not None:
@@ -164,9 +157,10 @@ def days_in(text: str) -> float | None:
     if len(text) > 60 or not any(map(str.isdigit, text)) or _NO_DURATION.fullmatch(text):
         return None
     if _ISO_DURATION.fullmatch(text):
-        text = text[1:].replace("T", " ").replace("M", "min")
+        calendar, _, time = text[1:].partition("T")
+        text = f"{calendar.replace('M', 'mo')} {time.replace('M', 'min')}"
+    rest = _M_OF_MONTHS.sub(r"\1mo", re.sub(r" (?:old|ago)$", "", text.casefold()))
     # Python and pandas write a negative duration as negative days, and then hours that add.
-    rest = re.sub(r" (?:old|ago)$", "", text.casefold())
     sign, days, parts = -1 if rest.startswith("-") else 1, 0.0, list(_PART.finditer(rest))
     for part in parts:
         if (size := quantity(part[1])) is None or (part[0][-1] == "m" and len(parts) == 1):
@@ -184,7 +178,8 @@ def _date_text(text: str) -> str:
     """The text as the parser takes it, or "" if it cannot be a date."""
     if len(text) > 60 or (isinstance(text, NumberText) and not text.isdecimal()):
         return ""
-    text = spelt_date(text)
+    text = re.sub(r"^(\d{4})年 ?(\d\d?)月 ?(\d\d?)日", r"\1-\2-\3", spelt_date(text))
+    text = re.sub(r"^(\d{8})(\d{4}|\d{6})$", r"\1T\2", text)
     return text if _DATE_LIKE.fullmatch(text) else ""
 
 

@@ -8,7 +8,8 @@ import pandas as pd
 
 _NO = ("0", "no", "n", "false", "f", "negative", "neg")
 _YES = ("1", "yes", "y", "true", "t", "positive", "pos")
-_CENSORED, _EVENT = ("alive", "living", "censored"), ("dead", "died", "deceased", "death", "event")
+_CENSORED = ("alive", "living", "survived", "censored", "0:living")
+_EVENT = ("dead", "died", "deceased", "expired", "death", "event", "1:deceased")
 # In a component, F and T may be a sex or a stage.
 _ANSWERS = dict.fromkeys(_NO[:4], "no") | dict.fromkeys(_YES[:4], "yes")
 

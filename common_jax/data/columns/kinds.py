@@ -1,17 +1,15 @@
 """Decides what kind of column each one is, from all its cells."""
 
-import dataclasses
 import re
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float
 
 from common_jax.data.columns.column import Category, Column, Constant, Distinct, Text, Values
-from common_jax.data.columns.dates import Date, Duration
-from common_jax.data.columns.notation import decimal_mark, quantity
+from common_jax.data.columns.dates import Date, Duration, days_in
+from common_jax.data.columns.notation import quantity
 from common_jax.data.columns.numbers import Number, are_codes
 from common_jax.data.reading.table_file import Table
 
@@ -22,6 +20,7 @@ KINDS: Mapping[str, type[Column]] = {
 _MOSTLY = 0.6
 _ENOUGH_NUMBERS, _MOST_WORDS_OF_A_LEVEL = 10, 6
 _SEVERAL_NUMBERS = re.compile(r"\W*\d[\d.,]*\s*[/\\|x:;,'+-]\s*\d.{0,20}")
+_STARTS_WITH_NUMBER = re.compile(r"\W*\d\S{0,20}(?: \S{1,12}){0,2}")
 _NAMED_ROWS = 5
 
 
@@ -52,17 +51,16 @@ def warn_of_unread_numbers(table: Table, name: str, column: Column) -> None:
             "such value is a level of its own, off the curve."
         )
         table.warn(cells, distinct.cells_with(off), remark)
-    if column.kind != "text":
-        return
-    several = [bool(_SEVERAL_NUMBERS.fullmatch(text)) for text in distinct.texts]
-    single = [quantity(text) is not None for text in distinct.texts]
-    for marks, remark in (
-        (several, "holds several numbers in a cell, as 120/80 does. Split it into a column each"),
-        (single, "holds numbers among prose, or in many units. Give them a column, in one unit"),
-    ):
-        if distinct.counts[marks].sum() >= distinct.counts.sum() / 3:
-            said = f"{remark}, since as text they have no order."
-            table.warn(cells, distinct.cells_with(marks), said)
+    elif column.kind == "text":
+        several = [bool(_SEVERAL_NUMBERS.fullmatch(text)) for text in distinct.texts]
+        single = [bool(quantity(x) or _STARTS_WITH_NUMBER.fullmatch(x)) for x in distinct.texts]
+        for marks, remark in (
+            (several, "holds several numbers in a cell, as 120/80 does. Split it, a column each"),
+            (single, "holds numbers among prose, or in many forms. Give them a column and a unit"),
+        ):
+            if distinct.counts[marks].sum() >= distinct.counts.sum() / 3:
+                said = f"{remark}, since as text they have no order."
+                table.warn(cells, distinct.cells_with(marks), said, "no order")
 
 
 def refuse_unread(table: Table, name: str, column: Column) -> Values:
@@ -88,28 +86,14 @@ def read_numbers(table: Table, name: str, cure: str) -> Float[np.ndarray, "recor
     if (dates := Date.claims(distinct)).all():
         said = "That is a date. For a time to an event, subtract the date on which follow-up began."
         table.refuse(cells, distinct.cells_with(dates), said)
-    kind = Duration if 2 * distinct.counts[Duration.claims(distinct)].sum() > len(cells) else Number
+    # Times that all have one unit become days too, as another file's may have several.
+    timed = Duration.claims(distinct) | [":" not in x and bool(days_in(x)) for x in distinct.texts]
+    kind = Duration if 2 * distinct.counts[timed].sum() > len(cells) else Number
     values = refuse_unread(table, name, kind.fit(table, name))
-    bounded = np.array([level[:1] in tuple("<>≤≥") for level in values.levels], bool)
-    table.refuse(cells, distinct.cells_with(np.isnan(values.numbers) | bounded), cure)
+    bounded = [level[:1] in tuple("<>≤≥") for level in values.levels]
+    censored = [text.endswith("+") for text in values.texts]
+    table.refuse(cells, distinct.cells_with(np.isnan(values.numbers) | bounded | censored), cure)
     return values.numbers[values.codes]
-
-
-def fit_column(table: Table, name: str, kind: type[Column]) -> Column:
-    """The reading of a column of this kind."""
-    column = kind.fit(table, name)
-    if table.options.decimal == "comma" and kind is not Number:
-        column = dataclasses.replace(column, decimal=decimal_mark(table, name))
-    return column
-
-
-def stored_column(column: Column) -> dict[str, Any]:
-    """A column as JSON values, from which `restored_column` makes it again."""
-    return {"kind": column.kind} | dataclasses.asdict(column)
-
-
-def restored_column(stored: Mapping[str, Any]) -> Column:
-    return KINDS[stored["kind"]](**{key: x for key, x in stored.items() if key != "kind"})
 
 
 def _are_measurements(distinct: Distinct, claimed: Bool[np.ndarray, "texts"]) -> bool:
@@ -120,5 +104,5 @@ def _are_measurements(distinct: Distinct, claimed: Bool[np.ndarray, "texts"]) ->
     words = (counts > 0) & ~claimed
     lengths = [len(text.split()) for text, word in zip(distinct.texts, words, strict=True) if word]
     varied = claimed.sum() >= min(_ENOUGH_NUMBERS, max(2, words.sum()))
-    short = np.median(lengths) <= _MOST_WORDS_OF_A_LEVEL
+    short = np.median(lengths) <= _MOST_WORDS_OF_A_LEVEL or 2 * words.sum() <= claimed.sum()
     return bool(varied and short and 4 * counts[claimed].sum() >= words.sum())

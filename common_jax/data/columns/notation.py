@@ -1,6 +1,5 @@
 """How numbers are written: the parts of one cell, and the decimal mark of a whole column."""
 
-import collections
 import re
 import unicodedata
 from typing import NamedTuple
@@ -22,6 +21,7 @@ _WRITTEN_WITH = {
     ",": re.compile(r"[+-]?(?:\d*|[1-9]\d{0,2}(?:[. ']\d{3})+)(?:,\d+)?"),
 }
 _EITHER = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+_FRACTION = re.compile(r"^\D*\d+\.\d{3}\D*$")
 _THREE_DIGITS = re.compile(r"[.,]\d{3}(?!\d)")
 _QUANTITY = re.compile(
     r"(?P<before>[^\d<>+\-.,(\[]{0,24}?)(?P<bound>[<>]=?)?\s*"
@@ -30,25 +30,52 @@ _QUANTITY = re.compile(
     r"(?P<after>\D.{0,31}|)",
     re.ASCII,
 )
-_POWER_OF_TEN = re.compile("(?<=10)[⁻⁰¹²³⁴-⁹]+")
-_SIGNS = str.maketrans({"\u2212": "-", "\xd7": "x", "\u2019": "'", "≈": "~"})
-_BOUNDS = re.compile(r"^(?:(less than|below|under)|more than|greater than|above|over)\b")
+_SIGNS = str.maketrans("\u2212\u2013\u2010\xd7\u2019≈", "---x'~", "\u200b\ufeff")
+# Other ways to write a power, a bound or an age, each with its plain form.
+_SPELLINGS = {
+    r"^10\^(?=-?\d+(?![\d/]))": "1e",
+    r"^(?:less than|below|under)\b": "<",
+    r"^(?:more than|greater than|above|over)\b": ">",
+    r"(.*) (?:or|and) (?:less|fewer|below|under|younger)$": r"<=\1",
+    r"(.*) (?:or|and) (?:more|greater|above|over|older)$": r">=\1",
+    r"-([a-z]+)-old$": r" \1",
+}
 # The power of ten in a count of cells belongs to its unit, so that 250 x10^9/L is 250.
 _COUNT_UNIT = re.compile(
-    r"(?:[x*]\s*10[\^*e]?|(?<=[\s(])10[\^*e])(3|6|9|12)\s*/\s*(l|[uμ]l|mcl|mm3)\b"
+    r"(?:[x*]\s*10[\^*e(]{0,2}|(?<=[\s(])10[\^*e(]{1,2})(3|6|9|12)\)?\s*(?:cells\s*)?"
+    r"/\s*(l|[uμ]l|mcl|mm\^?3|cumm)\b"
 )
-# A laboratory's flags and a writer's remarks, which are no part of a unit.
-_REMARKS = re.compile(
-    r"^[*!†↑↓~]+|(?:[*!†↑↓]+|(?<=\d)\+)(?![*\s]*\d)"
-    r"|\(?(?<![a-z/])(?:hh|ll|high|low|crit(?:ical)?|(?:ab)?normal|ha?emoly[sz]ed"
-    r"|approx(?:imately)?|about|ca|est(?:imated)?|old|ago)\b\.?\)?|(?<=\d) +[(\[]?a[)\]]?$"
-    r"|(?<=[^\d\s/])(?<!per)\s+[(\[]?[hl][)\]]?$"
+# What a laboratory writes around a result, and is no part of its unit.
+_FLAGS = re.compile(
+    r"""^[*!†↑↓~]+ | (?:[*!†↑↓]+ | (?<=\d)\+)(?![*\s]*\d) | (?<=[a-z%])\#$ | (?<=[a-z])\(s\)
+    | [(\[] [a-z :.]* (?:[<>] | [\d.,]+\s*-) \s*[\d.,]+ [^()]* [)\]]$  # a reference range
+    | \(?(?<![a-z/]) (?:hh|ll|high|low|crit(?:ical)?|(?:ab)?normal|ha?emoly[sz]ed
+        |approx(?:imately)?|about|ca|est(?:imated)?|old|ago) \b\.?\)?
+    | (?<=\d)\ +[(\[]?a[)\]]?$
+    | (?<=[^\d\s/])(?<!per) (?:,?\s+[(\[]? | [(\[]) [hlan][)\]]?$  # a letter after the unit
+    """,
+    re.VERBOSE,
+)
+# A writer's own words, as in "8 (venous)", "8, repeated" and "95% on air".
+_REMARK = re.compile(
+    r"(?:[(\[](?P<bracketed>[^()\[\]]+)[)\]]|(?:[,;]| -) [a-z].{0,40}"
+    r"| (?:on|at|by|via|with|after|repeat|fasting|[a-z]{3,}ed)\b.{0,40})$"
 )
 _HIGH_OR_LOW = re.compile(r"\d[\s(\[*]*[HL]\W*$")
-_DIGITS_OF_UNITS = re.compile(r"(?<=[a-z]/)[\d.]+|(?<=per )\d+|(?<=[mho])[23]")
+_DIGITS_OF_UNITS = re.compile(r"(?<=[a-z]/)[\d.]+|per \d+|(?<=[mho])\^?[23]|[a-z]-1|log10")
 _SCORE = re.compile(r"\s*(?:/|out of)\s*(5|10|15|30|100)")
 # A letter straight after a whole number makes a label, such as 2B, unless it is one of these.
 _LETTER_UNITS = "cdfghklmsuy"
+# The usual units, each with its other spellings. Any other is known only by a slash in it.
+_UNITS = (
+    *("% percent", "c celsiu", "f fahrenheit", "/min bpm beats/min breaths/min b/min", "mmhg"),
+    *("kg kilo kilogram", "g gm gram", "mg milligram", "ug", "lb pound", "oz ounce", "stone"),
+    *("m metre meter", "cm centimetre centimeter", "mm", "in inch inche", "ft feet", "kpa"),
+    *("l litre liter", "dl", "ml cc", "ul mm3 cumm", "l/min lpm", "x10^9/l k/ul thou/ul /nl"),
+    *("year y yr yo y.o y/o", "month mo", "week wk", "day d", "hour h hr", "min minute"),
+    *("s sec second", "u iu unit units", "mmol"),
+)
+_SYNONYMS = {spelling: each.split()[0] for each in _UNITS for spelling in each.split()}
 
 _BEFORE, _AFTER = "(?:[<>≤≥]=? ?)?[+-]?", "(?:[eE][+-]?[0-9]+| ?%)?"
 _GROUP = "[. '\u2009\u202f][0-9]{3}"
@@ -67,6 +94,7 @@ class Quantity(NamedTuple):
         before, after: the unit's parts on either side, without spaces, case or a plural's s.
         flagged: `after` is a capital H or L, which may be a unit or a laboratory's flag.
         label: it is written as stages, wards and codes are: T3, grade 2 or 4B.
+        remark: a writer's words after it, which are not read.
     """
 
     digits: str
@@ -77,6 +105,7 @@ class Quantity(NamedTuple):
     after: str = ""
     flagged: bool = False
     label: bool = False
+    remark: str = ""
 
     @property
     def unit(self) -> str:
@@ -101,15 +130,14 @@ def quantity(text: str) -> Quantity | None:
         return Quantity(text)
     if len(text) > 400 or not any(map(str.isdigit, text)):
         return None
-    plain = unicodedata.normalize("NFKC", _POWER_OF_TEN.sub(r"^\g<0>", text))
-    plain = plain.casefold().translate(_SIGNS).strip()
-    plain = _BOUNDS.sub(lambda words: "<" if words[1] else ">", plain)
-    unit = ""
+    plain, unit, remark = _plain(text), "", ""
     if count := _COUNT_UNIT.search(plain):
         # A microlitre is a cubic millimetre, and a millionth of a litre.
         unit = f"x10^{int(count[1]) + 6 * (count[2] != 'l')}/l"
         plain = plain.replace(count[0], "").replace("()", "")
-    plain = re.sub(r"^10\^", "1e", _REMARKS.sub("", plain).strip())
+    plain = _FLAGS.sub("", plain).strip().removesuffix(" -")
+    if (words := _REMARK.search(plain)) and not is_unit(plain_unit(words["bracketed"] or "")):
+        plain, remark = plain[: words.start()].strip(), words[0]
     if titre := re.fullmatch(r"([<>≤≥]?=?)\s*1\s*:\s*([1-9]\d*)", plain):
         plain, unit = "".join(titre.groups()), "titre"
     # These are folded here, and not with the other signs, since a bound is a level's name.
@@ -124,9 +152,9 @@ def quantity(text: str) -> Quantity | None:
     elif not marks or re.search(r"\d|^\s*[-:,]", _DIGITS_OF_UNITS.sub("", after)):
         return None
     lettered = digits.isdecimal() and re.fullmatch("[a-z]", after) and after not in _LETTER_UNITS
-    before, after = ("".join(side.split()).rstrip(".") for side in (match["before"], after))
+    before, after = ("".join(side.split()).rstrip(".,") for side in (match["before"], after))
     flagged = after.strip("([])") in ("h", "l") and bool(_HIGH_OR_LOW.search(text))
-    return Quantity(
+    found = Quantity(
         digits=digits,
         marks=marks,
         power=match["power"] or "",
@@ -135,30 +163,44 @@ def quantity(text: str) -> Quantity | None:
         after=unit or (after.removesuffix("s") if len(after) > 2 else after),
         flagged=flagged,
         label=bool(lettered) or any(map(str.isalpha, before)),
+        remark=remark,
     )
+    return found if np.isfinite(found.number(".")) else None
 
 
-class MarkCounts(NamedTuple):
-    """What a column's cells show of its decimal mark. Stored numbers show nothing.
+def plain_unit(unit: str) -> str:
+    """One name for the spellings of a unit, such as µg/mL, mcg/ml and (ug per millilitre)."""
+    plain = re.sub(r"[()\[\]°:=]|(?<=m)\^|^(?:deg(?:rees?)?|o)(?=[cf]$)|^cells(?=/|per)", "", unit)
+    plain = re.sub(r"μ|mc(?=[glm])", "u", re.sub(r"per(?!cent)", "/", plain))
+    plain = "/".join(_SYNONYMS.get(part, part) for part in plain.split("/"))
+    return _SYNONYMS.get(plain, plain)
 
-    Attributes:
-        showing: for each mark, the cells that can only have that one, as 7.4 and 36,5.
-        ambiguous: marks the texts that could have either.
-        strays: up to so many cells decide nothing.
+
+def is_unit(plain: str) -> bool:
+    """Whether this is surely a unit. Other words after a number may be one too."""
+    return plain in _SYNONYMS or bool(re.match(r"(?:x10\^\d+)?\D*/[a-z]", plain))
+
+
+def _plain(text: str) -> str:
+    plain = unicodedata.normalize("NFKC", re.sub("(?<=10)[⁻⁰¹²³⁴-⁹]+", r"^\g<0>", text))
+    plain = plain.casefold().translate(_SIGNS).strip()
+    for spelling, plainly in _SPELLINGS.items():
+        plain = re.sub(spelling, plainly, plain)
+    return plain
+
+
+def _written_marks(distinct: Distinct) -> tuple[list[Quantity], dict[str, np.ndarray], np.ndarray]:
+    """The numbers, and marks of the texts that show each decimal mark, and of those in doubt.
+
+    7.4 and 36,5 show theirs. 1,200 is in doubt. A stored number is neither.
     """
-
-    showing: collections.Counter[str]
-    ambiguous: list[bool]
-    strays: float
-
-    @classmethod
-    def of(cls, distinct: Distinct, found: list[Quantity | None]) -> "MarkCounts":
-        showing, numbers = collections.Counter[str](), 0
-        for text, each, count in zip(distinct.texts, found, distinct.counts.tolist(), strict=True):
-            numbers += count * (each is not None)
-            if each and len(each.marks) == 1 and not isinstance(text, NumberText):
-                showing[each.marks] += count
-        return cls(showing, [bool(each and each.ambiguous) for each in found], STRAYS * numbers)
+    found = [quantity(text) for text in distinct.texts]
+    written = [
+        each.marks if each and not isinstance(text, NumberText) else ""
+        for text, each in zip(distinct.texts, found, strict=True)
+    ]
+    showing = {mark: np.array(written, object) == mark for mark in ".,"}
+    return list(filter(None, found)), showing, np.array([bool(x and x.ambiguous) for x in found])
 
 
 def decimal_mark(table: Table, name: str) -> str:
@@ -172,24 +214,20 @@ def decimal_mark(table: Table, name: str) -> str:
         return "."
     cells = table.column(name)
     distinct = Distinct.of(cells)
-    found = [quantity(text) for text in distinct.texts]
-    showing, ambiguous, strays = MarkCounts.of(distinct, found)
-    if not any(ambiguous):
-        return "".join(mark for mark in ".," if showing[mark]) or MARKS[option or "point"]
+    numbers, showing, ambiguous = _written_marks(distinct)
+    counts = {mark: distinct.counts[marks].sum() for mark, marks in showing.items()}
+    if not ambiguous.any():
+        return "".join(mark for mark in ".," if counts[mark]) or MARKS[option or "point"]
 
-    def written_with(mark: str) -> list[bool]:
-        typed = (isinstance(text, NumberText) for text in distinct.texts)
-        return [not t and bool(x and x.marks == mark) for t, x in zip(typed, found, strict=True)]
-
-    doubtful = [each for each in found if each and each.ambiguous]
-    clear = np.abs([each.number(".") for each in found if each and not each.ambiguous])
-    reaches_hundreds = bool((clear >= 100).any())
-    shown = [mark for mark in ".," if showing[mark] > strays]
+    doubtful = [each for each in numbers if each.ambiguous]
+    clear = np.abs([each.number(".") for each in numbers if not each.ambiguous])
+    # Hundreds lead up to marked thousands, unless they are a code such as 999.
+    reaches_hundreds = bool(((clear >= 100) & (clear < 1000) & (clear % 111 > 0)).any())
+    shown = [mark for mark in ".," if counts[mark] > STRAYS * distinct.numeric]
     if len(shown) > 1 or (shown and not option and _contradicts(shown[0], doubtful, clear)):
-        example = distinct.texts[written_with(shown[-1]).index(True)]
         cure = (
-            f"The column also has {example!r}, so this mark could be for decimals or thousands. "
-            "Use one decimal mark in it."
+            f"The column also has {distinct.first(showing[shown[-1]])!r}, so this mark could be "
+            "for decimals or thousands. Use one decimal mark in it."
         )
         table.refuse(cells, distinct.cells_with(ambiguous), cure)
 
@@ -197,19 +235,19 @@ def decimal_mark(table: Table, name: str) -> str:
     if shown:
         mark = shown[0]
     else:  # Numbers that all have three decimals would not stand beside whole hundreds.
-        mark = "," if option or (pointed and reaches_hundreds and not showing["."]) else "."
+        mark = "," if option or (pointed and reaches_hundreds and not counts["."]) else "."
     if not shown and (mark == "," if pointed else mark == "." and not reaches_hundreds):
+        sign = "point" if pointed else "comma"
         remark = (
-            f"holds values such as {distinct.texts[ambiguous.index(True)]!r}, whose "
-            f"{'point' if pointed else 'comma'} is read as marking thousands. If it marks "
-            f"decimals, set data.decimal={'point' if pointed else 'comma'}, or store the column "
-            "as numbers."
+            f"holds values such as {distinct.first(ambiguous)!r}, whose {sign} is read as marking "
+            f"thousands. If it marks decimals, set data.decimal={sign}, or store the column as "
+            "numbers."
         )
         table.warn(cells, distinct.cells_with(ambiguous), remark, "thousands")
-    if any(slips := written_with("," if mark == "." else ".")):
+    if (slips := showing["," if mark == "." else "."]).any():
         remark = (
-            f"is {distinct.texts[slips.index(True)]!r}, with another decimal mark than the rest "
-            "of the column. Check that it is no slip."
+            f"is {distinct.first(slips)!r}, with another decimal mark than the rest of the "
+            "column. Check that it is no slip."
         )
         table.warn(cells, distinct.cells_with(slips), remark, "stray mark")
     return mark
@@ -220,9 +258,10 @@ def refuse_other_mark(table: Table, name: str, decimal: str) -> None:
     distinct = Distinct.of(cells := table.column(name))
     if len(decimal) > 1 or not any(map(_THREE_DIGITS.search, distinct.texts)):
         return
-    showing, ambiguous, strays = MarkCounts.of(distinct, [quantity(x) for x in distinct.texts])
+    _, showing, ambiguous = _written_marks(distinct)
     other, option = (",", "comma") if decimal == "." else (".", "point")
-    if showing[other] > max(1, strays, showing[decimal]):
+    usual, others = (distinct.counts[showing[mark]].sum() for mark in (decimal, other))
+    if others > max(1, STRAYS * distinct.numeric, usual):
         cure = (
             f"Other cells of the column have a decimal {option}, and training's did not, so this "
             f"could be decimals or thousands. Store it as numbers, or give --decimal={option}."
@@ -244,7 +283,7 @@ def with_points(cells: pd.Series, decimal: str) -> pd.Series:
     def respelt(text: str) -> str:
         if isinstance(text, NumberText):
             return text
-        grouped = _THOUSANDS.fullmatch(text) and ("." not in decimal or not _is_ambiguous(text))
+        grouped = _THOUSANDS.fullmatch(text) and not ("." in decimal and _FRACTION.search(text))
         if not (grouped or _DECIMAL_COMMA.fullmatch(text)):
             return text
         return NumberText(component_text(re.sub("[. '\u2009\u202f]", "", text).replace(",", ".")))
@@ -260,10 +299,6 @@ def pointed_column(table: Table, name: str) -> pd.Series:
     if table.options.decimal in (None, "point"):
         return cells
     return with_points(cells, decimal_mark(table.of(cells), name))
-
-
-def _is_ambiguous(text: str) -> bool:
-    return bool((found := quantity(text)) and found.ambiguous)
 
 
 def _contradicts(mark: str, doubtful: list[Quantity], clear: np.ndarray) -> bool:

@@ -2,12 +2,14 @@
 
 import collections
 import dataclasses
+import itertools
 import re
 from collections.abc import Sequence
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
-from jaxtyping import Bool
+import pandas as pd
+from jaxtyping import Bool, Float, Int
 
 from common_jax.data.columns.column import (
     FEWEST_REPEATS,
@@ -16,7 +18,14 @@ from common_jax.data.columns.column import (
     Distinct,
     Value,
 )
-from common_jax.data.columns.notation import Quantity, decimal_mark, quantity
+from common_jax.data.columns.notation import (
+    STRAYS,
+    Quantity,
+    decimal_mark,
+    is_unit,
+    plain_unit,
+    quantity,
+)
 from common_jax.data.reading.table_file import Table
 from common_jax.keys import keys_of
 
@@ -24,20 +33,18 @@ from common_jax.keys import keys_of
 LARGEST = 1e150
 
 _MOST_CODED = 12
-_SYNONYMS = {
-    "percent": "%",
-    **dict.fromkeys(("bpm", "beats/min", "breaths/min"), "/min"),
-    **dict.fromkeys(("k/ul", "/nl"), "x10^9/l"),
-    **dict.fromkeys(("y", "yr"), "year"),
-    **dict.fromkeys(("h", "hr"), "hour"),
-    **{"d": "day", "minute": "min", "celsiu": "c", "fahrenheit": "f", "cc": "ml"},
-}
+_TIMES = {"year", "month", "week", "day", "hour", "min"}
 # Beside these units, a capital H or L is one too. Elsewhere it flags a high or a low result.
 _RELATIVES = {"h": ("h", "hr", "hour", "min", "minute", "d", "day"), "l": ("l", "ml", "dl", "cc")}
-_CODE_WORDS = ("id", "code", "codes", "icd", "drg", "zip")
-_QUANTITY_WORDS = ("n", "num", "count", "total", "mean", "median", "avg", "per", "by", "of")
+_CODE_WORDS = {"id", "code", "codes", "icd", "drg", "zip", "zipcode", "postcode"}
+_QUANTITY_WORDS = {
+    *("n", "num", "number", "count", "total", "mean", "median", "avg", "per", "by", "of", "to"),
+    *("since", "at", "age", "days", "los", "cost", "income", "distance", "weight", "score"),
+}
+_PLACES = {"ward", "bed", "bay", "room", "unit", "site", "clinic", "hospital", "centre", "center"}
 _LETTERED_CODE = re.compile(r"[A-Z]\d{2,}(?:\.\d+)?")
-_STAGE = re.compile(r"\d[A-GI-KM-Z]")
+# Among a few values, 2C is a stage. So are 2c and 2+, if there is a plain 2 to tell them from.
+_STAGE, _GRADE = re.compile(r"\d[A-GI-KM-Z]"), re.compile(r"\d[a-z+]")
 _PADDED_CODE = re.compile(r"0\d{2,}(?:\.\d+)?")
 
 
@@ -50,6 +57,7 @@ class Number(Column):
             may round a number of 64 bits.
         unit: the unit's name, unless only one cell wrote it, which may be one patient's own words.
         coded: its values may stand for categories, so each has a level besides its number.
+        bare_only: a time with a unit is a level, as "6 months" is among ages that have none.
     """
 
     kind, has_numbers = "number", True
@@ -57,55 +65,73 @@ class Number(Column):
     unit_keys: Sequence[str] = ()
     unit: str = ""
     coded: bool = False
+    bare_only: bool = False
 
     @classmethod
     def claims(cls, distinct: Distinct) -> Bool[np.ndarray, "texts"]:
-        """Marks the texts that are numbers; none where the units show descriptions, as of doses."""
-        found = [quantity(text) for text in distinct.texts]
-        marks, units = _numbers_and_units(distinct, found)
-        others = sum(count for _, count in units.most_common()[2:])
-        described = len(units) > 1 and (distinct.are_few or others > units.total() / 4)
-        return marks & (not described)
+        """Marks the numbers; none if what follows them describes, as with doses and wards."""
+        numbers = _Numbers.of(distinct)
+        units, total = numbers.units.most_common(), numbers.counts.sum()
+        remarks = np.array([each.remark for each in numbers.found], object)
+        prose = len(set(remarks) - {""}) > 1 and numbers.counts[remarks != ""].sum() > total / 4
+        described = len(units) > 1 and (
+            distinct.are_few
+            or sum(count for _, count in units[2:]) > total / 4
+            or (units[1][1] > total / 5 and not all(is_unit(unit) for unit, _ in units[:2]))
+        )
+        return numbers.marks & (not (described or prose))
 
     @classmethod
     def fit(cls, table: Table, name: str) -> Self:
-        distinct = Distinct.of(table.column(name))
-        found = [quantity(text) for text in distinct.texts]
-        marks, units = _numbers_and_units(distinct, found)
-        numbers = [each for each, is_number in zip(found, marks, strict=True) if each and is_number]
+        distinct = Distinct.of(cells := table.column(name))
+        (marks, found, counts, units), decimal = _Numbers.of(distinct), decimal_mark(table, name)
+        values = np.array([each.number(decimal) for each in found])
         unit, writers = units.most_common(1)[0] if units else ("", 0)
-        spellings = {each.unit for each in numbers if unit and _plain_unit(each.unit) == unit}
-        decimal = decimal_mark(table, name)
-        values = np.unique([each.number(decimal) for each in numbers])
-        repeat = len(values) * FEWEST_REPEATS <= int(distinct.counts[marks].sum())
-        may_be_codes = repeat and bool(set(_words_of(name)) & set(_CODE_WORDS))
-        self = cls(
+        written = np.array([bool(unit) and plain_unit(each.unit) == unit for each in found], bool)
+
+        def cells_with(chosen: Bool[np.ndarray, "numbers"]) -> pd.Series:
+            return pd.Series(np.isin(distinct.codes, np.flatnonzero(marks)[chosen]))
+
+        cure = "That is too large to be measured. If it marks a missing value, empty the cell."
+        table.refuse(cells, cells_with(abs(values) > LARGEST), cure)
+        other_size = _differ_in_size(values[written], values[~written])
+        are_times = bool(units) and set(units) <= _TIMES and units.total() < counts.sum() / 2
+        if bare_only := are_times and (other_size or len(units) > 1):
+            unit, written = "", written & False
+        elif other_size and len(units) == 1:
+            remark = (
+                "has a unit, which is taken to hold for the column's bare numbers too, though "
+                "those are of another size. If it does not, convert these cells."
+            )
+            table.warn(cells, cells_with(written), remark)
+        sizes = len(np.unique(values))
+        may_be_codes = sizes * FEWEST_REPEATS <= counts.sum() and _CODE_WORDS & set(_words_of(name))
+        return cls(
             decimal=decimal,
-            unit_keys=sorted(map(_key, spellings)),
+            unit_keys=sorted({_key(each.unit) for each in itertools.compress(found, written)}),
             unit=unit if writers > 1 else "",
-            coded=bool((values == values.round()).all())
-            and (len(values) <= _MOST_CODED or may_be_codes),
+            coded=bool((values == values.round()).all() and (sizes <= _MOST_CODED or may_be_codes)),
+            bare_only=bool(bare_only),
         )
-        self._check(table, name, distinct, found)
-        return self
 
     @property
     def are_levels(self) -> bool:
         return self.coded
 
     @property
-    def unit_name(self) -> str:
+    def unit_name(self) -> str:  # type: ignore[override]
         return self.unit
 
     def value(self, text: str) -> Value:
-        found = quantity(text)
-        if found is None or not np.isfinite(number := found.number(self.decimal)):
+        if (found := quantity(text)) is None:
             return super().value(text)
-        unit, doubt = found.unit, ""
+        number = found.number(self.decimal)
+        unit, doubt = found.unit, "has a remark, which is not read" if found.remark else ""
         if found.flagged and not any(map(self._has_unit, _RELATIVES[found.after.strip("([])")])):
             unit = found.before
-        if unit and not self._has_unit(unit):
-            if found.label and (" " in text or not self.unit_keys):  # As in "see note 2".
+        if plain_unit(unit) and not self._has_unit(unit):
+            is_label = found.label and (" " in text or not self.unit_keys)  # As "see note 2" is.
+            if is_label or (self.bare_only and plain_unit(unit) in _TIMES):
                 return super().value(text)
             if self.unit_keys:
                 trained = f"is in {self.unit!r}" if self.unit else "has another unit"
@@ -119,84 +145,85 @@ class Number(Column):
         return Value(number, found.bound or (repr(number) if self.coded else ""), doubt)
 
     def _has_unit(self, unit: str) -> bool:
-        return bool(unit) and (_plain_unit(unit) == self.unit or _key(unit) in self.unit_keys)
+        plain = plain_unit(unit)
+        return plain == self.unit or any(_key(each) in self.unit_keys for each in (unit, plain))
 
-    def _check(
-        self, table: Table, name: str, distinct: Distinct, found: list[Quantity | None]
-    ) -> None:
-        cells = table.column(name)
-        sizes = np.abs(self.read(cells).numbers)
-        cure = "That is too large to be measured. If it marks a missing value, empty the cell."
-        table.refuse(cells, distinct.cells_with(sizes > LARGEST), cure)
-        written = np.array([bool(each and self._has_unit(each.unit)) for each in found], bool)
-        bare, with_unit = (sizes[(written == side) & (sizes > 0)] for side in (False, True))
-        if len(bare) and len(with_unit):
-            ratio = np.median(bare) / np.median(with_unit)
-            remark = (
-                "has a unit, which is taken to hold for the column's bare numbers too, though "
-                "those are of another size. If it does not, convert these cells."
-            )
-            table.warn(cells, distinct.cells_with(written & (not 1 / 3 < ratio < 3)), remark)
+
+class _Numbers(NamedTuple):
+    """The texts of a column that are numbers.
+
+    Attributes:
+        marks: of those texts, among all.
+        counts: the cells that hold each.
+        units: the cells that write each unit.
+    """
+
+    marks: Bool[np.ndarray, "texts"]
+    found: list[Quantity]
+    counts: Int[np.ndarray, "numbers"]
+    units: collections.Counter[str]
+
+    @classmethod
+    def of(cls, distinct: Distinct) -> Self:
+        found = [quantity(text) for text in distinct.texts]
+        units, labels, flags = (collections.Counter[str]() for _ in range(3))
+        for each, count in zip(found, distinct.counts.tolist(), strict=True):
+            if each:
+                tally = labels if each.label else flags if each.flagged else units
+                tally[plain_unit(each.unit)] += count
+        total = units.total() + labels.total() + flags.total()
+        for word, count in list(units.items()):
+            if not word or (count <= STRAYS * total and not is_unit(word)):
+                del units[word]
+        # A word before most numbers is their unit, as in pH 7.35, unless they are a few grades.
+        word, count = labels.most_common(1)[0] if labels else ("", 0)
+        grades = len(found) <= MOST_CATEGORIES and all(x.digits.isdecimal() for x in found if x)
+        if count > total / 2 and not grades:
+            units[word] = count
+        for letter, relatives in _RELATIVES.items():
+            count = flags[unit := plain_unit(letter)]
+            if count > 0.9 * total or (count and set(map(plain_unit, relatives)) & set(units)):
+                units[unit] += count
+        kept = [x if x and (not x.label or plain_unit(x.unit) in units) else None for x in found]
+        marks = np.array([each is not None for each in kept], bool)
+        return cls(marks, list(filter(None, kept)), distinct.counts[marks], units)
 
 
 def are_codes(name: str, distinct: Distinct) -> bool:
     """Whether a column's numbers name things, as 038, V57 and T4b do, and measure nothing."""
-    counts, texts = distinct.counts, distinct.texts
+    counts, texts, few = distinct.counts, distinct.texts, distinct.are_few
     found = [quantity(text) for text in texts]
-    numbers = np.array([each is not None for each in found], bool)
-    if counts[numbers].sum() < 0.6 * counts.sum():
+    if counts[[each is not None for each in found]].sum() < 0.6 * counts.sum():
         return False
-    labels = [bool(x and x.label and " " not in t) for x, t in zip(found, texts, strict=True)]
-    if distinct.are_few and any(text.isdecimal() for text in texts):  # 2C beside 2 is a stage.
-        labels = [x or bool(_STAGE.fullmatch(t)) for x, t in zip(labels, texts, strict=True)]
+    units = _Numbers.of(distinct).units
+
+    def is_label(text: str, each: Quantity) -> bool:
+        if few and (_STAGE.fullmatch(text) or (_GRADE.fullmatch(text) and text[0] in texts)):
+            return True
+        joined = each.label and " " not in text and (each.before or each.after not in units)
+        return bool(joined) or each.before in _PLACES
+
+    labels = [bool(x and is_label(text, x)) for text, x in zip(texts, found, strict=True)]
     if counts[labels].sum() >= 0.1 * counts.sum():
         return True
     if sum(bool(_LETTERED_CODE.fullmatch(text)) for text in texts) >= 3:
         return True
 
-    written = [each for each in found if each]
-    if any(each.unit for each in written if not each.label):
+    written, words = list(filter(None, found)), _words_of(name) or [""]
+    if any(each.unit for each in written if not each.label) or _QUANTITY_WORDS & set(words):
         return False
     sizes = [abs(each.number(".")) for each in written]
     padded = sum(bool(_PADDED_CODE.fullmatch(text)) for text in texts)
     # Codes are all padded to a width, and spread over it. A measurement keeps to one size.
     if padded >= 3 and not any(re.match(r"\d\d?(?!\d)", each.digits) for each in written):
         return padded == len(written) or max(sizes) > 10 * min(sizes)
-    # In a name such as drg_weight or n_icd_codes, another word says what is measured.
-    words = _words_of(name) or [""]
-    named = words[-1] in _CODE_WORDS and not set(words) & set(_QUANTITY_WORDS)
-    return named and (all(size.is_integer() for size in sizes) or 2 * len(sizes) < counts.sum())
+    are_whole = all(size.is_integer() for size in sizes)
+    return words[-1] in _CODE_WORDS and (are_whole or 2 * len(sizes) < counts.sum())
 
 
-def _numbers_and_units(
-    distinct: Distinct, found: list[Quantity | None]
-) -> tuple[Bool[np.ndarray, "texts"], collections.Counter[str]]:
-    """Marks the numbers, and counts the cells that write each unit."""
-    units, prefixed, flags = (collections.Counter[str]() for _ in range(3))
-    for each, count in zip(found, distinct.counts.tolist(), strict=True):
-        if each:
-            tally = prefixed if each.label else flags if each.flagged else units
-            tally[_plain_unit(each.unit)] += count
-    total = units.total() + prefixed.total() + flags.total()
-    del units[""]
-    # A word before most numbers is their unit, as in pH 7.35, unless they are a few grades.
-    prefix, count = prefixed.most_common(1)[0] if prefixed else ("", 0)
-    grades = len(found) <= MOST_CATEGORIES and all(x.digits.isdecimal() for x in found if x)
-    if count > total / 2 and not grades:
-        units[prefix] = count
-    for letter, relatives in _RELATIVES.items():
-        count = flags[unit := _plain_unit(letter)]
-        if count > total / 2 or (count and set(map(_plain_unit, relatives)) & set(units)):
-            units[unit] += count
-    marks = [bool(each) and (not each.label or _plain_unit(each.unit) in units) for each in found]  # type: ignore[union-attr]
-    return np.array(marks, bool), units
-
-
-def _plain_unit(unit: str) -> str:
-    """One name for the spellings of a unit, such as µg/mL, mcg/ml and (ug per mL)."""
-    plain = re.sub(r"[()\[\]°:=]|^deg(?:rees?)?(?=[cf])", "", unit)
-    plain = re.sub(r"μ|mc(?=[glm])", "u", re.sub(r"per(?!cent)", "/", plain))
-    return _SYNONYMS.get(plain, plain)
+def _differ_in_size(some: Float[np.ndarray, "some"], others: Float[np.ndarray, "others"]) -> bool:
+    sizes = [np.median(abs(each[each != 0])) for each in (some, others) if each.any()]
+    return len(sizes) == 2 and bool(max(sizes) >= 3 * min(sizes))
 
 
 def _key(unit: str) -> str:

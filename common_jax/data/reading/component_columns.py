@@ -1,9 +1,9 @@
 """Columns as a model reads them, from a file or a data frame."""
 
-import datetime
 import re
 from collections.abc import Iterable
 
+import numpy as np
 import pandas as pd
 
 from common_jax.data.reading.cells import SPREADSHEET_ERROR, component_text
@@ -78,13 +78,9 @@ def _with_iso_dates(table: Table, column: pd.Series) -> pd.Series:
         return column
     parts = column[found].astype(str).str.extract(f"^({_DAY}{_CLOCK})({_ZONE})$")
     moments = Table(table.path, parts[0].to_frame(column.name), table.unit)
-    days = read_times(moments, column.name, order)
-    start = datetime.datetime(1970, 1, 1)
+    milliseconds = np.round(read_times(moments, column.name, order) * 86_400_000).astype("M8[ms]")
     column = column.copy()
-    column[found] = [
-        component_text(start + datetime.timedelta(milliseconds=round(day * 86_400_000))) + zone
-        for day, zone in zip(days, parts[1], strict=True)
-    ]
+    column[found] = [component_text(moment) for moment in milliseconds] + parts[1]
     return column
 
 

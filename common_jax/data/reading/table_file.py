@@ -4,6 +4,7 @@ import dataclasses
 import decimal
 import itertools
 import logging
+import re
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -13,6 +14,7 @@ import pandas as pd
 
 from common_jax.data.reading.binary_formats import parquet_rows, workbook_grid
 from common_jax.data.reading.cells import (
+    SPREADSHEET_ERROR,
     NumberText,
     cell_text,
     column_cells,
@@ -21,7 +23,6 @@ from common_jax.data.reading.cells import (
     matching_columns,
 )
 from common_jax.data.reading.header import under_header
-from common_jax.data.reading.ids import missing_ids, rounded_ids
 from common_jax.data.reading.json_rows import json_lines_rows, json_rows, keyed_json_rows
 from common_jax.data.reading.limits import WidthCheck, check_columns, within_memory
 from common_jax.data.reading.read_options import FILE_OPTIONS, ReadOptions
@@ -32,6 +33,15 @@ from common_jax.errors import InputError
 CHUNK_ROWS = 2048
 _CHUNK_CHARACTERS = 2**24
 _FRACTIONAL = (float, np.floating, decimal.Decimal, NumberText)
+# A word for a missing value, with any marks around or within it, or marks alone.
+_NO_ID = re.compile(
+    r"\\N|\W*+(?:n\W*+a|nan|nat|nil|null|none|unk|unknown|missing|undefined|blank"
+    r"|not (?:available|known|recorded))?\W*",
+    re.IGNORECASE,
+)
+_WITH_EXPONENT = re.compile(r"([1-9])[.,]?([0-9]*)([eE])\+?0?([0-9]{2})")
+# The digits that a spreadsheet keeps, and from what length on: in a CSV file, and in a workbook.
+_ROUNDINGS = ((6, 12), (15, 16))
 
 logger = logging.getLogger(__name__)
 
@@ -59,11 +69,7 @@ _DELIMITED = _Format(
     "line",
     ("encoding", "separator", "header_row"),
 )
-
-
 _JSON_LINES = _Format(json_lines_rows, "line", ("encoding",))
-
-
 _FORMATS = {
     ".csv": _DELIMITED,
     ".tsv": _DELIMITED,
@@ -138,13 +144,13 @@ class Table:
         column = self.filled(name)
         self.refuse(
             column,
-            missing_ids(column),
+            column.map(_NO_ID.fullmatch).notna() | column.str.fullmatch(SPREADSHEET_ERROR),
             "That marks a missing id, and would pool different patients. Fill it in or remove the "
             "row; if it is a real id, rename it.",
         )
         self.refuse(
             column,
-            rounded_ids(column),
+            _rounded_ids(column),
             "A spreadsheet has rounded that id, which would pool different patients. Export the "
             "ids again from their source, as text.",
         )
@@ -188,6 +194,27 @@ class Table:
         """Returns the columns under the names asked for, with rows numbered from zero."""
         columns = {name: self.column(name) for name in names}
         return pd.DataFrame(columns, index=self.cells.index).reset_index(drop=True)
+
+
+def _rounded_ids(ids: pd.Series) -> pd.Series:
+    """Marks ids such as 1.23457E+11, and long ones that all end in zeros."""
+
+    def lost_digits(text: str) -> bool:
+        # 12E45 is likelier letters and digits.
+        if text.isalnum() or not (found := _WITH_EXPONENT.fullmatch(text)):
+            return False
+        _, decimals, letter, exponent = found.groups()
+        # R writes the exact id 1200000 as 1.2e+06, and a spreadsheet saves 1e+05 as 1.00E+05.
+        exact = len(decimals) < 4 if letter == "e" else not decimals.strip("0")
+        return len(decimals) < int(exponent) and not (exact and int(exponent) < 11)
+
+    for kept, length in _ROUNDINGS:
+        long = ids.str.fullmatch(rf"[1-9][0-9]{{{length - 1},}}(?:\.0)?")
+        ends = [text.removesuffix(".0")[kept:] for text in ids[long].unique()]
+        # A few zeros may be chance.
+        if len(ends) > 1 and len(zeros := "".join(ends)) >= 6 and not zeros.strip("0"):
+            return long
+    return ids.map(lost_digits).astype(bool)
 
 
 def read_table(

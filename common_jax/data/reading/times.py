@@ -224,6 +224,7 @@ def moment_of(text: str, order: str, last_year: int = 2068) -> datetime.datetime
             return None
         text = _SAS_COLON.sub(r"\1 ", text)
         moment, again = (reader.parse(text, x, yearfirst=order == "ymd") for x in _DEFAULTS)
+        moment.utcoffset()  # dateutil takes any digits after a hyphen for a zone.
     except (ValueError, OverflowError):
         return None
     return moment if moment == again else None  # dateutil fills in a missing year or month.

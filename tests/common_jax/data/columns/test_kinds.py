@@ -27,8 +27,8 @@ def table(cells, name="a", **options):
 def fitted(cells, name="a", **options):
     """As a stored model has it."""
     cells = table(cells, name, **options)
-    column = kinds.fit_column(cells, name, kinds.infer_kind(cells, name))
-    return kinds.restored_column(json.loads(json.dumps(kinds.stored_column(column))))
+    kind = kinds.infer_kind(cells, name)
+    return kind(**json.loads(json.dumps(vars(kind.fit(cells, name)))))
 
 
 def read(column, cells):
@@ -56,7 +56,15 @@ def as_days(years):
         ("load", [*MANY, *["Not detected"] * 600], "number"),
         ("load", [*MANY, *["NA", ".", "not done"] * 40], "number"),
         ("load", [*MANY, *(f"sample {'x' * n} lost" for n in range(90))], "number"),
+        ("load", [*MANY, *["Sample lost, please repeat it as soon as possible"] * 90], "number"),
+        ("age", [*MANY, "6 months", "3 days", "2 weeks"], "number"),
+        ("history", [f"{n} kg, {word}" for n in MANY for word in ("frail", "well")], "text"),
         # Stages and wards.
+        ("stage", ["1C", "2C", "3C"], "category"),
+        ("reflex", ["1", "2", "2+", "3"], "category"),
+        ("ward", [f"Ward {n}" for n in MANY], "category"),
+        ("ward", [f"{n} {side}" for n in MANY for side in ("West", "East")], "text"),
+        ("shock", [f"{n}J" for n in MANY], "number"),
         ("stage", ["pT1a", "pT4a", "pT2", "pT3"], "category"),
         ("stage", ["1", "2", "1B", "2B", "3B"], "category"),
         ("stage", ["Grade 1", "Grade 2", "Grade 3"], "category"),
@@ -78,6 +86,9 @@ def as_days(years):
         ("n_icd_codes", MANY, "number"),
         ("zip_median_income", [400 * n for n in MANY], "number"),
         ("income_by_zip", MANY, "number"),
+        ("days_since_code", MANY, "number"),
+        ("zipcode", MANY, "category"),
+        ("age", [f"{n:03}" for n in range(1, 99)], "number"),
         ("age", ["04", "07", "09", *range(10, 90)], "number"),
         ("systolic", ["085", "092", "099", *MANY], "number"),
         # Times.
@@ -114,6 +125,15 @@ def test_kinds_are_inferred(name, values, kind):
         ([*MANY, "120 mmHg", "130 mm Hg"], ["125 mmHg", "125"], [125, 125]),
         (["5 µg/mL", "6 ug/ml"], ["7 mcg/mL"], [7]),
         (["250 x10^9/L", "21 x10^9/L"], ["90 \xd710⁹/L", "90 10*3/uL", "90 K/uL", "90"], [90] * 4),
+        (["250 x10(3)/mcL", "21 10^3/mm^3"], ["90 x10^9 cells/L", "90"], [90, 90]),
+        (["22 kg/m^2", "31 kg/m2"], ["25 kg/m²"], [25]),
+        (["70 kg", "80 kilos"], ["90 kilograms", "90 kg (estimated)", "90 kg, dressed"], [90] * 3),
+        (["1 U/L", "2 U/L"], ["8 IU/L(H)", "8 U/L (ref 0.5-2.2)", "8 (repeat)"], [8] * 3),
+        ([*MANY, "95 (venous)", "1 clotted"], ["8 mmol/L", "\u20138"], [8, -8]),
+        (["45-year-old", "50 yo", "61 years"], ["90 years or older"], [90]),
+        ([*MANY, "6 months", "9 months"], ["45", "6 months", "3 days"], [45, NAN, NAN]),
+        (["3.201", "4.125", "-999"], ["3.201"], [3.201]),
+        (["2y 3m", "1 y 6 m"], ["1y 12m", "P1Y12M", "1h 12m"], [730.485, 730.485, 0.05]),
         (["12 400", "950"], ["12 400", "1'200", "8\u202f100"], [12400, 1200, 8100]),
         (["1:160", "1:80"], ["1:1280", "<1:40"], [1280, 40]),
         (["1.2x10^5 copies/mL", "40 copies/mL"], ["3 \xd7 10⁴ copies/mL", "2*10^3"], [30000, 2000]),
@@ -187,7 +207,7 @@ def test_a_true_mix_of_marks_is_refused(cells):
         (["2,249", "1,535"], {}, "comma is read as marking thousands"),
         (["12.400", "950"], {}, "point is read as marking thousands"),
         (["3.400", "3"], {"decimal": "comma"}, "point is read as marking thousands"),
-        ([*MANY, "6 months", "9 months"], {}, "bare numbers too"),
+        ([*MANY, "6 g", "9 g"], {}, "bare numbers too"),
         (["2,249", "1,535"], {"decimal": "point"}, ""),
         (["2,249", "950"], {}, ""),
         (["7.351", "7.412"], {}, ""),
@@ -211,6 +231,8 @@ def test_a_reading_that_the_cells_do_not_show_gets_a_warning(caplog, cells, opti
         "%d%b%Y",
         "%d-%b-%y",
         "%Y%m%d",
+        "%Y%m%d%H%M%S",
+        "%Y年%m月%d日",
         "%d%m%Y",
         "%Y/%m/%d",
         "%m/%d/%Y %I:%M %p",
@@ -223,6 +245,13 @@ def test_dates_read_as_pandas_wrote_them(form):
     column = fitted(cells)
     assert as_days(read(column, cells)) == days.tolist()
     assert as_days(read(column, days)) == days.tolist()
+
+
+@pytest.mark.parametrize("odd", ["99/99/9999", "00/01/2012", "2011-01-24/2011-01-30"])
+def test_a_cell_that_is_no_date_shows_no_order(odd):
+    column = fitted(["2/21/2016", "3/1/2016", odd])
+    assert as_days(read(column, ["3/1/2016"])) == [pd.Timestamp("2016-03-01")]
+    assert np.isnan(read(column, [odd])).all()
 
 
 def test_a_two_digit_year_keeps_its_century_whatever_the_day(monkeypatch):
@@ -264,6 +293,8 @@ def test_a_typed_number_is_itself_in_any_column(number, training):
     [
         ([f"{n}/{n - 40}" for n in MANY], "Split it"),
         ([f"{n // 4}+{n % 7}" for n in MANY], "Split it"),
+        ([f"{n} ± 3" for n in MANY], "no order"),
+        ([*MANY, "6 months"], "digits but is no number, in 1 cells"),
         ([*MANY, "3+4", "2*3", "5~6", "(5)", "1-2"], "digits but is no number, in 5 cells"),
         (["13 Mar 2020", "14 Apr 2020", "3 Okt 2020"], "digits but is no date, in 1 cells"),
     ],
