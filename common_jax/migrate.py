@@ -216,10 +216,10 @@ def _calm_columns(old: Json, options: Mapping[str, Any]) -> Json:
 def _unit_keys(stored: str | None) -> list[str]:
     """No unit had a key too, and "old" in "45 years old" was a part of the unit."""
     times = itertools.product(("year", "yr", "month", "week", "day", "hour"), ("", "s"))
-    respelt = {f"{unit}{s}{end}": [unit] for unit, s in times for end in ("old", "ago")}
-    for spelling, units in (respelt | {"": []}).items():
+    respelt = {f"{unit}{s}{end}": unit for unit, s in times for end in ("old", "ago")}
+    for spelling, unit in (respelt | {"": ""}).items():
         if stored == str(keys_of("unit", [spelling])[0]):
-            return [str(key) for key in keys_of("unit", units)]
+            return [str(keys_of("unit", [unit])[0])] if unit else []
     return [stored] if stored else []
 
 

@@ -36,8 +36,8 @@ _SPELLINGS = {
     r"^10\^(?=-?\d+(?![\d/]))": "1e",
     r"^(?:less than|below|under)\b": "<",
     r"^(?:more than|greater than|above|over)\b": ">",
-    r"(.*) (?:or|and) (?:less|fewer|below|under|younger)$": r"<=\1",
-    r"(.*) (?:or|and) (?:more|greater|above|over|older)$": r">=\1",
+    r"^(.{1,30}) (?:or|and) (?:less|fewer|below|under|younger)$": r"<=\1",
+    r"^(.{1,30}) (?:or|and) (?:more|greater|above|over|older)$": r">=\1",
     r"-([a-z]+)-old$": r" \1",
 }
 # The power of ten in a count of cells belongs to its unit, so that 250 x10^9/L is 250.
