@@ -139,30 +139,6 @@ class Encoder:
                 advance(tree.lengths[some].sum() / tree.lengths.sum())
         return states
 
-    def token_states(
-        self, lead: str, texts: Sequence[str], max_tokens: int
-    ) -> Iterator[tuple[int, Offsets, Float[np.ndarray, "tokens hidden"]]]:
-        """Yields each text's index, with its own tokens' offsets and states, in no fixed order."""
-        lines, spec = [(lead, text) for text in texts], self.backbone.spec
-        for block, advance in self._blocks(lines, range(len(lines)), progress=False):
-            by_text = self._pieces([lines[i] for i in block], min(max_tokens, spec.max_positions))
-            for index, pieces in zip(block, by_text, strict=True):
-                if not pieces:
-                    yield index, np.zeros((0, 2), np.int32), np.zeros((0, spec.hidden), np.float32)
-            if not any(by_text):
-                continue
-            tree, owners = self._tree(by_text)
-            tokens = sum(len(piece.offsets) for pieces in by_text for piece in pieces)
-            unfinished: dict[int, dict[int, np.ndarray]] = {}
-            for segment, states in encode_tokens(*self._model, tree, self._budget):
-                advance(len(states) / tokens)
-                owner = owners[segment]
-                unfinished.setdefault(owner, {})[segment] = states
-                if len(unfinished[owner]) == len(by_text[owner]):
-                    parts = [part for _, part in sorted(unfinished.pop(owner).items())]
-                    offsets = np.concatenate([piece.offsets for piece in by_text[owner]])
-                    yield block[owner], offsets, np.concatenate(parts)
-
     @memory_advice(_MEMORY_CURE)
     def token_scores(
         self,
@@ -178,11 +154,24 @@ class Encoder:
         A text with no token has no scores.
         """
         direction, centre = np.asarray(direction, np.float64), np.asarray(centre, np.float64)
-        scored = {
-            index: (offsets, (states - centre) @ direction)
-            for index, offsets, states in self.token_states(lead, texts, max_tokens)
-        }
-        return [scored[index] for index in range(len(texts))]
+        scored = [(np.zeros((0, 2), np.int32), np.zeros((0, direction.shape[1])))] * len(texts)
+        lines = [(lead, text) for text in texts]
+        limit = min(max_tokens, self.backbone.spec.max_positions)
+        for block, advance in self._blocks(lines, range(len(lines)), progress=False):
+            if not any(by_text := self._pieces([lines[index] for index in block], limit)):
+                continue
+            tree, owners = self._tree(by_text)
+            tokens = sum(len(piece.offsets) for pieces in by_text for piece in pieces)
+            unfinished: dict[int, dict[int, np.ndarray]] = {}
+            for segment, states in encode_tokens(*self._model, tree, self._budget):
+                advance(len(states) / tokens)
+                owner = owners[segment]
+                unfinished.setdefault(owner, {})[segment] = states
+                if len(unfinished[owner]) == len(by_text[owner]):
+                    parts = [part for _, part in sorted(unfinished.pop(owner).items())]
+                    offsets = np.concatenate([piece.offsets for piece in by_text[owner]])
+                    scored[block[owner]] = offsets, (np.concatenate(parts) - centre) @ direction
+        return scored
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self  # Nothing in it changes, and its weights may fill a device.

@@ -1,8 +1,9 @@
 """What the specs of decoders and of BERT have in common."""
 
+import abc
+import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Protocol
 
 import jax
 from jaxtyping import Array
@@ -19,32 +20,30 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
 }
 
 
-class Spec(Protocol):
+@dataclasses.dataclass(frozen=True)
+class Spec(abc.ABC):
     """A backbone's shapes, whatever its kind."""
 
-    @property
-    def vocab_size(self) -> int: ...
+    vocab_size: int
+    hidden: int  # the width of a token's state
+    intermediate: int
+    heads: int
+    head_dim: int  # the width of an attention head
+    max_positions: int  # the most tokens in a segment
+    norm_epsilon: float
+    activation: str
 
     @property
-    def hidden(self) -> int:
-        """The width of a token's state."""
-
-    @property
-    def head_dim(self) -> int:
-        """The width of an attention head."""
-
-    @property
-    def max_positions(self) -> int:
-        """The most tokens in a segment."""
-
-    @property
+    @abc.abstractmethod
     def depth(self) -> int:
         """How many layers run."""
 
     @property
+    @abc.abstractmethod
     def matrix_groups(self) -> dict[str, tuple[str, ...]]:
         """A layer's matrices, which LoRA can adapt: those of "attention" and those of "mlp"."""
 
+    @abc.abstractmethod
     def shape(self, matrix: str) -> tuple[int, int]:
         """A matrix's (outputs, inputs)."""
 

@@ -41,10 +41,8 @@ class TextEncoder:
         # Hosts may find different texts in their caches, so none may wait for another.
         mesh = make_mesh(devices=jax.local_devices())
         bert = load_bert(Checkpoint(name, revision), num_layers, mesh=mesh, dtype="float32")
-        self._encoder, self._arguments = (
-            Encoder(bert),
-            (bert.name, num_layers, cache, bert.revision),
-        )
+        self._encoder = Encoder(bert)
+        self._arguments = bert.name, num_layers, cache, bert.revision
         self.name, self.revision, self.fingerprint = bert.name, bert.revision, bert.fingerprint
         self.hidden, self.tokenizer = bert.spec.hidden, bert.tokenizer
         self._cache = None if cache is False else cache_folder() if cache is True else Path(cache)

@@ -9,6 +9,7 @@ import functools
 import hashlib
 import json
 import re
+import sys
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -62,6 +63,7 @@ class SegmentTokenizer:
     """A decoder's tokenizer, under which a user's text never turns into special tokens."""
 
     _pieces_are_closed = False  # a decoder's tokens cannot see the EOS after them
+    _positions = sys.maxsize  # no segment is longer, whatever a call allows
 
     def __init__(self, checkpoint: Checkpoint) -> None:
         tokenizer = self._tokenizer = _transformers_tokenizer(checkpoint)
@@ -87,7 +89,7 @@ class SegmentTokenizer:
         self, texts: Sequence[str], max_tokens: int
     ) -> tuple[list[Int[np.ndarray, "_"]], Int[np.ndarray, "texts"]]:
         """Each text's segment, and how many tokens it lost: a long text's last, never the EOS."""
-        room = max(max_tokens - len(self._start) - len(self._end), 0)
+        room = max(min(max_tokens, self._positions) - len(self._start) - len(self._end), 0)
         segments, lost = [], []
         for first in range(0, len(texts), _TEXTS_AT_ONCE):
             for ids in self._encode(texts[first : first + _TEXTS_AT_ONCE]):
@@ -111,14 +113,14 @@ class SegmentTokenizer:
         The tokens are those of `f"{lead} {text}"`, and none is lost. A piece ends between words
         where it can. A text with no token has no piece.
         """
-        prefix, found = f"{lead} " if lead else "", []
+        prefix, limit, found = f"{lead} " if lead else "", min(max_tokens, self._positions), []
         for first in range(0, len(texts), _TEXTS_AT_ONCE):
             some = texts[first : first + _TEXTS_AT_ONCE]
             # A lone surrogate, which JSON can carry, has no UTF-8 form.
             lines = [_SURROGATE.sub("\ufffd", prefix + text) for text in some]
             for text, line, located in zip(some, lines, self._locate(lines), strict=True):
                 spelt = self._without_special_tokens(line, located)
-                found.append(list(self._cut(lead, text, spelt, max_tokens)))
+                found.append(list(self._cut(lead, text, spelt, limit)))
         return found
 
     def _cut(self, lead: str, text: str, line: _Located, max_tokens: int) -> Iterator[Piece]:
@@ -209,16 +211,6 @@ class BertTokenizer(SegmentTokenizer):
         frame = self._tokenizer.encode("").ids
         self._start, self._end, self._positions = frame[:1], frame[1:], max_tokens
         self._special = set()  # WordPiece splits "[SEP]" at its brackets
-
-    def tokenize(
-        self, texts: Sequence[str], max_tokens: int
-    ) -> tuple[list[Int[np.ndarray, "_"]], Int[np.ndarray, "texts"]]:
-        """Each text between [CLS] and [SEP], and how many of its last tokens it lost."""
-        return super().tokenize(texts, min(max_tokens, self._positions))
-
-    def pieces(self, lead: str, texts: Sequence[str], max_tokens: int) -> list[list[Piece]]:
-        """Each text in consecutive segments of [CLS], `lead`, a stretch of the text and [SEP]."""
-        return super().pieces(lead, texts, min(max_tokens, self._positions))
 
     def _probed_ids(self) -> list[Any]:
         return [self._tokenizer.encode(_BERT_PROBE).ids]

@@ -149,11 +149,9 @@ def _cut(traced: Any) -> _Plan | None:
             stages += [_Stage(_program(e.params["jaxpr"]), e.invars, e.outvars) for e in equations]
             continue
         made = _variables([v for equation in equations for v in equation.outvars])
-        inputs = [v for e in equations for v in _variables(e.invars) if v not in made]
-        inputs, outputs = (
-            list(dict.fromkeys(inputs)),
-            [v for v in made if last_read.get(v, 0) >= end],
-        )
+        read = _variables([v for equation in equations for v in equation.invars])
+        inputs = [v for v in read if v not in made]
+        outputs = [v for v in made if last_read.get(v, 0) >= end]
         part = jaxpr.replace(
             constvars=[],
             invars=inputs,

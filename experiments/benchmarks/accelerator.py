@@ -11,7 +11,7 @@ import numpy as np
 
 from calm_kernels import attention_layout, choose_implementation
 from calm_kernels.attention import unchecked_attention
-from calm_kernels.choice import compute_capability, gpu_can_run
+from calm_kernels.choice import TOLERANCES, compute_capability, gpu_can_run, kernel_errors
 from experiments.benchmarks.attention import suite as attention
 from experiments.benchmarks.attention.job import row_mask
 from experiments.benchmarks.calm import throughput
@@ -19,9 +19,7 @@ from experiments.benchmarks.calm.random_model import random_model
 from experiments.benchmarks.reporting import columns
 from experiments.benchmarks.reporting.report import Report, Section
 from experiments.benchmarks.timing.ceiling import measure_ceiling
-from experiments.benchmarks.timing.contender import Unavailable
-from experiments.benchmarks.timing.race import relative_error
-from experiments.benchmarks.timing.worker import Worker, WorkerError
+from experiments.benchmarks.timing.worker import Unavailable, Worker, WorkerError
 from experiments.markdown import Column, Row
 
 logger = logging.getLogger(__name__)
@@ -38,8 +36,6 @@ _COLUMNS = (
     *columns.OUTCOME,
 )
 _NOTES = ("Errors are against dense attention in float32, as shares of the largest entry.",)
-# Of the largest entry. bfloat16 keeps 8 bits, and a kernel rounds its weights and its result.
-TOLERANCES = {"float32": 1e-4, "bfloat16": 3e-2}
 
 
 class KernelCase(NamedTuple):
@@ -105,16 +101,10 @@ def _check(report: Report, worker: Worker, case: KernelCase, deadline: float) ->
     tokens = min(report.settings.row_tokens, 4096) - 7
     label = f"{case.dtype}, {case.mix}, {case.heads}/{case.kv_heads} heads of {case.head_dim}"
     label += f", window {case.window}" * bool(case.window) + ", pooled" * case.pooled
-    tolerance = TOLERANCES[case.dtype]
+    tolerance, seed = TOLERANCES[case.dtype], report.settings.seed
     row = {"contender": "ours", "label": label, "tokens": tokens, "tolerance": tolerance}
     try:
-        found = worker.call(
-            "accelerator:kernel_errors",
-            case,
-            tokens,
-            report.settings.seed,
-            deadline=deadline,
-        )
+        found = worker.call("accelerator:case_errors", case, tokens, seed, deadline=deadline)
     except (Unavailable, WorkerError) as error:
         return row | {"status": error.status, "reason": str(error)}
     if wrong := [f"{n} by {e:.1e}" for n, e in found["errors"].items() if not e <= tolerance]:
@@ -123,7 +113,7 @@ def _check(report: Report, worker: Worker, case: KernelCase, deadline: float) ->
     return row | found | {"status": "ok"}
 
 
-def kernel_errors(case: KernelCase, tokens: int, seed: int) -> dict[str, Any]:
+def case_errors(case: KernelCase, tokens: int, seed: int) -> dict[str, Any]:
     """The kernel's name, and the errors of its output and its three gradients."""
     kernel = choose_implementation(case.kernel, dtype=case.dtype, head_dim=case.head_dim)
     capability = compute_capability(jax.local_devices()[0])
@@ -139,16 +129,5 @@ def kernel_errors(case: KernelCase, tokens: int, seed: int) -> dict[str, Any]:
     random = np.random.default_rng(seed)
     q, k = (len(queries), case.heads, case.head_dim), (tokens, case.kv_heads, case.head_dim)
     arrays = [random.standard_normal(shape).astype(jnp.dtype(case.dtype)) for shape in (q, k, k, q)]
-
-    def results(kernel: str, dtype: str) -> list[np.ndarray]:
-        def passes(layout: Any, q: Any, k: Any, v: Any, d_out: Any) -> tuple:
-            options = case.head_dim**-0.5, case.window, kernel, False
-            out, pull_back = jax.vjp(lambda *x: unchecked_attention(*x, layout, *options), q, k, v)
-            return out, *pull_back(d_out)
-
-        found = jax.jit(passes)(layout, *(x.astype(jnp.dtype(dtype)) for x in arrays))
-        return [np.asarray(x, np.float32) for x in found]
-
-    pairs = zip(results(kernel, case.dtype), results("reference", "float32"), strict=True)
-    errors = [relative_error([found], [expected]) for found, expected in pairs]
+    errors = kernel_errors(unchecked_attention, kernel, layout, arrays, case.window)
     return {"kernel": kernel, "errors": dict(zip(("out", "dq", "dk", "dv"), errors, strict=True))}

@@ -29,11 +29,6 @@ _COLLECTIVE = re.compile(
 _CHAIN = re.compile(r'chain_id="(\d+)"')
 
 
-class Kernel(NamedTuple):
-    name: str
-    bytes: int
-
-
 class _Instruction(NamedTuple):
     result: str
     kind: str
@@ -50,7 +45,7 @@ def _array_bytes(shapes: str) -> int:
     return bits // 8
 
 
-def kernels(hlo: str) -> list[Kernel]:
+def kernel_bytes(hlo: str) -> dict[str, int]:
     """Each kernel writes its result and reads each operand once, or the slices of it that it uses.
 
     Caches are ignored, and a loop counts as one kernel.
@@ -61,7 +56,7 @@ def kernels(hlo: str) -> list[Kernel]:
         }
         for entry, name, body in _COMPUTATION.findall(_COMMENT.sub("", hlo))
     }
-    entry, found = computations["entry"], []
+    entry, found = computations["entry"], {}
     for name, instruction in entry.items():
         if instruction.kind in _NO_KERNEL:
             continue
@@ -69,7 +64,7 @@ def kernels(hlo: str) -> list[Kernel]:
         reads = [_array_bytes(entry[operand].result) for operand in operands]
         if instruction.kind == "fusion" and (call := re.search(r"calls=([^,]+)", instruction.rest)):
             reads = _bytes_read(computations[call[1]])
-        found.append(Kernel(name, sum(reads) + _array_bytes(instruction.result)))
+        found[name] = sum(reads) + _array_bytes(instruction.result)
     return found
 
 

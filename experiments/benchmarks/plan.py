@@ -23,7 +23,7 @@ from common_jax.training.stages import Compiled, device_bytes
 from common_jax.training.step import TrainStep, adamw
 from common_jax.training.topologies import abstract_devices, usable_bytes
 from experiments.benchmarks.calm.job import LEARNING_RATES, LORA_ALPHA, SCHEDULE_STEPS, WEIGHT_DECAY
-from experiments.benchmarks.hlo import count_collectives, kernels
+from experiments.benchmarks.hlo import count_collectives, kernel_bytes
 from experiments.benchmarks.model_configs import model_config
 from experiments.benchmarks.records import QUESTIONS
 from experiments.benchmarks.reporting import columns, plots
@@ -176,12 +176,12 @@ def plan_program(step: AbstractStep, program: str, capacity: int) -> Row:
 def _traffic(texts: list[str]) -> Row:
     """A layer's programs are those that are called most often, if any is called twice."""
     calls = collections.Counter(texts)
-    found = {text: kernels(text) for text in calls}
-    every = [kernel for text in texts for kernel in found[text]]
-    row: Row = {"kernels": len(every), "moved_bytes": sum(kernel.bytes for kernel in every)}
+    found = {text: kernel_bytes(text).values() for text in calls}
+    every = [size for text in texts for size in found[text]]
+    row: Row = {"kernels": len(every), "moved_bytes": sum(every)}
     if (most := max(calls.values())) > 1:
-        layer = [kernel for text in calls if calls[text] == most for kernel in found[text]]
-        row |= {"layer_kernels": len(layer), "layer_bytes": sum(kernel.bytes for kernel in layer)}
+        layer = [size for text in calls if calls[text] == most for size in found[text]]
+        row |= {"layer_kernels": len(layer), "layer_bytes": sum(layer)}
     return row
 
 

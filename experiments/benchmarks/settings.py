@@ -112,8 +112,8 @@ class Suite(NamedTuple):
 
     module: str
     flags: tuple[str, ...]
-    on_cpu: Mapping[str, Any]
-    on_accelerator: Mapping[str, Any]
+    on_cpu: Mapping[str, Any] = {}
+    on_accelerator: Mapping[str, Any] = {}
 
 
 _TIMING = ("repeats", "deadline", "seed")
@@ -148,14 +148,11 @@ _THCM = {
 _ACCELERATOR_SUITE = {"deadline": 460}
 
 SUITES = {
-    "attention": Suite(
-        "attention.suite", ("model", "dtype", "contenders", *_ROW, *_TIMING), {}, {}
-    ),
+    "attention": Suite("attention.suite", ("model", "dtype", "contenders", *_ROW, *_TIMING)),
     "training": Suite(
         "calm.throughput",
         (*_STEP, "steps", "precisions", *_THROUGHPUT, *_TIMING),
         _BOTH_PRECISIONS,
-        {},
     ),
     "scoring": Suite(
         "calm.throughput",
@@ -187,20 +184,16 @@ SUITES = {
         {"backbone": "Qwen/Qwen3-0.6B-Base", "repeats": 1, "group_tokens": (8192,)},
     ),
     "accuracy": Suite(
-        "accuracy",
-        ("data", "depths", "tuned_depths", "shares", "epochs", "deadline", "seed"),
-        {},
-        {},
+        "accuracy", ("data", "depths", "tuned_depths", "shares", "epochs", "deadline", "seed")
     ),
     "pairs": Suite(
-        "calm.pairs", (*_STEP, "steps", *_TIMING), {"layers": 2, "steps": 2, "repeats": 7}, {}
+        "calm.pairs", (*_STEP, "steps", *_TIMING), {"layers": 2, "steps": 2, "repeats": 7}
     ),
     "thcm": Suite("thcm.suite", ("contenders", "steps", "calls", *_TIMING), _THCM, _THCM),
     "plan": Suite(
         "plan",
         (*_STEP, "accelerator", "devices", "fsdp", "tensor", "pooling"),
         {"model": "Qwen3-0.6B", "layers": 0, "dtype": "bfloat16"},
-        {},
     ),
     "accelerator": Suite(
         "accelerator",

@@ -15,9 +15,8 @@ from experiments.benchmarks.model_configs import model_config
 from experiments.benchmarks.records import SHAPES
 from experiments.benchmarks.reporting.report import Report, check_report_path
 from experiments.benchmarks.settings import DTYPES, STUDIES, SUITES, choose_settings
-from experiments.benchmarks.timing.contender import Unavailable
 from experiments.benchmarks.timing.machine import describe_hardware
-from experiments.benchmarks.timing.worker import OutOfTime, WorkerError, call_once
+from experiments.benchmarks.timing.worker import OutOfTime, Unavailable, WorkerError, call_once
 from experiments.command_line.command import check_names
 
 _PROBE_SECONDS = 120

@@ -11,6 +11,7 @@ from jaxtyping import Array, Float
 
 from calm_kernels import reference
 from calm_kernels.choice import PALLAS_PLATFORMS, checked, choose_implementation
+from calm_kernels.flash import Inputs
 from calm_kernels.layout import AttentionLayout, pad_rows
 
 
@@ -76,16 +77,14 @@ def unchecked_attention(
         return reference.attend(q, k, v, layout, scale, window)
     kernel = _kernel(implementation)
     block_q, block_k = kernel.tile_shape(q.shape[-1], q.dtype)
-    out = kernel.attend(
+    inputs = Inputs(
         pad_rows(q, block_q),
         pad_rows(k, block_k),
         pad_rows(v, block_k),
         layout.padded(block_q, block_k),
         layout.tiles_for(block_q, block_k, window),
-        scale,
-        interpret,
     )
-    return out[: q.shape[0]]
+    return kernel.attend(inputs, scale, interpret)[: q.shape[0]]
 
 
 def _kernel(implementation: str) -> ModuleType:

@@ -22,7 +22,8 @@ NO_TRITON = (
 
 # Other GPUs give a program 99 KiB of shared memory, too little for heads wider than 128.
 _ROOMY_GPUS = ((8, 0), (9, 0), (10, 0))
-_CHECK_TOLERANCES = {"float32": 1e-4, "bfloat16": 3e-2}
+# Of the largest entry. bfloat16 keeps 8 bits, and a kernel rounds its weights and its result.
+TOLERANCES = {"float32": 1e-4, "bfloat16": 3e-2}
 
 
 def choose_implementation(
@@ -102,20 +103,30 @@ def _fault(attend: Callable, kernel: str, dtype: str, head_dim: int, windowed: b
     arrays = [
         random.standard_normal((384, n, head_dim)).astype(jnp.dtype(dtype)) for n in (4, 2, 2, 4)
     ]
+    try:
+        worst = np.max(kernel_errors(attend, kernel, layout, arrays, 100 if windowed else None))
+    except Exception as error:  # a compiler or a driver may fail in any way
+        first_line = str(error).strip().partition("\n")[0]
+        return f"{type(error).__name__}: {first_line[:200]}"
+    return None if worst <= TOLERANCES[dtype] else f"it is wrong by {worst:.1e}"
+
+
+def kernel_errors(
+    attend: Callable, kernel: str, layout: object, arrays: list[np.ndarray], window: int | None
+) -> list[float]:
+    """The errors of a kernel's output and of its three gradients, as shares of the largest entry.
+
+    They are against dense attention in float32. `arrays` are q, k, v and the output's gradient.
+    """
 
     @functools.partial(jax.jit, static_argnums=(0, 1))
     def passes(name: str, dtype: str, layout: object, *arrays: jax.Array) -> tuple:
         *qkv, d_out = (x.astype(dtype) for x in arrays)
-        options = head_dim**-0.5, 100 if windowed else None, name, False
+        options = d_out.shape[-1] ** -0.5, window, name, False
         out, pull_back = jax.vjp(lambda *qkv: attend(*qkv, layout, *options), *qkv)
         return out, *pull_back(d_out)
 
     expected = jax.device_get(passes("reference", "float32", layout, *arrays))
-    try:
-        found = jax.device_get(passes(kernel, dtype, layout, *arrays))
-    except Exception as error:  # a compiler or a driver may fail in any way
-        first_line = str(error).strip().partition("\n")[0]
-        return f"{type(error).__name__}: {first_line[:200]}"
+    found = jax.device_get(passes(kernel, arrays[0].dtype.name, layout, *arrays))
     pairs = zip(found, expected, strict=True)
-    worst = np.max([np.abs(a.astype(np.float32) - b).max() / np.abs(b).max() for a, b in pairs])
-    return None if worst <= _CHECK_TOLERANCES[dtype] else f"it is wrong by {worst:.1e}"
+    return [float(np.abs(a.astype(np.float32) - b).max() / np.abs(b).max()) for a, b in pairs]

@@ -26,14 +26,20 @@ LOWEST_PEAK = -1e30  # finite, so that a query that has seen no key yet gives no
 KEPT = "kept"  # the name, in a policy of `jax.checkpoint`, of what is too costly to compute again
 
 
-class Saved(NamedTuple):
-    """What a forward pass leaves for the backward pass. XLA's kernels hold it cut into tiles."""
+class Inputs(NamedTuple):
+    """What both passes read, padded to whole tiles. XLA's kernels hold it cut into tiles."""
 
     q: Float[Array, "queries heads dim"]
     k: Float[Array, "keys kv_heads dim"]
     v: Float[Array, "keys kv_heads dim"]
     layout: AttentionLayout
     tiles: Tiles
+
+
+class Saved(NamedTuple):
+    """What a forward pass leaves for the backward pass."""
+
+    inputs: Inputs
     out: Float[Array, "queries heads dim"]
     log_total: Float[Array, "heads queries"]
 
@@ -44,23 +50,21 @@ def kept(arrays: Any) -> Any:
 
 
 def differentiable(forward: Callable, backward: Callable) -> Callable[..., Array]:
-    """`attend(q, k, v, layout, tiles, scale, interpret)`, on inputs padded to whole tiles.
+    """`attend(inputs, scale, interpret)`, whose gradient is the kernel's own backward pass.
 
     Args:
         forward: from those arguments to the output and `log_total`.
         backward: from `(saved, d_out, scale, interpret)` to the gradients of q, k and v.
     """
 
-    def save(
-        q: Array, k: Array, v: Array, layout: AttentionLayout, tiles: Tiles, *options: Any
-    ) -> tuple[Array, Saved]:
-        q, k, v, out, log_total = kept((q, k, v, *forward(q, k, v, layout, tiles, *options)))
-        return out, Saved(q, k, v, layout, tiles, out, log_total)
+    def save(inputs: Inputs, *options: Any) -> tuple[Array, Saved]:
+        q, k, v, out, log_total = kept((inputs.q, inputs.k, inputs.v, *forward(inputs, *options)))
+        return out, Saved(inputs._replace(q=q, k=k, v=v), out, log_total)
 
     def pull_back(scale: float, interpret: object, saved: Saved, d_out: Array) -> tuple:
-        return *backward(saved, d_out, scale, interpret), None, None
+        return (Inputs._make([*backward(saved, d_out, scale, interpret), None, None]),)
 
-    attend = jax.custom_vjp(lambda *inputs: save(*inputs)[0], nondiff_argnums=(5, 6))
+    attend = jax.custom_vjp(lambda *arguments: save(*arguments)[0], nondiff_argnums=(1, 2))
     attend.defvjp(save, pull_back)
     return attend
 
@@ -68,11 +72,12 @@ def differentiable(forward: Callable, backward: Callable) -> Callable[..., Array
 def with_wider_heads(attend: Callable[..., Array], width: Callable[..., int]) -> Callable:
     """`attend`, with each head padded by zeros to `width(dim, dtype)` columns while it runs."""
 
-    def padded(q: Array, k: Array, v: Array, *others: Any) -> Array:
+    def padded(inputs: Inputs, *options: Any) -> Array:
+        q, k, v, layout, tiles = inputs
         dim = q.shape[-1]
         if missing := width(dim, q.dtype) - dim:
             q, k, v = (jnp.pad(x, ((0, 0), (0, 0), (0, missing))) for x in (q, k, v))
-        return attend(q, k, v, *others)[..., :dim]
+        return attend(Inputs(q, k, v, layout, tiles), *options)[..., :dim]
 
     return padded
 

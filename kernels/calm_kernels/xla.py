@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from calm_kernels.flash import LOWEST_PEAK, Saved, differentiable
+from calm_kernels.flash import LOWEST_PEAK, Inputs, Saved, differentiable
 from calm_kernels.layout import AttentionLayout, Tiles, visible
 
 # A tile's rows are its queries, each repeated for the heads that share a key-value head.
@@ -29,14 +29,8 @@ def tile_shape(head_dim: int, dtype: jnp.dtype) -> tuple[int, int]:
 def by_tiles(flash: Callable[..., Queries]) -> Callable[..., Array]:
     """`flash`, which takes `Queries` and `Keys`, as a function of arrays with a row a token."""
 
-    def attend(
-        q: Float[Array, "queries heads dim"],
-        k: Float[Array, "keys kv_heads dim"],
-        v: Float[Array, "keys kv_heads dim"],
-        layout: AttentionLayout,
-        tiles: Tiles,
-        *options: Any,
-    ) -> Float[Array, "queries heads dim"]:
+    def attend(inputs: Inputs, *options: Any) -> Float[Array, "queries heads dim"]:
+        q, k, v, layout, tiles = inputs
         kv_heads, dim = k.shape[1:]
 
         def to_tiles(x: Float[Array, "tokens any dim"], block: int) -> Queries:
@@ -44,7 +38,7 @@ def by_tiles(flash: Callable[..., Queries]) -> Callable[..., Array]:
             return split.reshape(len(x) // block, kv_heads, -1, dim)
 
         keys, values = to_tiles(k, tiles.block_k), to_tiles(v, tiles.block_k)
-        out = flash(to_tiles(q, tiles.block_q), keys, values, layout, tiles, *options)
+        out = flash(Inputs(to_tiles(q, tiles.block_q), keys, values, layout, tiles), *options)
         split = out.reshape(len(out), kv_heads, tiles.block_q, -1, dim)
         return split.swapaxes(1, 2).reshape(q.shape)
 
@@ -84,9 +78,8 @@ def _scores(
     return jnp.where(mask, scale * product("hkd,hdr->hkr", k, q), -jnp.inf)
 
 
-def _forward(
-    q: Queries, k: Keys, v: Keys, layout: AttentionLayout, tiles: Tiles, scale: float, _: object
-) -> tuple[Queries, Array]:
+def _forward(inputs: Inputs, scale: float, _: object) -> tuple[Queries, Array]:
+    q, k, v, layout, tiles = inputs
     v_t = v.mT
 
     def query_tile(i: Int[Array, ""]) -> tuple[Array, Array]:
@@ -111,7 +104,7 @@ def _forward(
 
 
 def _backward(saved: Saved, d_out: Queries, scale: float, _: object) -> tuple[Queries, Keys, Keys]:
-    q, k, v, layout, tiles, out, log_total = saved
+    (q, k, v, layout, tiles), out, log_total = saved
     k_t = k.mT
 
     def add_at(x: Keys, j: Int[Array, ""], term: Array) -> Keys:

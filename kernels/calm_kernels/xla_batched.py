@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from calm_kernels.flash import LOWEST_PEAK, Saved, differentiable
+from calm_kernels.flash import LOWEST_PEAK, Inputs, Saved, differentiable
 from calm_kernels.layout import DEFAULT_TILE, AttentionLayout, Tiles, visible
 from calm_kernels.xla import Keys, Queries, by_tiles, product
 
@@ -66,9 +66,9 @@ def _scores(q: Queries, k: Keys, batch: _Batch, scale: float) -> Float[Array, "b
     return jnp.where(batch.mask, scale * product("bhrd,bhkd->bhrk", q, k), -jnp.inf)
 
 
-def _forward(
-    q: Queries, k: Keys, v: Keys, layout: AttentionLayout, tiles: Tiles, scale: float, _: object
-) -> tuple[Queries, Array]:
+def _forward(inputs: Inputs, scale: float, _: object) -> tuple[Queries, Array]:
+    q, k, v, layout, tiles = inputs
+
     def add(batch: _Batch, sums: tuple[Array, ...]) -> tuple[Array, ...]:
         (out, peak, total), i, j = sums, batch.i, batch.j
         scores = _scores(q[i], k[j], batch, scale)
@@ -88,7 +88,7 @@ def _forward(
 
 
 def _backward(saved: Saved, d_out: Queries, scale: float, _: object) -> tuple[Queries, Keys, Keys]:
-    q, k, v, layout, tiles, out, log_total = saved
+    (q, k, v, layout, tiles), out, log_total = saved
     mean = (d_out.astype(jnp.float32) * out).sum(-1, keepdims=True)
 
     def add(batch: _Batch, sums: tuple[Array, ...]) -> tuple[Array, ...]:

@@ -8,7 +8,7 @@ import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from common_jax.backbones.spec import ACTIVATIONS, kept_layers
+from common_jax.backbones.spec import ACTIVATIONS, Spec, kept_layers
 from common_jax.errors import InputError
 
 
@@ -120,19 +120,12 @@ CLASSIC_FAMILIES = {
 
 
 @dataclasses.dataclass(frozen=True)
-class ClassicSpec:
+class ClassicSpec(Spec):
     """A classic Transformer's shapes. `model_type` names its row of `CLASSIC_FAMILIES`."""
 
     model_type: str
-    vocab_size: int
-    hidden: int
-    intermediate: int
-    heads: int
     layers: int
-    max_positions: int
     token_types: int
-    norm_epsilon: float
-    activation: str
     scale_by_layer: bool = False  # layer n divides its attention scores by n, as BioMedLM does
 
     @property
@@ -142,10 +135,6 @@ class ClassicSpec:
     @property
     def depth(self) -> int:
         return self.layers
-
-    @property
-    def head_dim(self) -> int:
-        return self.hidden // self.heads
 
     @property
     def matrix_groups(self) -> dict[str, tuple[str, ...]]:
@@ -186,7 +175,7 @@ def read_classic_spec(settings: Mapping[str, Any], num_layers: int | None = None
     for key, expected in plain.items():
         if (settings.get(key) or expected) != expected:
             raise InputError(f"A model with {key} = {settings[key]!r} is not supported.")
-    spec = ClassicSpec(**values)
+    spec = ClassicSpec(**values, head_dim=values["hidden"] // values["heads"])
     if spec.hidden % spec.heads:
         raise InputError(f"{spec.heads} heads do not divide hidden_size = {spec.hidden}.")
     return dataclasses.replace(spec, layers=kept_layers(num_layers, spec.layers))

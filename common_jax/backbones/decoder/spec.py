@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Float
 
 from common_jax.backbones.classic.spec import CLASSIC_FAMILIES
-from common_jax.backbones.spec import ACTIVATIONS, kept_layers
+from common_jax.backbones.spec import ACTIVATIONS, Spec, kept_layers
 from common_jax.errors import InputError
 
 Frequencies = Float[np.ndarray, "pairs"]
@@ -46,19 +46,11 @@ class LayerSpec:
 
 
 @dataclasses.dataclass(frozen=True)
-class DecoderSpec:
+class DecoderSpec(Spec):
     """A decoder's shapes and its architectural options."""
 
-    vocab_size: int
-    hidden: int
-    intermediate: int
-    heads: int
     kv_heads: int
-    head_dim: int
-    max_positions: int
-    norm_epsilon: float
     layers: tuple[LayerSpec, ...]
-    activation: str
     attention_scale: float | None = None
     embedding_scale: float = 1.0
     biased: tuple[str, ...] = ()  # the projections with a bias

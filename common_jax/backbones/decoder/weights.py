@@ -22,8 +22,8 @@ _PREFIX = re.compile(r"^(model\.|language_model\.)+")
 _HASHED_ROWS = 4096
 
 
-def abstract_weights(spec: DecoderSpec, execution: Execution) -> Weights:
-    """The "params" collection as shapes with their shardings."""
+def weight_shapes(spec: DecoderSpec) -> dict[tuple[str, ...], tuple[int, ...]]:
+    """Each weight's shape, by its path in the "params" collection."""
     norms = ["input_layernorm", "post_attention_layernorm"]
     norms += ["pre_feedforward_layernorm", "post_feedforward_layernorm"] * spec.gemma_norms
     layer: dict[tuple[str, ...], tuple[int, ...]] = {(n, "weight"): (spec.hidden,) for n in norms}
@@ -36,12 +36,17 @@ def abstract_weights(spec: DecoderSpec, execution: Execution) -> Weights:
     }
     for index in range(len(spec.layers)):
         shapes |= {(f"layers_{index}", *path): shape for path, shape in layer.items()}
+    return shapes
 
-    def describe(module: str, shape: tuple[int, ...]) -> jax.ShapeDtypeStruct:
-        sharding = NamedSharding(execution.mesh, weight_partition(module, len(shape)))
+
+def abstract_weights(spec: DecoderSpec, execution: Execution) -> Weights:
+    """The "params" collection as shapes with their shardings."""
+
+    def describe(path: tuple[str, ...], shape: tuple[int, ...]) -> jax.ShapeDtypeStruct:
+        sharding = NamedSharding(execution.mesh, weight_partition(path[-2], len(shape)))
         return jax.ShapeDtypeStruct(shape, jnp.dtype(execution.dtype), sharding=sharding)
 
-    return unflatten_dict({path: describe(path[-2], shape) for path, shape in shapes.items()})
+    return unflatten_dict({path: describe(path, x) for path, x in weight_shapes(spec).items()})
 
 
 def read_weights(
@@ -55,7 +60,7 @@ def read_weights(
     open_tensor, weights = tensor_opener(checkpoint, lambda name: _PREFIX.sub("", name)), {}
     digest = hashlib.sha256(json.dumps(spec.fingerprinted_settings()).encode())
     for path, wanted in sorted(flatten_dict(abstract_weights(spec, execution)).items()):
-        name, first_row, stored_rows = _stored_name(path, spec, wanted.shape[0])
+        name, first_row, stored_rows = stored_name(path, spec, wanted.shape[0])
         tensor = open_tensor(name, (stored_rows, *wanted.shape[1:]))
         stop = first_row + wanted.shape[0]
         for row in range(first_row, stop, _HASHED_ROWS):
@@ -85,7 +90,7 @@ def _read_shards(tensor: Any, first_row: int, wanted: jax.ShapeDtypeStruct) -> j
     return jax.make_array_from_callback(wanted.shape, wanted.sharding, read)
 
 
-def _stored_name(path: tuple[str, ...], spec: DecoderSpec, rows: int) -> tuple[str, int, int]:
+def stored_name(path: tuple[str, ...], spec: DecoderSpec, rows: int) -> tuple[str, int, int]:
     """A weight's tensor in the checkpoint, the row where it starts, and that tensor's rows."""
     if len(path) == 2:
         return ".".join(path), 0, rows

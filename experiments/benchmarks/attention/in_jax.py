@@ -12,7 +12,7 @@ from jaxtyping import Array, Float
 from calm_kernels import attention_layout, packed_attention, prepare_layout
 from calm_kernels.choice import compute_capability, gpu_can_run
 from experiments.benchmarks.attention.job import AttentionJob
-from experiments.benchmarks.timing.contender import Contender, Unavailable
+from experiments.benchmarks.timing.worker import Contender, Unavailable
 
 Heads = Float[Array, "tokens heads dim"]
 

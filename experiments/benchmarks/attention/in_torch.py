@@ -8,8 +8,8 @@ import torch
 from torch.nn.attention import flex_attention
 
 from experiments.benchmarks.attention.job import AttentionJob
-from experiments.benchmarks.timing.contender import Contender
 from experiments.benchmarks.timing.torch_device import causal_varlen, torch_device, wait_for
+from experiments.benchmarks.timing.worker import Contender
 
 
 class _Attention(Contender):

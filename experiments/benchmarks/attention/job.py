@@ -7,7 +7,7 @@ from jaxtyping import Float, Int
 
 from experiments.benchmarks.records import question_records, section_lengths, texts_of, token_ids
 from experiments.benchmarks.settings import Settings
-from experiments.benchmarks.timing.contender import Unavailable
+from experiments.benchmarks.timing.worker import Unavailable
 
 MIXES = ("notes", "short", "tree", "single")
 

@@ -33,7 +33,7 @@ from experiments.benchmarks.calm.job import (
 from experiments.benchmarks.calm.work import Work, count_work
 from experiments.benchmarks.hlo import count_collectives
 from experiments.benchmarks.records import Record, texts_of, token_count, token_ids
-from experiments.benchmarks.timing.contender import Contender
+from experiments.benchmarks.timing.worker import Contender
 from experiments.running.compile_clock import CompileClock
 
 _SAMPLED_ROWS = 2

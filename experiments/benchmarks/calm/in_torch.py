@@ -23,8 +23,8 @@ from experiments.benchmarks.calm.job import (
 from experiments.benchmarks.calm.work import Work, count_work
 from experiments.benchmarks.records import Record, Text, texts_of, token_count
 from experiments.benchmarks.settings import Settings
-from experiments.benchmarks.timing.contender import Contender
 from experiments.benchmarks.timing.torch_device import torch_device, wait_for
+from experiments.benchmarks.timing.worker import Contender
 
 _BY_RECORD = ("padded", "packed")
 
@@ -33,6 +33,8 @@ transformers.AttentionInterface.register("varlen", peft_forms.variable_length_at
 
 class _Peer(Contender):
     """The model, in a form: "padded" or "packed" a record at a time, "grouped" or "varlen"."""
+
+    _label: str | None  # of the sample that a round does
 
     def __init__(self, job: Job, form: str, compiled: bool = False) -> None:
         self._job, self._form = job, form
@@ -58,9 +60,9 @@ class _Peer(Contender):
         if self._form == "grouped" and len(sizes) > 1:
             self._group_tokens = min(sizes, key=lambda size: min(seconds(size), seconds(size)))
 
-    def _facts(self, sample: str | None) -> dict[str, Any]:
+    def facts(self) -> dict[str, Any]:
         chosen = {"group_tokens": self._group_tokens} if self._form == "grouped" else {}
-        return {"sample": sample, **chosen}
+        return {"sample": self._label, **chosen}
 
     def _states(self, texts: Sequence[Text]) -> Float[torch.Tensor, "texts hidden"]:
         in_bfloat16 = self._job.settings.dtype == "bfloat16"
@@ -85,6 +87,7 @@ class Training(_Peer):
     def __init__(self, job: Job, form: str, compiled: bool = False) -> None:
         super().__init__(job, form, compiled)
         self._sample = job.settings.sample_records if form in _BY_RECORD else job.settings.records
+        self._label = sample_label(self._sample, job.settings.records)
         adapters = [weight for weight in self._model.parameters() if weight.requires_grad]
         self.trained = [*adapters, self._heads, self._bias]
         groups = [
@@ -122,9 +125,6 @@ class Training(_Peer):
         batches = self._job.batches(turn, self._sample)
         return count_work([texts_of(self._job.take(batch)) for batch in batches], share=False)
 
-    def facts(self) -> dict[str, Any]:
-        return self._facts(sample_label(self._sample, self._job.settings.records))
-
     def _logits(self, records: Int[np.ndarray, "_"]) -> Float[torch.Tensor, "records 2"]:
         return self._terms(self._job.take(records)).mean(dim=1) + self._bias
 
@@ -148,6 +148,7 @@ class Scoring(_Peer):
         super().__init__(job, form, compiled)
         self._model = self._model.merge_and_unload().eval()
         self._sample = np.arange(min(job.settings.sample_records, len(job.records)))
+        self._label = sample_label(len(self._sample), len(job.records))
 
     def outputs(self) -> list[np.ndarray]:
         return [self._score(np.arange(min(self._job.checked, len(self._sample))))]
@@ -162,9 +163,6 @@ class Scoring(_Peer):
 
     def work(self, turn: int) -> Work:
         return count_work([texts_of(self._job.take(self._sample))], share=False)
-
-    def facts(self) -> dict[str, Any]:
-        return self._facts(sample_label(len(self._sample), len(self._job.records)))
 
     @torch.inference_mode()
     def _score(self, records: Int[np.ndarray, "_"]) -> np.ndarray:
@@ -194,9 +192,6 @@ class DistinctScoring(Scoring):
     def work(self, turn: int) -> Work:
         tokens = self._share * token_count(texts_of(self._job.records))
         return dataclasses.replace(count_work([self._texts], share=False), tokens=tokens)
-
-    def facts(self) -> dict[str, Any]:
-        return self._facts(self._label)
 
 
 def load_base(checkpoint: Path, settings: Settings, attention: str) -> Any:

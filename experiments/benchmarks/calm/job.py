@@ -26,11 +26,8 @@ class Job:
     checkpoint: Path
     params: dict[str, Any]
     records: list[Record]
+    labels: Int[np.ndarray, "records"]
     checked: int = 2  # the first records, whose outputs the contenders must agree on
-
-    @property
-    def labels(self) -> Int[np.ndarray, "records"]:
-        return np.arange(len(self.records)) % 2
 
     def batches(self, turn: int = 0, sample: int | None = None) -> list[Int[np.ndarray, "_"]]:
         """The records of each step of a round. A sample moves through its batch by turns."""

@@ -11,7 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from safetensors.numpy import save_file
 
-from common_jax.backbones.decoder.spec import ATTENTION, DecoderSpec, read_spec
+from common_jax.backbones.decoder.spec import DecoderSpec, read_spec
+from common_jax.backbones.decoder.weights import stored_name, weight_shapes
 from common_jax.backbones.lora import initial_adapters, lora_spec
 from common_jax.files import write_json
 from experiments.benchmarks.calm.job import LORA_ALPHA, Job
@@ -43,7 +44,8 @@ class RandomModel:
             "weights": self.spec.hidden**-0.5 * random.standard_normal(shape, np.float32),
             "bias": np.zeros(2, np.float32),
         }
-        return Job(settings, self.folder, {"lora": adapters, "heads": heads}, records)
+        labels = np.arange(len(records)) % 2
+        return Job(settings, self.folder, {"lora": adapters, "heads": heads}, records, labels)
 
 
 @contextlib.contextmanager
@@ -76,22 +78,8 @@ def random_model(settings: Settings, deadline: float = np.inf) -> Iterator[Rando
 
 def tensor_shapes(spec: DecoderSpec) -> list[_Shapes]:
     """The tensors outside the layers, then those of each layer, by transformers' names."""
-    norms = ["input_layernorm", "post_attention_layernorm"]
-    if spec.gemma_norms:
-        norms += ["pre_feedforward_layernorm", "post_feedforward_layernorm"]
-    layer: _Shapes = {f"{norm}.weight": (spec.hidden,) for norm in norms}
-    if spec.qk_norm:
-        layer |= {f"self_attn.{x}_norm.weight": (spec.head_dim,) for x in "qk"}
-    for matrix in spec.matrices():
-        name = f"{'self_attn' if matrix in spec.matrices(ATTENTION) else 'mlp'}.{matrix}"
-        layer[f"{name}.weight"] = spec.shape(matrix)
-        if matrix in spec.biased:
-            layer[f"{name}.bias"] = spec.shape(matrix)[:1]
-    outside: _Shapes = {
-        "embed_tokens.weight": (spec.vocab_size, spec.hidden),
-        "norm.weight": (spec.hidden,),
-    }
-    return [outside] + [
-        {f"layers.{index}.{name}": shape for name, shape in layer.items()}
-        for index in range(len(spec.layers))
-    ]
+    parts: dict[tuple[str, ...], _Shapes] = {}
+    for path, shape in weight_shapes(spec).items():
+        name, _, rows = stored_name(path, spec, shape[0])
+        parts.setdefault(path[:-2], {})[name] = rows, *shape[1:]
+    return list(parts.values())

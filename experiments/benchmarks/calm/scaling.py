@@ -18,7 +18,7 @@ from experiments.benchmarks.records import (
     section_lengths,
     with_shared_prefixes,
 )
-from experiments.benchmarks.reporting import columns, scaling_plots
+from experiments.benchmarks.reporting import columns, plots
 from experiments.benchmarks.reporting.report import Report, Section
 from experiments.benchmarks.settings import MESH_STUDIES, Settings
 from experiments.benchmarks.thcm.job import SHAPES as THCM_SHAPES
@@ -88,7 +88,7 @@ def run(report: Report, deadline: float) -> None:
     virtual = settings.platform == "cpu"
     most = settings.devices if virtual else min(settings.devices, report.hardware["devices"])
     report.ceiling = measure_ceiling(settings, deadline)
-    section = report.sections["scaling"] = Section(_COLUMNS, _NOTES, scaling_plots.PLOTS)
+    section = report.sections["scaling"] = Section(_COLUMNS, _NOTES, plots.SCALING)
     for name, of_model in itertools.groupby(points(settings, most), lambda point: point.model):
         with random_model(dataclasses.replace(settings, model=name), deadline) as model:
             for study, group in itertools.groupby(of_model, lambda point: point.study):
@@ -129,7 +129,7 @@ def exponents(rows: list[Row]) -> Iterator[tuple[str, float]]:
     """For each study of a size and each contender, how time and memory grow with that size."""
     lines: dict[tuple[str, str], list[Row]] = {}
     for row in rows:
-        if row["status"] == "ok" and row["study"] in scaling_plots.SIZES and row["at"]:
+        if row["status"] == "ok" and row["study"] in plots.SIZES and row["at"]:
             lines.setdefault((row["study"], row["label"]), []).append(row)
     for (study, label), line in lines.items():
         if len(line) > 1:

@@ -10,7 +10,7 @@ from calm_jax import CalmClassifier
 from common_jax.backbones import load_decoder
 from common_jax.backbones.encoder import Encoder
 from experiments.benchmarks.job.table import BATCH_SIZE, MAX_TOKENS, TableJob
-from experiments.benchmarks.timing.contender import Contender
+from experiments.benchmarks.timing.worker import Contender
 
 
 class Reading(Contender):

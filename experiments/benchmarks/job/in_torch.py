@@ -1,14 +1,12 @@
 """The job suite in transformers, PEFT and scikit-learn. These write no report."""
 
-import dataclasses
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 import transformers
-from jaxtyping import Float, Int
+from jaxtyping import Float
 from scipy import sparse
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
@@ -19,8 +17,8 @@ from experiments.benchmarks.calm.in_torch import Training, load_base
 from experiments.benchmarks.calm.job import Job
 from experiments.benchmarks.calm.peft_forms import length_groups, to_device
 from experiments.benchmarks.job.table import BATCH_SIZE, MAX_TOKENS, TableJob
-from experiments.benchmarks.timing.contender import Contender
 from experiments.benchmarks.timing.torch_device import torch_device
+from experiments.benchmarks.timing.worker import Contender
 
 _PENALTIES = {"C": [0.03, 0.3, 3]}
 _SCORED_AT_ONCE = 256
@@ -79,15 +77,6 @@ def frozen_job(job: TableJob) -> float:
     return float(average_precision_score(job.test.labels, risks))
 
 
-@dataclasses.dataclass(frozen=True)
-class _LabelledJob(Job):
-    given_labels: Any = None
-
-    @property
-    def labels(self) -> Int[np.ndarray, "records"]:
-        return self.given_labels
-
-
 def lora_job(job: TableJob) -> float:
     """The paper's recipe: a balanced subsample, validation after each epoch, and the best one."""
     parts, settings = (job.train, job.validation, job.test), job.settings
@@ -106,9 +95,7 @@ def lora_job(job: TableJob) -> float:
         "bias": np.zeros(2, "float32"),
     }
     params, records = {"lora": job.adapters, "heads": heads}, list(zip(*columns, strict=True))
-    peer = Training(
-        _LabelledJob(settings, job.checkpoint, params, records, given_labels=labels), "grouped"
-    )
+    peer = Training(Job(settings, job.checkpoint, params, records, labels), "grouped")
     train, validation, test = np.split(
         np.arange(len(labels)), np.cumsum([len(part.labels) for part in parts[:2]])
     )

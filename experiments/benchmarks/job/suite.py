@@ -16,9 +16,8 @@ from experiments.benchmarks.job.table import Part, TableJob
 from experiments.benchmarks.reporting import columns
 from experiments.benchmarks.reporting.report import Report, Section
 from experiments.benchmarks.settings import Settings
-from experiments.benchmarks.timing.contender import Unavailable
 from experiments.benchmarks.timing.race import Entry, Track, spread
-from experiments.benchmarks.timing.worker import Worker, WorkerError
+from experiments.benchmarks.timing.worker import Unavailable, Worker, WorkerError
 from experiments.calm.run import read_data
 from experiments.command_line.config_flag import load_config
 from experiments.markdown import Column, Row

@@ -14,7 +14,7 @@ from common_jax.training.mesh import make_mesh
 from common_jax.training.step import TrainStep, adamw
 from experiments.benchmarks.thcm import job as thcm_job
 from experiments.benchmarks.thcm.job import GraphJob, StepJob
-from experiments.benchmarks.timing.contender import Contender
+from experiments.benchmarks.timing.worker import Contender
 from thcm_jax.fitting import ThcmTask
 from thcm_jax.model.network import Network
 from thcm_jax.model.objective import Objective

@@ -11,8 +11,8 @@ from torch import Tensor
 from experiments.benchmarks.thcm import job as thcm_job
 from experiments.benchmarks.thcm import torch_model as model
 from experiments.benchmarks.thcm.job import GraphJob, StepJob
-from experiments.benchmarks.timing.contender import Contender
 from experiments.benchmarks.timing.torch_device import torch_device, wait_for
+from experiments.benchmarks.timing.worker import Contender
 from thcm_jax.data.nodes import CODES
 
 

@@ -8,8 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from experiments.benchmarks.settings import Settings
-from experiments.benchmarks.timing.contender import Unavailable
-from experiments.benchmarks.timing.worker import Worker, WorkerError
+from experiments.benchmarks.timing.worker import Unavailable, Worker, WorkerError
 
 logger = logging.getLogger(__name__)
 
@@ -21,22 +20,15 @@ _SLOWEST_PRODUCT = 2.0  # seconds
 
 def measure_ceiling(settings: Settings, deadline: float, dtype: str = "") -> dict[str, float]:
     """FLOP/s, for each framework that can run here, in `dtype` or else the settings' own."""
-    rates = {}
+    rates, (side, products) = {}, _SIZES[settings.platform]
     for framework in ("jax", "torch"):
+        task = f"timing.ceiling:{framework}_rate", settings.platform, dtype or settings.dtype
         with contextlib.closing(Worker(framework)) as worker:
             try:
-                rate = functools.partial(
-                    worker.call,
-                    f"timing.ceiling:{framework}_rate",
-                    settings.platform,
-                    dtype or settings.dtype,
-                    deadline=deadline,
-                )
-                side, products = _SIZES[settings.platform]
-                rates[framework] = rate(side // 8, products)
+                rates[framework] = worker.call(*task, side // 8, products, deadline=deadline)
                 # Without instructions for the type, a large product could take minutes.
                 if 2 * side**3 / rates[framework] < _SLOWEST_PRODUCT:
-                    rates[framework] = rate(side, products)
+                    rates[framework] = worker.call(*task, side, products, deadline=deadline)
             except (Unavailable, WorkerError) as error:
                 logger.warning(f"No matrix ceiling from {framework}: {error}.")
     return rates

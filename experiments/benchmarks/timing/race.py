@@ -11,8 +11,7 @@ from typing import Any
 import numpy as np
 
 from experiments.benchmarks.settings import Settings
-from experiments.benchmarks.timing.contender import Unavailable
-from experiments.benchmarks.timing.worker import OutOfTime, Worker, WorkerError
+from experiments.benchmarks.timing.worker import OutOfTime, Unavailable, Worker, WorkerError
 
 logger = logging.getLogger(__name__)
 

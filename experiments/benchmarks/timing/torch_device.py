@@ -6,7 +6,7 @@ import torch
 from jaxtyping import Float, Int
 from torch.nn.attention import varlen
 
-from experiments.benchmarks.timing.contender import Unavailable
+from experiments.benchmarks.timing.worker import Unavailable
 
 _TAKES_GROUPED_HEADS = "enable_gqa" in inspect.signature(varlen.varlen_attn).parameters
 

@@ -1,5 +1,6 @@
-"""A process that holds one contender, so that its memory and its failures are its own."""
+"""A contender, and the process that holds it so that its memory and its failures are its own."""
 
+import abc
 import contextlib
 import gc
 import logging
@@ -14,7 +15,8 @@ from collections.abc import Mapping
 from multiprocessing.connection import Connection
 from typing import Any
 
-from experiments.benchmarks.timing.contender import Unavailable
+import numpy as np
+
 from experiments.command_line.command import huge_page_environment
 
 _ENVIRONMENT = {
@@ -38,11 +40,46 @@ class WorkerError(Exception):
     status = "failed"
 
 
+class Unavailable(Exception):
+    """A contender cannot do this work here, for the reason given."""
+
+    status = "skipped"
+
+
 class OutOfTime(Unavailable):
     """The deadline came first."""
 
     def __str__(self) -> str:
         return "the deadline came first"
+
+
+class Contender(abc.ABC):
+    """One way of doing a piece of work. Its methods are called in the order of definition."""
+
+    @abc.abstractmethod
+    def outputs(self) -> list[np.ndarray]:
+        """Results with dropout off, which all the contenders in a race must agree on."""
+
+    def warm_up(self) -> None:  # noqa: B027
+        """Does whatever only the first round would do, unless `outputs` has done it."""
+
+    @abc.abstractmethod
+    def run(self, turn: int) -> None:
+        """Does one round's work, and waits until the device has finished."""
+
+    def work(self, turn: int) -> Any:
+        """What that round did. It is counted outside the timed region."""
+        return None
+
+    def facts(self) -> dict[str, Any]:
+        """More columns for the report."""
+        return {}
+
+    def timed(self, turn: int) -> tuple[float, Any]:
+        """A round's seconds and work."""
+        started = time.perf_counter()
+        self.run(turn)
+        return time.perf_counter() - started, self.work(turn)
 
 
 class Worker:

@@ -31,7 +31,7 @@ def _query_gradient(
     saved: Saved, d_out: Float[Array, "queries heads dim"], scale: float, interpret: object
 ) -> tuple[Float[Array, "queries heads dim"], Float[Array, "heads queries"]]:
     """d_q, and each query's sum(d_out * out), which costs no extra pass over memory here."""
-    q, k, v, layout, tiles, out, log_total = saved
+    (q, k, v, layout, tiles), out, log_total = saved
     queries, heads, dim = q.shape
     group = heads // k.shape[1]
 
@@ -98,7 +98,7 @@ def _key_value_gradients(
     interpret: object,
 ) -> tuple[Float[Array, "keys kv_heads width"], Float[Array, "keys kv_heads width"]]:
     """`width` columns from `first` on. A program holds a key tile, and sums over its queries."""
-    q, k, v, layout, tiles, _, log_total = saved
+    (q, k, v, layout, tiles), _, log_total = saved
     keys, kv_heads, dim = k.shape
     group = q.shape[1] // kv_heads
 

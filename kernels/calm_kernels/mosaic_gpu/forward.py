@@ -8,22 +8,16 @@ from jax.experimental import pallas as pl
 from jax.experimental.pallas import mosaic_gpu as plgpu
 from jaxtyping import Array, Float
 
-from calm_kernels.flash import LOG2_E, LOWEST_PEAK, Ref
-from calm_kernels.layout import AttentionLayout, Tiles
+from calm_kernels.flash import LOG2_E, LOWEST_PEAK, Inputs, Ref
 from calm_kernels.mosaic_gpu import blocks
 from calm_kernels.mosaic_gpu.blocks import COLUMNS, TILE, Index, span, widen
 
 
 def forward(
-    q: Float[Array, "queries heads dim"],
-    k: Float[Array, "keys kv_heads dim"],
-    v: Float[Array, "keys kv_heads dim"],
-    layout: AttentionLayout,
-    tiles: Tiles,
-    scale: float,
-    interpret: object,
+    inputs: Inputs, scale: float, interpret: object
 ) -> tuple[Float[Array, "queries heads dim"], Float[Array, "heads queries"]]:
     """The output, and each query's `log_total`."""
+    q, k, v, layout, tiles = inputs
     queries, heads, dim = q.shape
     group = heads // k.shape[1]
 

@@ -22,7 +22,7 @@ def _query_gradient(
     saved: Saved, d_out: Float[Array, "queries heads dim"], scale: float, interpret: object
 ) -> tuple[Float[Array, "queries heads dim"], Float[Array, "heads queries"]]:
     """d_q, and each query's sum(d_out * out), which costs no extra pass over memory here."""
-    q, k, v, layout, tiles, out, log_total = saved
+    (q, k, v, layout, tiles), out, log_total = saved
     queries, heads, dim = q.shape
     group = heads // k.shape[1]
 
@@ -84,7 +84,7 @@ def _key_value_gradients(
     interpret: object,
 ) -> tuple[Float[Array, "keys kv_heads dim"], Float[Array, "keys kv_heads dim"]]:
     """A program holds a key tile, and sums over its query tiles and the heads of its group."""
-    q, k, v, layout, tiles, _, log_total = saved
+    (q, k, v, layout, tiles), _, log_total = saved
     keys, kv_heads, dim = k.shape
     group = q.shape[1] // kv_heads
 

@@ -5,21 +5,15 @@ import jax.numpy as jnp
 from jax.experimental import pallas as pl
 from jaxtyping import Array, Float, Int
 
-from calm_kernels.flash import LOG2_E, LOWEST_PEAK, Ref
-from calm_kernels.layout import AttentionLayout, Tiles
+from calm_kernels.flash import LOG2_E, LOWEST_PEAK, Inputs, Ref
 from calm_kernels.pallas_gpu import blocks
 
 
 def forward(
-    q: Float[Array, "queries heads dim"],
-    k: Float[Array, "keys kv_heads dim"],
-    v: Float[Array, "keys kv_heads dim"],
-    layout: AttentionLayout,
-    tiles: Tiles,
-    scale: float,
-    interpret: object,
+    inputs: Inputs, scale: float, interpret: object
 ) -> tuple[Float[Array, "queries heads dim"], Float[Array, "heads queries"]]:
     """The output, and each query's `log_total`."""
+    q, k, v, layout, tiles = inputs
     queries, heads, dim = q.shape
     group = heads // k.shape[1]
 

@@ -26,8 +26,8 @@ def _query_gradient(
     scale: float,
     interpret: object,
 ) -> Float[Array, "queries heads dim"]:
-    queries, heads, dim = saved.q.shape
-    walk = Walk(saved.layout, saved.tiles, heads, saved.k.shape[1], dim)
+    queries, heads, dim = d_out.shape
+    walk = Walk(saved.inputs)
 
     # The sum is kept transposed, so that the keys are transposed and not each head's scores.
     def add_tile(mask: Bool[Array, "keys queries"], *refs: Ref) -> None:
@@ -43,13 +43,13 @@ def _query_gradient(
         "packed_attention_dq",
         inputs=_inputs(walk, saved, d_out, mean),
         outputs=[(jax.ShapeDtypeStruct((queries, heads * dim), d_out.dtype), walk.query_block)],
-        sum_shapes=[(heads // walk.bundles * dim, saved.tiles.block_q)],
+        sum_shapes=[(heads // walk.bundles * dim, walk.tiles.block_q)],
         begin=clear,
         add_tile=add_tile,
         finish=finish,
         interpret=interpret,
     )
-    return d_q.reshape(saved.q.shape)
+    return d_q.reshape(d_out.shape)
 
 
 def _key_value_gradients(
@@ -59,8 +59,8 @@ def _key_value_gradients(
     scale: float,
     interpret: object,
 ) -> tuple[Float[Array, "keys kv_heads dim"], Float[Array, "keys kv_heads dim"]]:
-    keys, kv_heads, dim = saved.k.shape
-    walk = Walk(saved.layout, saved.tiles, saved.q.shape[1], kv_heads, dim, by_key=True)
+    keys, kv_heads, dim = shape = saved.inputs.k.shape
+    walk = Walk(saved.inputs, by_key=True)
 
     def add_tile(mask: Bool[Array, "keys queries"], *refs: Ref) -> None:
         q_ref, _, _, d_out_ref, *_, k_sum_ref, v_sum_ref = refs
@@ -77,13 +77,13 @@ def _key_value_gradients(
         "packed_attention_dkv",
         inputs=_inputs(walk, saved, d_out, mean),
         outputs=[(jax.ShapeDtypeStruct((keys, kv_heads * dim), d_out.dtype), walk.key_block)] * 2,
-        sum_shapes=[(saved.tiles.block_k, kv_heads // walk.bundles * dim)] * 2,
+        sum_shapes=[(walk.tiles.block_k, kv_heads // walk.bundles * dim)] * 2,
         begin=clear,
         add_tile=add_tile,
         finish=finish,
         interpret=interpret,
     )
-    return d_k.reshape(saved.k.shape), d_v.reshape(saved.v.shape)
+    return d_k.reshape(shape), d_v.reshape(shape)
 
 
 def _inputs(
@@ -93,11 +93,9 @@ def _inputs(
     mean: Float[Array, "heads queries"],
 ) -> list[tuple[Array, pl.BlockSpec]]:
     """What `_recompute` reads, in its order."""
-    queries, keys = len(saved.q), len(saved.k)
+    queries = len(d_out)
     return [
-        (saved.q.reshape(queries, -1), walk.query_block),
-        (saved.k.reshape(keys, -1), walk.key_block),
-        (saved.v.reshape(keys, -1), walk.key_block),
+        *walk.qkv,
         (d_out.reshape(queries, -1), walk.query_block),
         (saved.log_total.reshape(walk.bundles, -1, queries), walk.per_query_block),
         (mean.reshape(walk.bundles, -1, queries), walk.per_query_block),

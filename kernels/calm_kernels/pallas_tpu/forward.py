@@ -4,23 +4,17 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from calm_kernels.flash import LOG2_E, LOWEST_PEAK, Ref, product
-from calm_kernels.layout import AttentionLayout, Tiles
+from calm_kernels.flash import LOG2_E, LOWEST_PEAK, Inputs, Ref, product
 from calm_kernels.pallas_tpu.walk import Walk, clear
 
 
 def forward(
-    q: Float[Array, "queries heads dim"],
-    k: Float[Array, "keys kv_heads dim"],
-    v: Float[Array, "keys kv_heads dim"],
-    layout: AttentionLayout,
-    tiles: Tiles,
-    scale: float,
-    interpret: object,
+    inputs: Inputs, scale: float, interpret: object
 ) -> tuple[Float[Array, "queries heads dim"], Float[Array, "heads queries"]]:
     """The output, and each query's `log_total`."""
+    q, _, v, _, tiles = inputs
     queries, heads, dim = q.shape
-    walk = Walk(layout, tiles, heads, k.shape[1], dim)
+    walk = Walk(inputs)
     bundled = heads // walk.bundles
 
     # `sum_ref` is the output transposed, so that a row of per-query factors broadcasts over it.
@@ -53,11 +47,7 @@ def forward(
     per_query = jax.ShapeDtypeStruct((walk.bundles, bundled, queries), jnp.float32)
     out, log_total = walk.run(
         "packed_attention_forward",
-        inputs=[
-            (q.reshape(queries, -1), walk.query_block),
-            (k.reshape(len(k), -1), walk.key_block),
-            (v.reshape(len(v), -1), walk.key_block),
-        ],
+        inputs=walk.qkv,
         outputs=[
             (jax.ShapeDtypeStruct((queries, heads * dim), q.dtype), walk.query_block),
             (per_query, walk.per_query_block),

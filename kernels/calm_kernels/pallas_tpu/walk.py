@@ -8,7 +8,6 @@ The tile list is one flat vector in scalar memory. An entry packs a row of the l
 row's tiles, and three flags. A row with no tile still takes one step, which only writes its zeros.
 """
 
-import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -18,8 +17,8 @@ from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
 from jaxtyping import Array, Bool, Int
 
-from calm_kernels.flash import Ref
-from calm_kernels.layout import AttentionLayout, Tiles, visible
+from calm_kernels.flash import Inputs, Ref
+from calm_kernels.layout import visible
 
 _LANES = 128
 _BUNDLE_COLUMNS = 1024  # of queries: wide enough to fill a step, and well within vector memory
@@ -77,16 +76,26 @@ def unpack(entry: Int[Array, ""]) -> Step:
     return Step(entry >> _ROW_SHIFT, column, first, last, filled)
 
 
-@dataclasses.dataclass(frozen=True)
 class Walk:
-    """The tiles in the order of their queries or, if `by_key`, of their keys."""
+    """The tiles in the order of their queries or, if `by_key`, of their keys.
 
-    layout: AttentionLayout
-    tiles: Tiles
-    heads: int
-    kv_heads: int
-    dim: int
-    by_key: bool = False
+    Attributes:
+        query_block: of an array `[queries, heads * dim]`.
+        key_block: of an array `[keys, kv_heads * dim]`.
+        per_query_block: of an array `[bundles, heads / bundles, queries]`.
+        qkv: q, k and v with their blocks, as `run` takes them.
+    """
+
+    def __init__(self, inputs: Inputs, by_key: bool = False) -> None:
+        q, k, v, self.layout, self.tiles = inputs
+        self.heads, (self.kv_heads, self.dim), self.by_key = q.shape[1], k.shape[1:], by_key
+        block_q, block_k = self.tiles.block_q, self.tiles.block_k
+        heads, kv_heads = self.heads // self.bundles, self.kv_heads // self.bundles
+        self.query_block = self._block((block_q, heads * self.dim), lambda b, i, j: (i, b))
+        self.key_block = self._block((block_k, kv_heads * self.dim), lambda b, i, j: (j, b))
+        self.per_query_block = self._block((None, heads, block_q), lambda b, i, j: (b, 0, i))
+        blocks = (q, self.query_block), (k, self.key_block), (v, self.key_block)
+        self.qkv = [(x.reshape(len(x), -1), block) for x, block in blocks]
 
     @property
     def bundles(self) -> int:
@@ -107,24 +116,6 @@ class Walk:
                 slice(head * self.dim, (head + 1) * self.dim),
                 slice(kv_head * self.dim, (kv_head + 1) * self.dim),
             )
-
-    @property
-    def query_block(self) -> pl.BlockSpec:
-        """Of an array `[queries, heads * dim]`."""
-        width = self.heads // self.bundles * self.dim
-        return self._block((self.tiles.block_q, width), lambda bundle, i, j: (i, bundle))
-
-    @property
-    def key_block(self) -> pl.BlockSpec:
-        """Of an array `[keys, kv_heads * dim]`."""
-        width = self.kv_heads // self.bundles * self.dim
-        return self._block((self.tiles.block_k, width), lambda bundle, i, j: (j, bundle))
-
-    @property
-    def per_query_block(self) -> pl.BlockSpec:
-        """Of an array `[bundles, heads / bundles, queries]`."""
-        shape = (None, self.heads // self.bundles, self.tiles.block_q)
-        return self._block(shape, lambda bundle, i, j: (bundle, 0, i))
 
     def run(
         self,

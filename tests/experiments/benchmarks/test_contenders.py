@@ -24,8 +24,8 @@ from experiments.benchmarks.entries import ENTRIES
 from experiments.benchmarks.records import question_records
 from experiments.benchmarks.settings import Settings
 from experiments.benchmarks.timing import torch_device
-from experiments.benchmarks.timing.contender import Contender, Unavailable
 from experiments.benchmarks.timing.race import relative_error
+from experiments.benchmarks.timing.worker import Contender, Unavailable
 from tests.tiny_models import FAMILIES
 
 SETTINGS = Settings(records=3, sample_records=3, lora_dropout=0, group_tokens=(64, 128))

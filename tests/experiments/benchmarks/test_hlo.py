@@ -1,4 +1,4 @@
-from experiments.benchmarks.hlo import count_collectives, kernels
+from experiments.benchmarks.hlo import count_collectives, kernel_bytes
 
 HLO = """
 %sliced (p0: bf16[8,64], p1: f32[8]) -> bf16[8,16] {
@@ -36,7 +36,7 @@ CHAINED = """
 
 
 def test_a_kernel_moves_its_results_and_the_parts_of_its_operands_that_it_reads():
-    assert kernels(HLO) == [("%fused", 256 + 32 + 256), ("%call", 256 + 32 + 256 + 8)]
+    assert kernel_bytes(HLO) == {"%fused": 256 + 32 + 256, "%call": 256 + 32 + 256 + 8}
 
 
 def test_each_collective_is_found_once_with_the_size_of_its_result():

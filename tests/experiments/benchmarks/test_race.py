@@ -3,9 +3,8 @@ import pytest
 
 from experiments.benchmarks.settings import Settings
 from experiments.benchmarks.timing import worker
-from experiments.benchmarks.timing.contender import Contender, Unavailable
 from experiments.benchmarks.timing.race import Entry, Track
-from experiments.benchmarks.timing.worker import OutOfTime
+from experiments.benchmarks.timing.worker import Contender, OutOfTime, Unavailable
 
 
 class Scripted(Contender):

@@ -6,9 +6,8 @@ import time
 import numpy as np
 import pytest
 
-from experiments.benchmarks.timing.contender import Unavailable
 from experiments.benchmarks.timing.machine import forget_peak, peak_bytes
-from experiments.benchmarks.timing.worker import OutOfTime, Worker, WorkerError
+from experiments.benchmarks.timing.worker import OutOfTime, Unavailable, Worker, WorkerError
 
 MIB = 2**20
 
