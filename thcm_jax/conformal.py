@@ -178,9 +178,9 @@ class Calibration:
         if method == "by_frequency":
             rare, pools = self.frequency_pools()
             return np.array([pool.threshold(epsilon) for pool in pools])[rare.astype(int)]
-        shared = self.shared_pool(epsilon, method).threshold(epsilon)
+        shared = self.shared_pool(method).threshold(epsilon)
         thresholds = np.full(self.vocabulary_size, shared)
-        for column in self.codes_apart(epsilon, method):
+        for column in self.codes_apart(method):
             scores = self.scores[self.columns == column]
             thresholds[column] = Pool(scores, np.ones_like(scores)).threshold(epsilon)
         return thresholds
@@ -196,14 +196,14 @@ class Calibration:
         common_pool, rare_pool = (Pool(self.scores[own], weights[own]) for own in (~rare, rare))
         return self.prevalence.rare[:-1], (common_pool, rare_pool)
 
-    def codes_apart(self, epsilon: float, method: str) -> Int[np.ndarray, "_"]:
+    def codes_apart(self, method: str) -> Int[np.ndarray, "_"]:
         """The codes that have a threshold of their own, which are the same at every `epsilon`."""
         counts = np.bincount(self.columns[self.columns != _UNSEEN])
         return np.flatnonzero((counts >= _CASES_APART) & (method == "per_code"))
 
-    def shared_pool(self, epsilon: float, method: str) -> Pool:
+    def shared_pool(self, method: str) -> Pool:
         """What sets the threshold of all the other codes."""
-        shared = ~np.isin(self.columns, self.codes_apart(epsilon, method))
+        shared = ~np.isin(self.columns, self.codes_apart(method))
         weights = self.weights if method == "risk_control" else np.ones_like(self.weights)
         return Pool(self.scores[shared], weights[shared])
 
@@ -225,8 +225,8 @@ def level_warnings(
             "epsilon is, and promises no coverage."
         ]
     by_patient, codes = method in ("risk_control", "by_frequency"), calibration.vocabulary_size
-    apart, warnings = len(calibration.codes_apart(epsilon, method)), []
-    pool = calibration.shared_pool(epsilon, method)
+    apart, warnings = len(calibration.codes_apart(method)), []
+    pool = calibration.shared_pool(method)
     if method == "by_frequency":
         is_rare, pools = calibration.frequency_pools()
         warnings += [

@@ -6,7 +6,6 @@ gives each distinct string an input (Stage 2). The result is a `Histories`.
 
 import dataclasses
 import functools
-import hashlib
 import itertools
 import logging
 from collections.abc import Callable, Mapping, Sequence
@@ -20,6 +19,7 @@ from scipy import sparse
 from common_jax.data.admissions.tidy import Admissions
 from common_jax.data.icd.code_systems import CodeRule
 from common_jax.errors import InputError
+from common_jax.keys import keys_of
 from thcm_jax.propositions.extraction import Extractor, note_propositions
 
 logger = logging.getLogger(__name__)
@@ -134,10 +134,10 @@ class Standardiser:
         scale = np.sqrt(variance + _VARIANCE_FLOOR * variance.mean() + 1e-12)
         return cls(mean.astype(np.float32), scale.astype(np.float32))
 
-    def table(self, strings: Strings, vectors: Float[np.ndarray, "strings features"]) -> NodeTable:
+    def __call__(self, vectors: Float[np.ndarray, "rows _"]) -> Float[np.ndarray, "rows _"]:
         standardised = vectors - self.mean
         standardised /= self.scale
-        return NodeTable(strings.ids, standardised)
+        return standardised
 
 
 @dataclasses.dataclass(frozen=True)
@@ -153,17 +153,10 @@ class StringIndex:
     def fit(cls, strings: Strings) -> Self:
         counts = np.bincount(strings.ids[strings.ids >= 0], minlength=len(strings.distinct))
         commonest = np.argsort(-counts, kind="stable")[:_MOST_INDEXED]
-        return cls(np.unique(_hashes(strings)[commonest[counts[commonest] > 1]]))
+        return cls(np.unique(keys_of("", strings.distinct)[commonest[counts[commonest] > 1]]))
 
-    def table(self, strings: Strings) -> NodeTable:
-        rows = pd.Index(self.hashes).get_indexer(_hashes(strings)) + 1
-        return NodeTable(strings.ids, rows.astype(np.int32))
-
-
-def _hashes(strings: Strings) -> UInt64[np.ndarray, "strings"]:
-    encoded = (text.encode(errors="surrogatepass") for text in strings.distinct)
-    digests = b"".join(hashlib.blake2b(text, digest_size=8).digest() for text in encoded)
-    return np.frombuffer(digests, "<u8")
+    def __call__(self, hashes: UInt64[np.ndarray, "strings"]) -> Int[np.ndarray, "strings"]:
+        return (pd.Index(self.hashes).get_indexer(hashes) + 1).astype(np.int32)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -242,20 +235,15 @@ class NodeReader:
                 "admission, so there is nothing to predict from. Check the codes and note "
                 "columns, and use_codes and use_propositions."
             )
-        inputs: dict[str, Standardiser | StringIndex] = {}
-        tables = {}
-        for kind, strings in kinds.items():
-            if self.encode is None:
-                inputs[kind] = index = StringIndex.fit(strings)
-                tables[kind] = index.table(strings)
-            else:
-                vectors = self.encode(strings.texts(history))
-                inputs[kind] = standardiser = Standardiser.fit(vectors)
-                tables[kind] = standardiser.table(strings, vectors)
+        raw = {kind: self._raw_inputs(strings, history) for kind, strings in kinds.items()}
+        inputs = {
+            kind: StringIndex.fit(strings) if self.encode is None else Standardiser.fit(raw[kind])
+            for kind, strings in kinds.items()
+        }
         caps = {kind: self.caps[kind] for kind in inputs}
         reader = dataclasses.replace(self, caps=caps, inputs=inputs, code_rule=cohort.code_rule)
         following = cohort.table["codes"][cohort.table["patient_id"].duplicated()]
-        histories = self._histories(history, kinds, tables)
+        histories = reader._histories(history, kinds, raw)
         return reader, dataclasses.replace(histories, targets=self.marks(following.tolist())), cut
 
     def nodes(self, history: Admissions) -> tuple[dict[str, list[tuple[str, ...]]], dict[str, int]]:
@@ -285,8 +273,8 @@ class NodeReader:
         """Every admission as an input. `nodes` saves extracting them again."""
         nodes = self.nodes(history)[0] if nodes is None else nodes
         kinds = {kind: Strings.of(kind, lists) for kind, lists in nodes.items()}
-        tables = {kind: self._table(strings, history) for kind, strings in kinds.items()}
-        return self._histories(history, kinds, tables)
+        raw = {kind: self._raw_inputs(strings, history) for kind, strings in kinds.items()}
+        return self._histories(history, kinds, raw)
 
     def marks(self, code_lists: Sequence[Sequence[str]]) -> sparse.csr_array:
         """True where a list has a code of the vocabulary. No cap applies."""
@@ -299,16 +287,16 @@ class NodeReader:
     def _labels(self, codes: Strings) -> Int[np.ndarray, "strings"]:
         return pd.Index(self.vocabulary, dtype=object).get_indexer(codes.distinct)
 
-    def _table(self, strings: Strings, history: Admissions) -> NodeTable:
-        fitted = self.inputs[strings.kind]
-        if isinstance(fitted, StringIndex):
-            return fitted.table(strings)
-        assert self.encode is not None
-        return fitted.table(strings, self.encode(strings.texts(history)))
+    def _raw_inputs(self, strings: Strings, history: Admissions) -> np.ndarray:
+        """Each distinct string's BERT vector, or without BERT its hash."""
+        if self.encode is None:
+            return keys_of("", strings.distinct)
+        return self.encode(strings.texts(history))
 
     def _histories(
-        self, history: Admissions, kinds: Mapping[str, Strings], tables: dict[str, NodeTable]
+        self, history: Admissions, kinds: Mapping[str, Strings], raw: Mapping[str, np.ndarray]
     ) -> Histories:
+        tables = {kind: NodeTable(kinds[kind].ids, self.inputs[kind](raw[kind])) for kind in kinds}
         lengths = history.table.groupby("patient_id", sort=False).size().to_numpy()
         labels = self._labels(kinds[CODES]) if CODES in kinds else np.zeros(0, int)
         gaps = self.clock.read(history) if self.clock else None

@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 from collections.abc import Collection, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -41,26 +41,6 @@ class Evaluation:
     probabilities: pd.DataFrame
 
 
-@dataclasses.dataclass(frozen=True)
-class PatientCodes:
-    """Patients' last admissions, and the codes of those before, once for each that has them."""
-
-    patients: list[str]
-    targets: list[tuple[str, ...]]
-    earlier: list[list[str]]
-
-    @classmethod
-    def of(cls, admissions: Admissions) -> Self:
-        stays: dict[str, list[tuple[str, ...]]] = {}
-        for patient, codes in admissions.table[["patient_id", "codes"]].itertuples(index=False):
-            stays.setdefault(patient, []).append(codes)
-        return cls(
-            list(stays),
-            [codes[-1] for codes in stays.values()],
-            [list(itertools.chain(*codes[:-1])) for codes in stays.values()],
-        )
-
-
 def evaluate(
     model: "ThcmPredictor", cohort: Admissions, suite: "RivalSuite | None" = None
 ) -> Evaluation:
@@ -73,19 +53,16 @@ def evaluate(
     held_out = {*model.stopping_patients_, *model.calibration_patients_}
     in_train = list(cohort.part("train").patients)
     # A lone training patient also stops the training.
-    training = PatientCodes.of(
-        cohort.of_patients([p for p in in_train if p not in held_out] or in_train)
-    )
-    test = PatientCodes.of(cohort.part("test"))
-    calibration = PatientCodes.of(cohort.of_patients(model.calibration_patients_))
-
-    rivals = baseline_scores(training.targets, test.earlier + calibration.earlier, vocabulary)
+    training = cohort.of_patients([p for p in in_train if p not in held_out] or in_train)
+    test, calibration = cohort.part("test"), cohort.of_patients(model.calibration_patients_)
+    earlier = earlier_codes(test) + earlier_codes(calibration)
+    rivals = baseline_scores(training.targets().tolist(), earlier, vocabulary)
     if suite is not None:
-        stopping, scored = list(model.stopping_patients_), test.patients + calibration.patients
-        reader = model.model_.reader
-        rivals.update(suite.scores(cohort, reader, training.patients, stopping, scored, model.seed))
-    evaluation = _scored(model, cohort.part("test"), rivals, calibration.targets)
-    _, scores, truth, sets = _predicted(model, cohort.of_patients(model.stopping_patients_))
+        scored = test.patients.tolist() + calibration.patients.tolist()
+        roles = training.patients.tolist(), list(model.stopping_patients_), scored
+        rivals.update(suite.scores(cohort, model.model_.reader, *roles, model.seed))
+    evaluation = _scored(model, test, rivals, calibration.targets().tolist())
+    scores, truth, sets = _predicted(model, cohort.of_patients(model.stopping_patients_))
     evaluation.metrics["validation"] = code_metrics(scores, truth, sets)
     evaluation.metrics["patients"] = {
         "train": len(training.patients),
@@ -99,17 +76,20 @@ def evaluate(
 def evaluate_external(model: "ThcmPredictor", cohort: Admissions) -> Evaluation:
     """Scores a stored model on other patients. Baselines learn from their histories alone."""
     history = cohort.history().table["codes"].tolist()
-    rivals = baseline_scores(history, PatientCodes.of(cohort).earlier, list(model.vocabulary_))
+    rivals = baseline_scores(history, earlier_codes(cohort), list(model.vocabulary_))
     return _scored(model, cohort, rivals, None)
 
 
-def _predicted(
-    model: "ThcmPredictor", part: Admissions
-) -> tuple[PatientCodes, Scores, Truth, Sets]:
-    outcomes = PatientCodes.of(part)
-    scores = model.predict_proba(part.history()).loc[outcomes.patients].to_numpy()
-    truth = Truth.of(outcomes.targets, list(model.vocabulary_), outcomes.earlier)
-    return outcomes, scores, truth, model.calibration_.sets(scores, model.epsilon, model.conformal)
+def earlier_codes(admissions: Admissions) -> list[list[str]]:
+    """The codes before each patient's last admission, once for each admission that has them."""
+    stays = admissions.table.groupby("patient_id", sort=False)["codes"].agg(list)
+    return [list(itertools.chain(*codes[:-1])) for codes in stays]
+
+
+def _predicted(model: "ThcmPredictor", part: Admissions) -> tuple[Scores, Truth, Sets]:
+    scores = model.predict_proba(part.history()).loc[part.patients].to_numpy()
+    truth = Truth.of(part.targets().tolist(), list(model.vocabulary_), earlier_codes(part))
+    return scores, truth, model.calibration_.sets(scores, model.epsilon, model.conformal)
 
 
 def _scored(
@@ -121,8 +101,9 @@ def _scored(
     """A rival has a row for each patient of `part`, and then for each calibration patient."""
     vocabulary, own = list(model.vocabulary_), model.calibration_
     level = model.epsilon, model.conformal
-    test, scores, truth, sets = _predicted(model, part)
-    predictions = prediction_table(test.patients, test.targets, scores, sets, vocabulary)
+    patients, targets = part.patients.tolist(), part.targets().tolist()
+    scores, truth, sets = _predicted(model, part)
+    predictions = prediction_table(patients, targets, scores, sets, vocabulary)
 
     baselines, differences = {}, {}
     for name, both in rivals.items():
@@ -138,9 +119,7 @@ def _scored(
         baselines[name] = code_metrics(ranks, truth, rival_sets)
         if np.isnan(rival).any():
             baselines[name].pop("auroc", None)
-        listed = prediction_table(
-            test.patients, test.targets, ranks, np.zeros_like(sets), vocabulary
-        )
+        listed = prediction_table(patients, targets, ranks, np.zeros_like(sets), vocabulary)
         differences[name] = paired_differences(
             listed_scores(predictions), listed_scores(listed), model.seed
         )
@@ -156,15 +135,15 @@ def _scored(
         "coverage_by_frequency": coverage_by_frequency(own, scores, truth, model.epsilon),
         "coverage_of_rare_codes": coverage_of_rare_codes(own, scores, truth, model.epsilon),
         "coverage_over_splits": coverage_over_splits(
-            scores, test.targets, vocabulary, own.patients, model.seed
+            scores, targets, vocabulary, own.patients, model.seed
         ),
-        "patients": {"test": len(test.patients)},
+        "patients": {"test": len(patients)},
         "counts": dict(part.remarks)
         | {f"training {name}": count for name, count in model.counts_.items()},
         "vocabulary_size": len(vocabulary),
         "warnings": level_warnings(own, *level) + model.warnings_,
     }
-    return Evaluation(metrics, predictions, pd.DataFrame(scores, test.patients, vocabulary))
+    return Evaluation(metrics, predictions, pd.DataFrame(scores, patients, vocabulary))
 
 
 def verdict(differences: Mapping[str, Mapping[str, Mapping[str, float]]]) -> str:

@@ -123,10 +123,10 @@ class Recurrence(nn.Module):
         gaps: Float[Array, "steps lanes"],
     ) -> Float[Array, "steps lanes 2 vocabulary"]:
         categories = np.array(self.categories)
-        now = _marks(labels, len(categories))
-        first = _marks(labels[..., :1], len(categories))  # usually the principal diagnosis
+        now = marks(labels, len(categories))
+        first = marks(labels[..., :1], len(categories))  # usually the principal diagnosis
         groups = jnp.where(labels < 0, -1, jnp.asarray(categories)[labels])
-        siblings = _marks(groups, categories.max() + 1)[..., categories] - now
+        siblings = marks(groups, categories.max() + 1)[..., categories] - now
 
         continues = (depth > 0)[..., None, None]
         counts = remembered(jnp.stack([now, first, siblings], axis=2), continues)
@@ -142,7 +142,8 @@ class Recurrence(nn.Module):
         return jnp.stack([sum(parts[:_OWN_TERMS]), sum(parts[_OWN_TERMS:])], axis=2)
 
 
-def _marks(labels: Int[Array, "steps lanes codes"], size: int) -> Float[Array, "steps lanes size"]:
+def marks(labels: Int[Array, "steps lanes codes"], size: int) -> Float[Array, "steps lanes size"]:
+    """How often each slot has each label. Padding counts nowhere."""
     step, lane, _ = np.indices(labels.shape, sparse=True)
     empty = jnp.zeros((*labels.shape[:2], size))
     return empty.at[step, lane, labels].add(1, mode="drop", wrap_negative_indices=False)
@@ -160,8 +161,7 @@ def description_vectors(
     found = np.zeros((len(vocabulary), DESCRIPTION_WIDTH), np.float32)
     if encode is not None:
         vectors = encode([cohort.describe(code) for code in vocabulary])
-        scaling = Standardiser.fit(vectors)
-        leading = _principal_components((vectors - scaling.mean) / scaling.scale, DESCRIPTION_WIDTH)
+        leading = _principal_components(Standardiser.fit(vectors)(vectors), DESCRIPTION_WIDTH)
         found[:, : leading.shape[1]] = leading
     return found
 

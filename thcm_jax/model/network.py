@@ -254,18 +254,9 @@ class SeenBefore(nn.Module):
         labels: Int[Array, "steps lanes codes"],
         depth: Int[Array, "steps lanes"],
     ) -> Float[Array, "steps lanes vocabulary"]:
-        step, lane, _ = np.indices(labels.shape, sparse=True)
-        present = jnp.zeros((*depth.shape, self.vocabulary))
-        present = present.at[step, lane, labels].set(1, mode="drop", wrap_negative_indices=False)
-
-        def remember(before: Array, slot: tuple[Array, Array]) -> tuple[Array, Array]:
-            present, depth = slot
-            decay = np.array([1, _RECENCY_DECAY], np.float32)[:, None, None]
-            after = present + jnp.where(depth[:, None] > 0, decay * before, 0)
-            return after, after
-
-        nothing = jnp.zeros((2, *present.shape[1:]))
-        count, recency = jnp.moveaxis(jax.lax.scan(remember, nothing, (present, depth))[1], 1, 0)
+        present, continues = history.marks(labels, self.vocabulary), (depth > 0)[..., None]
+        count = history.remembered(present, continues)
+        recency = history.remembered(present, _RECENCY_DECAY * continues)
         offsets = self.param("offsets", nn.initializers.zeros, (self.vocabulary,))
         fact, by_count, by_recency = jnp.split(nn.Dense(3, name="weights")(z), 3, axis=-1)
         term = fact + offsets + by_count * jnp.log(jnp.maximum(count, 1)) + by_recency * recency
@@ -335,11 +326,8 @@ class EdgeScorer(nn.Module):
         if parents is children and self.name != INTER:
             allowed &= children.places[:, None] != places
             own_candidates = candidates - 1
-        shares, contrast_shares, open_to_drawn = (
-            children.shares,
-            children.contrast_shares,
-            open_to_any,
-        )
+        shares, contrast_shares = children.shares, children.contrast_shares
+        open_to_drawn = open_to_any
         if self.only_news and self.name == INTER:
             is_proposition = (places < _FIRST_PLACE[CODES]) & is_node
 

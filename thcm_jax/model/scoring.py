@@ -11,7 +11,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
-from jaxtyping import Array, Float, Int
+from jaxtyping import Float, Int
 
 from common_jax.data.admissions.tidy import Admissions
 from common_jax.training.mesh import make_mesh, replicate, shard_count
@@ -20,7 +20,7 @@ from thcm_jax.data.batches import Packer, Slices, scoring_buckets
 from thcm_jax.data.nodes import CODES, PROPOSITIONS, Histories, NodeReader, StringIndex
 from thcm_jax.graph import AdmissionNodes, Trajectory
 from thcm_jax.model.history import Sources
-from thcm_jax.model.network import Network, Outputs, on_shards
+from thcm_jax.model.network import Network, on_shards
 from thcm_jax.model.recalibration import FrequencyBlend, recalibrate
 from thcm_jax.settings import Settings
 
@@ -48,7 +48,7 @@ class Scorer:
         patient_of = np.full(len(histories.depth) + 1, -1)
         patient_of[histories.starts + histories.lengths - 1] = np.arange(len(histories.lengths))
         found = np.empty((len(histories.lengths), self.network.vocabulary), np.float32)
-        for slots, _, logits in self._run(_logits, params, temperature, histories):
+        for slots, _, logits in self._run(params, temperature, histories, "logits"):
             patients = patient_of[slots]
             found[patients[patients >= 0]] = logits[patients >= 0]
         return found
@@ -58,7 +58,8 @@ class Scorer:
     ) -> list[tuple[Weights, Weights]]:
         """Each admission's A, and the edges into it from `histories.earlier`, without padding."""
         found: dict[int, tuple[Weights, Weights]] = {}
-        for slots, widths, (intra, inter) in self._run(_edges, params, temperature, histories):
+        batches = self._run(params, temperature, histories, "intra", "inter")
+        for slots, widths, (intra, inter) in batches:
             place_in_kind = np.concatenate([np.arange(width) for width in widths])
             for at in map(tuple, np.argwhere(slots >= 0)):
                 admission, earlier = slots[at], histories.earlier[slots[at]]
@@ -75,7 +76,7 @@ class Scorer:
         A history lies whole in one lane, and has `nodes` as a list without padding.
         """
         patient_at = dict(zip(histories.starts.tolist(), itertools.count()))
-        for slots, widths, found in self._run(_sources, params, temperature, histories):
+        for slots, widths, found in self._run(params, temperature, histories, "sources"):
             place_in_kind = np.concatenate([np.arange(width) for width in widths])
             for step, lane in np.argwhere(np.isin(slots, histories.starts)):
                 patient = patient_at[slots[step, lane]]
@@ -86,9 +87,9 @@ class Scorer:
                 yield patient, dataclasses.replace(own, nodes=nodes)
 
     def _run(
-        self, read: Callable, params: Params, temperature: float, histories: Histories
+        self, params: Params, temperature: float, histories: Histories, *fields: str
     ) -> Iterator[tuple[Int[np.ndarray, "rows lanes"], tuple[int, ...], Any]]:
-        program, params = _program(self, read), replicate(params, self.mesh)
+        program, params = _program(self, fields), replicate(params, self.mesh)
         for bucket in scoring_buckets(histories, _STEPS, _SLOTS_A_SHARD * shard_count(self.mesh)):
             strings = [_STRINGS] * len(bucket.widths)
             packer = Packer(histories, self.mesh, bucket.lanes, bucket.widths, strings)
@@ -102,21 +103,11 @@ def _on_all_devices(network: Network) -> Scorer:
 
 
 @functools.lru_cache(maxsize=16)
-def _program(scorer: Scorer, read: Callable) -> Callable[[Params, Slices], Any]:
-    everywhere = NamedSharding(scorer.mesh, P())
-    return jax.jit(on_shards(scorer.network, scorer.mesh, read), out_shardings=everywhere)
-
-
-def _logits(outputs: Outputs, _: Slices) -> Array:
-    return outputs.logits
-
-
-def _sources(outputs: Outputs, _: Slices) -> Sources | None:
-    return outputs.sources
-
-
-def _edges(outputs: Outputs, _: Slices) -> tuple[Array | None, Array | None]:
-    return outputs.intra, outputs.inter
+def _program(scorer: Scorer, fields: tuple[str, ...]) -> Callable[[Params, Slices], Any]:
+    """From parameters and a batch to these fields of the network's `Outputs`, on every device."""
+    read, everywhere = operator.attrgetter(*fields), NamedSharding(scorer.mesh, P())
+    run = on_shards(scorer.network, scorer.mesh, lambda outputs, _: read(outputs))
+    return jax.jit(run, out_shardings=everywhere)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from common_jax.data.admissions.sources import read_admissions
-from thcm_jax.evaluation.held_out import PatientCodes, verdict
+from thcm_jax.evaluation.held_out import earlier_codes, verdict
 from thcm_jax.evaluation.metrics import Truth, code_metrics, top_codes
 from thcm_jax.rivals.baselines import baseline_scores
 
@@ -43,11 +43,11 @@ def test_the_verdict_follows_the_intervals_against_every_rival(low, high, said):
 @pytest.mark.slow
 def test_the_baselines_give_the_reference_figures_on_diabetes130(real_data):
     cohort = read_admissions("diabetes130", real_data / "diabetes130")
-    train, test = (PatientCodes.of(cohort.part(name)) for name in ("train", "test"))
+    train, test = cohort.part("train"), cohort.part("test")
     # The reference ranks every code, where a run ranks only those of its training patients.
     vocabulary = sorted({code for codes in cohort.table["codes"] for code in codes})
-    truth = Truth.of(test.targets, vocabulary)
-    scores = baseline_scores(train.targets, test.earlier, vocabulary)
+    truth = Truth.of(test.targets().tolist(), vocabulary)
+    scores = baseline_scores(train.targets().tolist(), earlier_codes(test), vocabulary)
     keys = ["precision_at_10", "recall_at_10", "precision_at_20", "recall_at_20"]
     for name, expected in {
         "frequent_codes": [0.1052, 0.3585, 0.0743, 0.5055],
