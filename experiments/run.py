@@ -13,8 +13,8 @@ from ml_collections import ConfigDict
 
 from common_jax.errors import InputError
 from experiments.command_line.command import (
+    OUR_LOGGERS,
     TOO_LITTLE_MEMORY,
-    collected_warnings,
     enable_compilation_cache,
     model_side,
     run_command,
@@ -74,10 +74,11 @@ def main() -> None:
 
 def _dry_run(config: ConfigDict, workdir: Path | None) -> str:
     """Describes the data, and ends with every warning given on the way."""
+    from common_jax.data.source_options import logged_warnings
     from common_jax.training.memory import memory_advice
     from experiments.running.run_folder import check_outputs, is_finished, resumed_config
 
-    with collected_warnings() as warnings, memory_advice(TOO_LITTLE_MEMORY):
+    with logged_warnings(OUR_LOGGERS, ignored=()) as warnings, memory_advice(TOO_LITTLE_MEMORY):
         warn_of_idle_keys(_CONFIG.given_keys, [config])
         if workdir:
             config = resumed_config(config, _CONFIG.chosen_keys, {workdir: ()})

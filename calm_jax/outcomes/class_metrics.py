@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from calm_jax.labels import Weights
-from calm_jax.outcomes.metrics import Counts, Values, point_estimates
+from calm_jax.outcomes.metrics import Counts, Values, point_estimates, running_sums
 from calm_jax.outcomes.protocol import ByClass, Labels
 from common_jax.errors import InputError
 
@@ -37,9 +37,9 @@ class Ranking:
 
     def areas(self, weights: Counts) -> Float[np.ndarray, "2 batch"]:
         """The areas under the PR and ROC curves; NaN unless there are records on both sides."""
-        everyone = _running_sums(weights, self._order)
+        everyone = running_sums(weights, self._order)
         flagged, above = everyone[:, self._reached], everyone[:, self._above]
-        hits = _running_sums(weights, self._positives)[:, self._hit]
+        hits = running_sums(weights, self._positives)[:, self._hit]
         new_hits = np.diff(hits, axis=1, prepend=0)
         positives = new_hits.sum(axis=1)
         negatives = weights.sum(axis=1) - positives
@@ -218,12 +218,6 @@ def check_predictions(labels: Labels, probabilities: ByClass) -> None:
         )
     if labels.min() < 0 or labels.max() >= probabilities.shape[1]:
         raise InputError(f"Labels must be class indices from 0 to {probabilities.shape[1] - 1}.")
-
-
-def _running_sums(weights: Counts, order: Int[np.ndarray, "taken"]) -> np.ndarray:
-    sums = np.zeros((len(weights), len(order) + 1))
-    np.cumsum(weights.take(order, axis=1), axis=1, out=sums[:, 1:])
-    return sums
 
 
 def _mean_of_defined(by_class: np.ndarray | list[np.ndarray]) -> np.ndarray:

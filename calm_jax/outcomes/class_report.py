@@ -113,11 +113,8 @@ class ManyClassReporting(_ClassReporting):
 
     def curves(self, labels: Labels, models: Models, weights: Weights) -> Explanations:
         """Each class that occurs has a line against the rest, the commonest first."""
-        risks, counts, names = (
-            next(iter(models.values())),
-            np.bincount(labels),
-            self.outcome.classes,
-        )
+        risks, names = next(iter(models.values())), self.outcome.classes
+        counts = np.bincount(labels)
         present = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
         return _curves({str(names[c]): (labels == c, risks[:, c]) for c in present}, weights)
 

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable, Mapping
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from calm_jax.labels import Weights
 
@@ -28,3 +28,10 @@ def point_estimates(
     """The statistics of the records themselves, with no resampling. Undefined ones are left out."""
     values = statistics((np.ones(records) if weights is None else weights)[None])
     return {name: float(value[0]) for name, value in values.items() if np.isfinite(value[0])}
+
+
+def running_sums(counts: Counts, order: Int[np.ndarray, "taken"]) -> Float[np.ndarray, "batch _"]:
+    """Zero, and then the running sums of the records' counts in this order."""
+    sums = np.zeros((len(counts), len(order) + 1))
+    np.cumsum(counts.take(order, axis=1), axis=1, out=sums[:, 1:])
+    return sums

@@ -92,10 +92,8 @@ class Survival(Outcome):
     def curvature(self, logits: Logits, targets: Logits, weights: ByFit) -> Callable:
         sets, ratios = RiskSets(targets), _ratios(logits)
         weighted, steps = weights * ratios, sets.hazards(weights, ratios)
-        own, by_set = (
-            np.cumsum(steps, axis=0)[sets.places],
-            ratio_or_zero(steps, sets.at_risk(weighted)),
-        )
+        own = np.cumsum(steps, axis=0)[sets.places]
+        by_set = ratio_or_zero(steps, sets.at_risk(weighted))
 
         def product(change: Logits) -> Logits:
             shared = np.cumsum(by_set * sets.at_risk(weighted * change[..., 0]), axis=0)

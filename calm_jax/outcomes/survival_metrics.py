@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 from scipy import sparse
 
-from calm_jax.outcomes.metrics import Counts, Values
+from calm_jax.outcomes.metrics import Counts, Values, running_sums
 
 # A column is a fit or a resample.
 ByRecord = Float[np.ndarray, "records columns"]
@@ -127,13 +127,12 @@ class Concordance:
             )
 
     def __call__(self, counts: Counts) -> Float[np.ndarray, "batch"]:
-        def running(order: np.ndarray) -> np.ndarray:
-            return np.pad(np.cumsum(counts[:, order], axis=1), [(0, 0), (1, 0)])
-
         in_order = np.zeros(len(counts))
         for order, events, start, below, tied in self._levels:
-            sums = running(order)
+            sums = running_sums(counts, order)
             lower = (sums[:, below] + sums[:, tied]) / 2 - sums[:, start]
             in_order += (counts[:, events] * lower).sum(axis=1)
-        pairs = (counts[:, self._events] * running(self._order)[:, self._runs]).sum(axis=1)
+        pairs = (counts[:, self._events] * running_sums(counts, self._order)[:, self._runs]).sum(
+            axis=1
+        )
         return in_order / np.where(pairs > 0, pairs, np.nan)

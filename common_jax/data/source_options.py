@@ -4,13 +4,12 @@ import contextlib
 import dataclasses
 import logging
 import threading
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from common_jax.data.notes.headings import heading_set
 from common_jax.data.reading.read_options import FILE_OPTIONS
-from common_jax.data.reading.table_file import Table
 from common_jax.errors import InputError
 
 # The file by which a folder of generated data says that it is not real.
@@ -55,38 +54,44 @@ def is_synthetic(folder: Path) -> bool:
 
 
 @contextlib.contextmanager
-def logged_warnings() -> Iterator[list[str]]:
-    """Collects the warnings that this thread logs about the data, for dry runs and reports."""
+def logged_warnings(
+    packages: Sequence[str] = ("common_jax.data",), ignored: tuple[str, ...] = ("cohort_cache",)
+) -> Iterator[list[str]]:
+    """Collects this thread's warnings, for dry runs and reports: by default, those on the data."""
     messages: list[str] = []
     thread = threading.get_ident()
 
     class Collector(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
-            if record.thread == thread and not record.name.endswith("cohort_cache"):
+            if record.thread == thread and not record.name.endswith(ignored):
                 messages.append(record.getMessage())
             # Python prints a warning by itself only while no handler is set.
             if alone and logging.lastResort:
                 logging.lastResort.handle(record)
 
-    package, collector = logging.getLogger("common_jax.data"), Collector(logging.WARNING)
-    alone = not package.hasHandlers()
-    package.addHandler(collector)
-    try:
+    loggers, collector = list(map(logging.getLogger, packages)), Collector(logging.WARNING)
+    alone = not any(each.hasHandlers() for each in loggers)
+    with contextlib.ExitStack() as stack:
+        for each in loggers:
+            each.addHandler(collector)
+            stack.callback(each.removeHandler, collector)
         yield messages
-    finally:
-        package.removeHandler(collector)
 
 
 @contextlib.contextmanager
-def without_warnings(said: Collection[str]) -> Iterator[None]:
-    """Keeps a second reading of the same cells from repeating what the first one `said`."""
+def without_repeats(
+    logger: str, said: Iterable[object], key: Callable[[Any], object] = logging.LogRecord.getMessage
+) -> Iterator[None]:
+    """Keeps a logger from repeating itself, or what was `said` before, as each record's `key`."""
+    seen = set(said)
 
     def is_new(record: logging.LogRecord) -> bool:
-        return record.getMessage() not in said
+        known = key(record) in seen
+        seen.add(key(record))
+        return not known
 
-    tables = logging.getLogger(Table.__module__)
-    tables.addFilter(is_new)
+    logging.getLogger(logger).addFilter(is_new)
     try:
         yield
     finally:
-        tables.removeFilter(is_new)
+        logging.getLogger(logger).removeFilter(is_new)

@@ -81,7 +81,7 @@ def split_of(model: CalmEstimator, cohort: Cohort) -> RecordsAndLabels:
     """A cohort as (X, y, groups, weights), indexed by id. Its labels index the model's classes."""
     classes = model.model_.outcome.classes
     y = np.array(classes, object)[cohort.labels] if classes else cohort.labels
-    return cohort.texts.set_axis(pd.Index(cohort.ids)), y, cohort.groups, cohort.weights
+    return cohort.by_id, y, cohort.groups, cohort.weights
 
 
 def write_assessment(

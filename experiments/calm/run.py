@@ -28,7 +28,8 @@ from common_jax.data.cohorts.cohort import Cohort, checked
 from common_jax.data.cohorts.sources import read_labelled
 from common_jax.data.cohorts.table import outcome_kind
 from common_jax.data.reading.cells import component_text
-from common_jax.data.source_options import logged_warnings, stored_options, without_warnings
+from common_jax.data.reading.table_file import Table
+from common_jax.data.source_options import logged_warnings, stored_options, without_repeats
 from common_jax.data.splits import SPLITS, fold_split
 from common_jax.data.synthetic import write_synthetic_mimic
 from common_jax.data.synthetic.lcd import write_synthetic_lcd
@@ -92,10 +93,8 @@ def cohort_columns(settings: CalmEstimator, cohort: Cohort) -> Columns:
     """The columns as `fit` will read them. It refuses now what testing would refuse hours later."""
     check_named_components(settings, list(cohort.texts))
     parts = SPLITS[: 1 + settings.learn_from_validation]
-    columns = fit_columns(
-        settings, [_by_id(cohort.part(name)).map(component_text) for name in parts]
-    )
-    columns.read(columns.spelt(_by_id(cohort)))
+    columns = fit_columns(settings, [cohort.part(name).by_id.map(component_text) for name in parts])
+    columns.read(columns.spelt(cohort.by_id))
     return columns
 
 
@@ -119,9 +118,9 @@ def run(config: ConfigDict, workdir: Path) -> None:
     model.set_params(**folder_settings(config, workdir, model.callbacks))
     if isinstance(model.class_weight, str) and len(cohort.classes) == 2:
         model.set_params(class_weight=_by_number(model.class_weight, cohort.classes))
-    held_out = _by_id(validation), _labels(validation), validation.groups, validation.weights
-    with without_warnings(said):
-        model.fit(_by_id(train), _labels(train), train.groups, held_out, train.weights)
+    held_out = validation.by_id, _labels(validation), validation.groups, validation.weights
+    with without_repeats(Table.__module__, said):  # The fit reads the same cells again.
+        model.fit(train.by_id, _labels(train), train.groups, held_out, train.weights)
     if black_box is None and model.teacher_ is not None:
         black_box = model.teacher_.predict_proba(test.texts)
     if is_writer():
@@ -159,11 +158,6 @@ def _with_sorted_classes(cohort: Cohort) -> Cohort:
     return dataclasses.replace(
         cohort, classes=tuple(classes.tolist()), labels=places[cohort.labels]
     )
-
-
-def _by_id(cohort: Cohort) -> pd.DataFrame:
-    """Its texts, so that a message names a record by its id."""
-    return cohort.texts.set_axis(pd.Index(cohort.ids))
 
 
 def _labels(part: Cohort) -> Shaped[np.ndarray, "records"]:

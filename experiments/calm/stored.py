@@ -1,10 +1,9 @@
 """A stored CALM model on a new file: its predictions, explanations, report and recalibration."""
 
-import contextlib
 import dataclasses
 import itertools
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +22,7 @@ from common_jax.data.reading.cells import component_text
 from common_jax.data.reading.component_columns import PREPARED
 from common_jax.data.reading.read_options import OPTION_TYPES, ReadOptions
 from common_jax.data.reading.table_file import table_chunks
+from common_jax.data.source_options import without_repeats
 from common_jax.data.splits import first_half
 from common_jax.errors import InputError
 from common_jax.files import atomic_file
@@ -47,19 +47,21 @@ def predict(request: Request, output: Path, chunk_rows: int = 2048) -> int:
     if first is None:
         raise InputError(f"{request.input} holds no records. Check that it is the right file.")
     count = checked = 0
-    with atomic_file(output) as file, _each_change_once():
+    # Every chunk of a file that has drifted would give the same warnings. That of single records,
+    # whose change is None, gives way to one count for the whole file.
+    each_change_once = without_repeats("calm_jax.drift", [None], lambda record: record.change)
+    with atomic_file(output) as file, each_change_once:
         model = _load(request)
         outcome, intercept = model.model_.outcome, np.atleast_1d(model.intercept_)
         with tqdm(unit=" records", disable=None) as bar:
             for index, records in enumerate(itertools.chain([first], chunks)):
-                texts = records.texts.set_axis(pd.Index(records.ids))
-                values = model.contributions(texts).to_numpy()
+                values = model.contributions(records.by_id).to_numpy()
                 values = values.reshape(len(records), len(model.terms_), outcome.outputs)
                 table = prediction_table(
                     outcome, records.ids, None, intercept, model.terms_, values
                 )
                 if model.profile_ is not None:
-                    table["check"] = _check_column(model, texts)
+                    table["check"] = _check_column(model, records.texts)
                     checked += int(table["check"].ne("").sum())
                 file.write(csv_text(table, header=index == 0).encode())
                 count += len(records)
@@ -105,8 +107,7 @@ def explain(request: Request, output: Path, most: int) -> int:
     records = read_records(source, request.input, request.stored.description["inputs"], **options)
     check_record_count(request.input, len(records), most)
     model = _load(request)
-    texts = records.texts.set_axis(pd.Index(records.ids))
-    write_records(output, model, texts, f"The records of {request.input.name}.")
+    write_records(output, model, records.by_id, f"The records of {request.input.name}.")
     return len(records)
 
 
@@ -123,26 +124,6 @@ def _load(request: Request) -> CalmEstimator:
     """The estimator of whichever outcome the model has."""
     kind = request.stored.description.get("outcome", "classes")
     return estimator_for(kind).load(request.stored.folder, **request.machine)
-
-
-@contextlib.contextmanager
-def _each_change_once() -> Iterator[None]:
-    """Every chunk of a file that has drifted would give the same warnings.
-
-    That of single records, whose change is None, gives way to one count for the whole file.
-    """
-    drift, seen = logging.getLogger("calm_jax.drift"), {None}
-
-    def is_new(record: Any) -> bool:
-        known = record.change in seen
-        seen.add(record.change)
-        return not known
-
-    drift.addFilter(is_new)
-    try:
-        yield
-    finally:
-        drift.removeFilter(is_new)
 
 
 def _labelled_cohort(request: Request) -> Cohort:

@@ -1,12 +1,11 @@
 """What every command does around its work: start-up, flags, logging and plain errors."""
 
-import contextlib
 import importlib
 import logging
 import os
 import platform
 import sys
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from types import ModuleType
 from typing import Any, Literal, TypeVar
 
@@ -15,7 +14,7 @@ from absl import app, flags
 from common_jax.cache_folder import cache_folder
 from common_jax.errors import InputError, UserError
 
-_OUR_LOGGERS = ("calm_jax", "thcm_jax", "calm_kernels", "common_jax", "experiments", "__main__")
+OUR_LOGGERS = ("calm_jax", "thcm_jax", "calm_kernels", "common_jax", "experiments", "__main__")
 _HUGE_PAGES = "glibc.malloc.hugetlb"
 
 TOO_LITTLE_MEMORY = "Use fewer records, or a machine with more memory."
@@ -80,26 +79,8 @@ def _set_up_logging() -> None:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt="%X", force=True)
     flags.FLAGS["verbosity"].value = -1
     logging.getLogger().setLevel(logging.WARNING)
-    for name in _OUR_LOGGERS:
+    for name in OUR_LOGGERS:
         logging.getLogger(name).setLevel(logging.INFO)
-
-
-@contextlib.contextmanager
-def collected_warnings() -> Iterator[list[str]]:
-    """Gives a list that fills with the warnings that our packages log."""
-    messages: list[str] = []
-
-    class Collector(logging.Handler):
-        def emit(self, record: logging.LogRecord) -> None:
-            if record.name.startswith(_OUR_LOGGERS):
-                messages.append(record.getMessage())
-
-    collector = Collector(logging.WARNING)
-    logging.getLogger().addHandler(collector)
-    try:
-        yield messages
-    finally:
-        logging.getLogger().removeHandler(collector)
 
 
 def warning_list(warnings: Iterable[str]) -> str:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from common_jax.errors import InputError
 from common_jax.files import read_json, write_text
-from common_jax.reporting.figures import SERIES, save_figure, styled_axes
+from common_jax.reporting.figures import SERIES, figure_of, save_figure, styled_axes
 from common_jax.reporting.spreadsheet import write_csv
 from experiments.command_line.outputs import begins
 from experiments.markdown import Column, markdown_table
@@ -144,8 +144,7 @@ def _draw(curve: pd.DataFrame, path: Path) -> None:
         for key, colour, marker in zip(_RANKING, SERIES, "os^D", strict=False):
             axes.plot(curve[key], marker=marker, color=colour, label=METRIC_NAMES[key][0])
         axes.set(xlabel="The most propositions an admission", xticks=curve.index, ylim=(0, None))
-        figure = axes.get_figure(root=True)
-        assert figure is not None
+        figure = figure_of(axes)
         figure.legend(loc="outside upper center", ncols=len(_RANKING))
         save_figure(figure, path)
 

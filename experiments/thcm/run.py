@@ -120,11 +120,7 @@ def read_data(config: ConfigDict) -> Admissions:
 def _file_reader(config: ConfigDict) -> dict[str, Any]:
     """The source and options for reading new patients, less what describes the training files."""
     options = stored_options(_reader_options(config))
-    kept = {
-        name: value
-        for name, value in options.items()
-        if name not in ("split", "notes", "synthetic")
-    }
+    kept = {name: x for name, x in options.items() if name not in ("split", "notes", "synthetic")}
     return {"source": config.data.source, "options": kept}
 
 

@@ -5,6 +5,7 @@ import hashlib
 import json
 import logging
 from collections.abc import Iterable
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -17,7 +18,7 @@ from common_jax.data.reading.limits import check_components
 from common_jax.data.reading.read_options import ReadOptions
 from common_jax.data.reading.table_file import Table
 from common_jax.data.source_options import logged_warnings
-from common_jax.data.splits import SPLITS, check_split_name
+from common_jax.data.splits import SPLITS, check_split_name, hash_split
 from common_jax.errors import InputError
 
 logger = logging.getLogger(__name__)
@@ -36,9 +37,14 @@ class Records:
     def __len__(self) -> int:
         return len(self.ids)
 
+    @property
+    def by_id(self) -> pd.DataFrame:
+        """`texts`, indexed so that a message or a report names a record by its id."""
+        return self.texts.set_axis(pd.Index(self.ids))
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Cohort:
+class Cohort(Records):
     """Labelled records, split for training.
 
     Attributes:
@@ -59,8 +65,6 @@ class Cohort:
         weights: How much each record counts, if not all alike.
     """
 
-    ids: Shaped[np.ndarray, " records"]
-    texts: pd.DataFrame
     labels: Shaped[np.ndarray, " records *parts"]
     classes: tuple[str, ...]
     groups: Shaped[np.ndarray, " records"]
@@ -75,8 +79,11 @@ class Cohort:
     outcome: str = "classes"
     weights: Float[np.ndarray, " records"] | None = None
 
-    def __len__(self) -> int:
-        return len(self.ids)
+    @classmethod
+    def ungrouped(cls, ids: Shaped[np.ndarray, " records"], **fields: Any) -> Self:
+        """A cohort in which each record is a patient, and is split by its id."""
+        fields.setdefault("subgroups", pd.DataFrame(index=range(len(ids))))
+        return cls(ids, groups=ids, split=hash_split(ids), **fields)
 
     def part(self, name: str) -> "Cohort":
         """Returns the records of one split."""
@@ -156,7 +163,7 @@ def _with_points(cohort: Cohort) -> Cohort:
     options = ReadOptions(**cohort.texts.attrs.get(PREPARED, {}))
     if options.decimal != "comma":
         return cohort
-    table = Table("The cohort", cohort.texts.set_axis(pd.Index(cohort.ids)), "record", options)
+    table = Table("The cohort", cohort.by_id, "record", options)
     with logged_warnings() as logged:
         marks = {name: decimal_mark(table, name) for name in cohort.texts}
     texts = cohort.texts.assign(**{x: with_points(cohort.texts[x], marks[x]) for x in marks})

@@ -18,8 +18,8 @@ from common_jax.data.cohorts.datasets.mimic import MimicSource
 from common_jax.data.cohorts.datasets.mtsamples import MtsamplesSource
 from common_jax.data.cohorts.datasets.pubmedqa import PubmedqaSource
 from common_jax.data.cohorts.datasets.vaers import VaersSource
-from common_jax.data.cohorts.table import TableSource
-from common_jax.data.reading.component_columns import NOTATION, PREPARED, component_columns
+from common_jax.data.cohorts.table import RecordSource, TableSource
+from common_jax.data.reading.component_columns import NOTATION, PREPARED
 from common_jax.data.reading.limits import within_memory
 from common_jax.data.reading.read_options import OPTION_TYPES, ReadOptions
 from common_jax.data.reading.table_file import CHUNK_ROWS, frame_table
@@ -101,15 +101,12 @@ def frame_texts(
 ) -> pd.DataFrame:
     """Returns the texts that `read_records` would give for a file with the cells of `frame`.
 
-    A source with a `texts_of` method prepares them. For any other, they are plain columns.
+    A `RecordSource` prepares them. For any other source, they are plain columns.
     """
     reading = ReadOptions(**{name: options[name] for name in OPTION_TYPES if options.get(name)})
-    table = frame_table(frame, "X", reading)
-    if hasattr(SOURCES.get(source), "texts_of"):
-        texts = configured(SOURCES, source, options).texts_of(components)(table)
-    else:
-        texts = component_columns(table, components)
-    return texts.set_axis(frame.index)
+    prepares = issubclass(SOURCES.get(source, object), RecordSource)
+    reader = configured(SOURCES, source, options) if prepares else RecordSource()
+    return reader.texts(frame_table(frame, "X", reading), components).set_axis(frame.index)
 
 
 def _notation(options: Mapping[str, Any]) -> dict[str, str]:

@@ -3,8 +3,9 @@
 import dataclasses
 import logging
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import ClassVar
 
 import numpy as np
 import pandas as pd
@@ -37,12 +38,65 @@ from common_jax.errors import InputError
 logger = logging.getLogger(__name__)
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RecordSource(ReadOptions):
+    """A source that scores tables. `id` names their id column, if that is none of `usual_ids`."""
+
+    id: str | None = None
+    usual_ids: ClassVar[tuple[str, ...]] = ("id",)
+
+    def locate(self, path: Path) -> tuple[Path, ReadOptions]:
+        """The table's file, and how to read it."""
+        return path, self
+
+    def chunks(self, path: Path) -> Iterable[Table]:
+        return table_chunks(*self.locate(path))
+
+    def texts(self, table: Table, components: Sequence[str]) -> pd.DataFrame:
+        """The `components` of a table to score, which came from a file or a data frame."""
+        return component_columns(table, components)
+
+    def records(self, path: Path, components: Sequence[str]) -> Iterator[Records]:
+        """Pairs each chunk's texts with the id column, named or usual, or else with numbers from 1.
+
+        A blank row is a record without text only in a table of nothing but components.
+        """
+        id_names = [self.id] if self.id else self.usual_ids
+        seen = np.zeros(0, np.uint64)
+        count = empty = blank = 0
+        for table in self.chunks(path):
+            origin, texts = table.path, self.texts(table, components)
+            name = next((name for name in id_names if table.has(name) and name not in texts), None)
+            if name or len(table.cells.columns) > len(texts.columns):
+                kept = table.cells.ne("").any(axis=1).to_numpy()
+                blank += int((~kept).sum())
+                table = dataclasses.replace(table, cells=table.cells[kept])
+                texts = texts[kept].reset_index(drop=True)
+            if not len(table):
+                continue
+            if name:
+                seen = _with_new_ids(seen, table, name)
+            elif not count:
+                logger.warning(
+                    "%s has no id column %r, so ids are row numbers", origin, id_names[0]
+                )
+            ids = table.ids(name) if name else range(count + 1, count + len(table) + 1)
+            count += len(table)
+            empty += texts.eq("").all(axis=1).sum()
+            yield Records(strings(ids), texts)
+        if not count:
+            raise InputError(f"{origin} has no records. Add a row a record under the header.")
+        if blank:
+            logger.info("%s: skipped %d blank rows", origin, blank)
+        if empty:
+            logger.warning("%s: %d of %d records have no text at all", origin, empty, count)
+
+
 @dataclasses.dataclass(frozen=True)
-class TableSource(ReadOptions):
+class TableSource(RecordSource):
     """The roles of a table's columns. docs/data.md describes each."""
 
     label: str | None = None
-    id: str | None = None
     group: str | None = None
     split: str | None = None
     subgroups: str | Sequence[str] = ()
@@ -103,14 +157,10 @@ class TableSource(ReadOptions):
             weights=read_weights(table, self.weight) if self.weight else None,
         )
 
-    def records(self, path: Path, components: Sequence[str]) -> Iterator[Records]:
-        return table_records(table_chunks(path, self), self.texts_of(components), self.id, ["id"])
-
-    def texts_of(self, components: Sequence[str]) -> Callable[[Table], pd.DataFrame]:
-        """Returns how a table to score, from a file or a data frame, gives `components`."""
+    def texts(self, table: Table, components: Sequence[str]) -> pd.DataFrame:
         if not self.text:
-            return lambda table: component_columns(table, components)
-        return note_components(components, [self.text], self.sections or "general")
+            return super().texts(table, components)
+        return note_components(table, components, [self.text], self.sections or "general")
 
     def _labels(self, table: Table, label: str, outcome: str) -> tuple[np.ndarray, tuple[str, ...]]:
         if outcome == "classes":
@@ -257,45 +307,6 @@ def _key(label: str) -> str:
 
 def _yes_or_no(key: str) -> str:
     return {0: "0", 1: "1"}.get(read_flag(key), key)  # type: ignore[call-overload]
-
-
-def table_records(
-    chunks: Iterable[Table],
-    texts_of: Callable[[Table], pd.DataFrame],
-    id_name: str | None,
-    usual_ids: Sequence[str],
-) -> Iterator[Records]:
-    """Pairs each chunk's texts with the id column, named or usual, or else with numbers from 1.
-
-    A blank row is a record without text only in a table of nothing but components.
-    """
-    id_names = [id_name] if id_name else usual_ids
-    seen = np.zeros(0, np.uint64)
-    count = empty = blank = 0
-    for table in chunks:
-        path, texts = table.path, texts_of(table)
-        name = next((name for name in id_names if table.has(name) and name not in texts), None)
-        if name or len(table.cells.columns) > len(texts.columns):
-            kept = table.cells.ne("").any(axis=1).to_numpy()
-            blank += int((~kept).sum())
-            table = dataclasses.replace(table, cells=table.cells[kept])
-            texts = texts[kept].reset_index(drop=True)
-        if not len(table):
-            continue
-        if name:
-            seen = _with_new_ids(seen, table, name)
-        elif not count:
-            logger.warning("%s has no id column %r, so ids are row numbers", path, id_names[0])
-        ids = table.ids(name) if name else range(count + 1, count + len(table) + 1)
-        count += len(table)
-        empty += texts.eq("").all(axis=1).sum()
-        yield Records(strings(ids), texts)
-    if not count:
-        raise InputError(f"{path} has no records. Add a row a record under the header.")
-    if blank:
-        logger.info("%s: skipped %d blank rows", path, blank)
-    if empty:
-        logger.warning("%s: %d of %d records have no text at all", path, empty, count)
 
 
 def _with_new_ids(

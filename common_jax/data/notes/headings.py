@@ -91,51 +91,40 @@ def _wording_of(key: str) -> Wording:
 HeadingSpec: TypeAlias = str | Path | Sequence[str] | Mapping[str, str | Sequence[str]] | Headings
 
 
-def _built_in() -> dict[str, Headings]:
-    variants = VARIANT_DISCHARGE_PATTERNS.items()
-    admission = [
-        *((name if name in ADMISSION_PATTERNS else AFTER_ADMISSION, x) for name, x in variants),
+_VARIANTS = VARIANT_DISCHARGE_PATTERNS.items()
+_GROUP_OF = {name: group for group, names in BRIEF_GROUPS.items() for name in names}
+
+ADMISSION = Headings(
+    spec="admission",
+    names=tuple(ADMISSION_PATTERNS),
+    patterns=(
+        *((name if name in ADMISSION_PATTERNS else AFTER_ADMISSION, x) for name, x in _VARIANTS),
         *ADMISSION_PATTERNS.items(),
         *NOT_ADMISSION_PATTERNS.items(),
-    ]
-    discharge = [*variants, *DISCHARGE_PATTERNS.items()]
-    general = [*VARIANT_GENERAL_PATTERNS.items(), *GENERAL_PATTERNS.items()]
-    group_of = {name: group for group, names in BRIEF_GROUPS.items() for name in names}
-    sets = [
-        Headings(
-            spec="admission",
-            names=tuple(ADMISSION_PATTERNS),
-            patterns=tuple(admission),
-            at_discharge=AFTER_ADMISSION,
-        ),
-        Headings(
-            spec="discharge",
-            names=tuple(DISCHARGE_PATTERNS),
-            patterns=tuple(discharge),
-            at_discharge="discharge condition",
-            mixed=("discharge condition", OTHER),
-        ),
-        Headings(
-            spec="general",
-            names=tuple(GENERAL_PATTERNS),
-            patterns=tuple(general),
-            at_discharge="course",
-            mixed=("anesthesia and operative data", "results", "course", OTHER),
-        ),
-        Headings(
-            spec="brief",
-            names=tuple(BRIEF_GROUPS),
-            patterns=tuple((group_of[name], pattern) for name, pattern in general),
-            at_discharge=group_of["course"],
-        ),
-    ]
-    return {each.spec: each for each in sets}
-
-
-_BUILT_IN = _built_in()
-ADMISSION = _BUILT_IN["admission"]
-DISCHARGE = _BUILT_IN["discharge"]
-GENERAL = _BUILT_IN["general"]
+    ),
+    at_discharge=AFTER_ADMISSION,
+)
+DISCHARGE = Headings(
+    spec="discharge",
+    names=tuple(DISCHARGE_PATTERNS),
+    patterns=(*_VARIANTS, *DISCHARGE_PATTERNS.items()),
+    at_discharge="discharge condition",
+    mixed=("discharge condition", OTHER),
+)
+GENERAL = Headings(
+    spec="general",
+    names=tuple(GENERAL_PATTERNS),
+    patterns=(*VARIANT_GENERAL_PATTERNS.items(), *GENERAL_PATTERNS.items()),
+    at_discharge="course",
+    mixed=("anesthesia and operative data", "results", "course", OTHER),
+)
+_BRIEF = Headings(
+    spec="brief",
+    names=tuple(BRIEF_GROUPS),
+    patterns=tuple((_GROUP_OF[name], pattern) for name, pattern in GENERAL.patterns),
+    at_discharge=_GROUP_OF["course"],
+)
+_BUILT_IN = {each.spec: each for each in (ADMISSION, DISCHARGE, GENERAL, _BRIEF)}
 ADMISSION_SECTIONS = ADMISSION.names
 _FORMS = (
     f"Give one of {', '.join(_BUILT_IN)}; headings joined by commas; or a .json file "

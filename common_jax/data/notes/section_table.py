@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 import logging
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 import pandas as pd
 
@@ -163,25 +163,21 @@ def with_sections(texts: pd.DataFrame, column: str, sections: pd.DataFrame) -> p
 
 
 def note_components(
-    components: Sequence[str], note_columns: Sequence[str], spec: HeadingSpec
-) -> Callable[[Table], pd.DataFrame]:
-    """Returns how to get `components` from a table of notes, or one with a column a section."""
+    table: Table, components: Sequence[str], note_columns: Sequence[str], spec: HeadingSpec
+) -> pd.DataFrame:
+    """Returns the `components` of a table of notes, or of one with a column a section."""
     headings = heading_set(spec)
     sections = [name for name in components if name in headings.names]
     others = [name for name in components if name not in sections]
-
-    def texts_of(table: Table) -> pd.DataFrame:
-        column = next((name for name in note_columns if table.has(name)), None)
-        if column is None and table.has(*sections):
-            written = component_columns(table, sections)
-            found = written.map(lambda text: " ".join(text.split())).astype(str)
-        else:
-            notes = component_columns(table, [column or note_columns[0]]).iloc[:, 0]
-            found, report = split_notes(notes, headings)
-            _warn_if_headless(report, table.path)
-        return pd.concat([found, component_columns(table, others)], axis=1)[list(components)]
-
-    return texts_of
+    column = next((name for name in note_columns if table.has(name)), None)
+    if column is None and table.has(*sections):
+        written = component_columns(table, sections)
+        found = written.map(lambda text: " ".join(text.split())).astype(str)
+    else:
+        notes = component_columns(table, [column or note_columns[0]]).iloc[:, 0]
+        found, report = split_notes(notes, headings)
+        _warn_if_headless(report, table.path)
+    return pd.concat([found, component_columns(table, others)], axis=1)[list(components)]
 
 
 def log_report(report: SectionReport, origin: object) -> None:

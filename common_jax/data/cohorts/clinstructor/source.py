@@ -16,8 +16,7 @@ from common_jax.data.cohorts.clinstructor.questions import (
 )
 from common_jax.data.cohorts.cohort import Cohort, Records, strings
 from common_jax.data.cohorts.datasets.mimic import MimicSource
-from common_jax.data.cohorts.table import TableSource
-from common_jax.data.reading.read_options import ReadOptions
+from common_jax.data.cohorts.table import RecordSource, TableSource
 from common_jax.data.source_options import is_synthetic
 from common_jax.errors import InputError
 from common_jax.files import read_json
@@ -44,10 +43,8 @@ def read_manifest(folder: Path) -> dict[str, Any]:
 
 
 @dataclasses.dataclass(frozen=True)
-class AnswerSource(ReadOptions):
+class AnswerSource(RecordSource):
     """Reads that command's folder. Given the synthetic cohort's, it finds answers by pattern."""
-
-    id: str | None = None  # The id column of a table to score.
 
     def cohort(self, path: Path) -> Cohort:
         folder = path.parent if path.name == ANSWERS else path
@@ -59,12 +56,12 @@ class AnswerSource(ReadOptions):
                 f"{folder} has no labels to train on. Run experiments.structure with --label."
             )
         origin, questions = manifest["cohort"], manifest["questions"]
-        cohort = self._table(
-            **{role: role for role in ROLE_COLUMNS},
-            positive=guarded(origin["classes"][1]) if len(origin["classes"]) == 2 else None,
-            subgroups=[SUBGROUP_PREFIX + name for name in origin["subgroups"]],
-            components=list(questions),
-        ).cohort(folder / ANSWERS)
+        roles: dict[str, Any] = {role: role for role in ROLE_COLUMNS} | {
+            "positive": guarded(origin["classes"][1]) if len(origin["classes"]) == 2 else None,
+            "subgroups": [SUBGROUP_PREFIX + name for name in origin["subgroups"]],
+            "components": list(questions),
+        }
+        cohort = TableSource(**dataclasses.asdict(self) | roles).cohort(folder / ANSWERS)
         counts = tuple((step, left) for step, left in origin["counts"])
         if failed := counts[-2][1] - counts[-1][1]:
             logger.warning(
@@ -88,11 +85,8 @@ class AnswerSource(ReadOptions):
         if path.is_dir():
             _finished_manifest(path)
             path = path / ANSWERS
-        for records in self._table(id=self.id).records(path, components):
+        for records in super().records(path, components):
             yield Records(strings(map(unguarded, records.ids)), records.texts.map(unguarded))
-
-    def _table(self, **roles: Any) -> TableSource:
-        return TableSource(**dataclasses.asdict(self) | roles)
 
 
 def _finished_manifest(folder: Path) -> dict[str, Any]:

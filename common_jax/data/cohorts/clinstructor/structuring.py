@@ -85,7 +85,7 @@ def run_structure(job: Job, settings: Settings, workdir: Path) -> None:
     logger.info(f"Wrote the answers for {len(notes):,} notes to {workdir / ANSWERS}.")
 
 
-def _read_notes(job: Job) -> Cohort | Records:
+def _read_notes(job: Job) -> Records:
     source = job.source or ("mimic" if job.path.is_dir() else "table")
     if source == "table" and not job.text:
         raise InputError(f"Name the column of {job.path} that holds the notes, with --text=NAME.")
@@ -111,7 +111,7 @@ def _joined(texts: pd.DataFrame) -> list[str]:
 
 
 def _choose_questions(
-    job: Job, client: Client, records: Cohort | Records, notes: Sequence[str], path: Path
+    job: Job, client: Client, records: Records, notes: Sequence[str], path: Path
 ) -> dict[str, str]:
     if job.questions == "propose":
         table = pd.DataFrame(_proposed(job, client, records, notes)[: job.keep])
@@ -131,7 +131,7 @@ def _choose_questions(
 
 
 def _proposed(
-    job: Job, client: Client, records: Cohort | Records, notes: Sequence[str]
+    job: Job, client: Client, records: Records, notes: Sequence[str]
 ) -> list[proposing.RankedQuestion]:
     if not isinstance(records, Cohort):
         raise InputError(
@@ -224,7 +224,7 @@ def _check_free(folder: Path, notes: Path) -> None:
 def _write_answers(
     folder: Path,
     notes: Path,
-    records: Cohort | Records,
+    records: Records,
     questions: Mapping[str, str],
     answers: Sequence[Mapping[str, str] | Failure],
     model: str | None,
@@ -251,7 +251,7 @@ def _write_answers(
     write_json(folder / MANIFEST, manifest | {"model": model, "questions": dict(questions)})
 
 
-def _roles(records: Cohort | Records) -> pd.DataFrame:
+def _roles(records: Records) -> pd.DataFrame:
     if not isinstance(records, Cohort):
         return pd.DataFrame({"id": records.ids})
     columns = {

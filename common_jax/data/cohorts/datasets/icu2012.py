@@ -13,7 +13,7 @@ import re
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -22,14 +22,13 @@ import pandas as pd
 
 from common_jax.data.cohorts.cohort import Cohort, Records, check_ids, strings
 from common_jax.data.cohorts.datasets.icu_questions import QUESTIONS
-from common_jax.data.cohorts.table import outcome_kind, read_flags, read_quantities, table_records
+from common_jax.data.cohorts.table import RecordSource, outcome_kind, read_flags, read_quantities
 from common_jax.data.columns.notation import pointed_column
 from common_jax.data.disk_groups import grouped_on_disk
 from common_jax.data.funnel import Funnel
 from common_jax.data.reading.read_options import ReadOptions
-from common_jax.data.reading.table_file import CHUNK_ROWS, Table, read_table, table_chunks
+from common_jax.data.reading.table_file import CHUNK_ROWS, Table, read_table
 from common_jax.data.reading.text_formats import encoding_of
-from common_jax.data.splits import hash_split
 from common_jax.errors import InputError
 
 _YEAR = 365
@@ -50,12 +49,12 @@ logger = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
-class IcuSource(ReadOptions):
+class IcuSource(RecordSource):
     """Each parameter's last known value. Rounding lets more stays share an answer's tokens."""
 
     rounded: bool = True
-    id: str | None = None  # The id column of a table to score.
     outcome: str | None = None
+    usual_ids = "RecordID", "id"
 
     def cohort(self, path: Path) -> Cohort:
         outcome = outcome_kind(self.outcome)
@@ -73,14 +72,12 @@ class IcuSource(ReadOptions):
             stays = {name: stay for name, stay in stays.items() if np.isfinite(labels[name]).all()}
             funnel.count("whose outcome is possible", len(stays))
         ids, texts = strings(stays), self._answers(stays, list(QUESTIONS))
-        return Cohort(
+        return Cohort.ungrouped(
             ids=ids,
             texts=texts,
             labels=np.array([labels[stay_id] for stay_id in stays]),
             classes=("survived", "died") if outcome == "classes" else (),
             outcome=outcome,
-            groups=ids,
-            split=hash_split(ids),
             subgroups=pd.DataFrame({"sex": texts["Gender"], "unit": texts["ICUType"]}),
             counts=funnel.counts,
             description=(
@@ -96,26 +93,20 @@ class IcuSource(ReadOptions):
                 f"The model's component {unknown[0]!r} is no parameter of the 2012 challenge. "
                 "Read the file with the source that the model was trained on."
             )
-        if _holds_stays(path):
-            return self._stay_records(path, components)
-        chunks, ids = table_chunks(path, self), ["RecordID", "id"]
-        return table_records(chunks, self.texts_of(components), self.id, ids)
-
-    def texts_of(self, components: Sequence[str]) -> Callable[[Table], pd.DataFrame]:
-        return lambda table: self._table_texts(table, components)
-
-    def _stay_records(self, path: Path, names: Sequence[str]) -> Iterator[Records]:
+        if not _holds_stays(path):
+            yield from super().records(path, components)
+            return
         stream = _stream_stays(path)
         while stays := dict(itertools.islice(stream, CHUNK_ROWS)):
-            yield Records(strings(stays), self._answers(stays, names))
+            yield Records(strings(stays), self._answers(stays, components))
 
-    def _table_texts(self, table: Table, names: Sequence[str]) -> pd.DataFrame:
+    def texts(self, table: Table, components: Sequence[str]) -> pd.DataFrame:
         if table.has("Parameter", "Value"):
             raise InputError(
                 f"{table.path} has a row a measurement, but not in the challenge's form. Save it "
                 "with commas, and with only the columns Time,Parameter,Value in that order."
             )
-        return pd.DataFrame({name: self._table_answers(table, name) for name in names})
+        return pd.DataFrame({name: self._table_answers(table, name) for name in components})
 
     def _answers(self, stays: dict[str, dict[str, float]], names: Sequence[str]) -> pd.DataFrame:
         columns = {}

@@ -2,21 +2,20 @@
 
 import dataclasses
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Shaped
 
-from common_jax.data.cohorts.cohort import Cohort, Records, strings
-from common_jax.data.cohorts.table import read_flags, table_records
+from common_jax.data.cohorts.cohort import Cohort, strings
+from common_jax.data.cohorts.table import RecordSource, read_flags
 from common_jax.data.funnel import Funnel
 from common_jax.data.notes.headings import HeadingSpec
 from common_jax.data.notes.section_table import log_report, note_components, split_notes
 from common_jax.data.reading.component_columns import component_columns
-from common_jax.data.reading.read_options import ReadOptions
-from common_jax.data.reading.table_file import Table, read_table, table_chunks
+from common_jax.data.reading.table_file import Table, read_table
 from common_jax.data.source_options import is_synthetic
 from common_jax.errors import InputError
 from common_jax.files import read_json
@@ -35,12 +34,12 @@ logger = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
-class LcdSource(ReadOptions):
+class LcdSource(RecordSource):
     """The benchmark's own split. `label` is one of `LABELS`; by default, the first there is."""
 
     sections: HeadingSpec = "discharge"
-    id: str | None = None  # The id column of a table to score.
     label: str | None = None
+    usual_ids = "id", "note_id"
 
     def cohort(self, path: Path) -> Cohort:
         tables = [self._read(path, name) for name in FILE_NAMES.values()]
@@ -69,12 +68,8 @@ class LcdSource(ReadOptions):
             section_report=str(report),
         )
 
-    def records(self, path: Path, components: Sequence[str]) -> Iterator[Records]:
-        chunks, ids = table_chunks(path, self), ["id", "note_id"]
-        return table_records(chunks, self.texts_of(components), self.id, ids)
-
-    def texts_of(self, components: Sequence[str]) -> Callable[[Table], pd.DataFrame]:
-        return note_components(components, ["text"], self.sections)
+    def texts(self, table: Table, components: Sequence[str]) -> pd.DataFrame:
+        return note_components(table, components, ["text"], self.sections)
 
     def _label(self, table: Table) -> str:
         if self.label is not None and self.label not in LABELS:

@@ -4,7 +4,7 @@ import collections
 import dataclasses
 import itertools
 import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -12,7 +12,7 @@ import pandas as pd
 from common_jax.data.cohort_cache import cached_frame
 from common_jax.data.cohorts.cohort import Cohort, Records, check_ids, strings
 from common_jax.data.cohorts.datasets.outcome_mentions import gives_outcome_away
-from common_jax.data.cohorts.table import read_flags, table_records
+from common_jax.data.cohorts.table import RecordSource, read_flags
 from common_jax.data.disk_groups import grouped_on_disk
 from common_jax.data.funnel import Funnel
 from common_jax.data.mimic_tables import (
@@ -24,8 +24,8 @@ from common_jax.data.mimic_tables import (
 )
 from common_jax.data.notes.headings import ADMISSION, ADMISSION_SECTIONS
 from common_jax.data.notes.section_table import SectionReport, note_components
-from common_jax.data.reading.read_options import OPTION_TYPES, ReadOptions
-from common_jax.data.reading.table_file import CHUNK_ROWS, Table, read_table, table_chunks
+from common_jax.data.reading.read_options import OPTION_TYPES
+from common_jax.data.reading.table_file import CHUNK_ROWS, Table, read_table
 from common_jax.data.source_options import is_synthetic
 from common_jax.data.splits import hash_split
 from common_jax.errors import InputError
@@ -60,11 +60,11 @@ logger = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
-class MimicSource(ReadOptions):
+class MimicSource(RecordSource):
     """The eight sections of a discharge summary that were known on admission."""
 
     cache: bool = True
-    id: str | None = None  # The id column of a table to score.
+    usual_ids = "id", "note_id", "HADM_ID"
 
     def cohort(self, path: Path) -> Cohort:
         if not path.is_dir():
@@ -109,15 +109,15 @@ class MimicSource(ReadOptions):
                 texts = Table(path, notes, "admission").select(components)
                 yield Records(strings(notes.index), texts)
             return
-        chunks, texts_of, found = table_chunks(path, self), self.texts_of(components), False
-        for records in table_records(chunks, texts_of, self.id, ["id", "note_id", "HADM_ID"]):
+        found = False
+        for records in super().records(path, components):
             found |= records.texts.ne("").any(axis=None)
             yield records
         if not found:
             raise _no_sections(path)
 
-    def texts_of(self, components: Sequence[str]) -> Callable[[Table], pd.DataFrame]:
-        return note_components(components, ["text"], ADMISSION)
+    def texts(self, table: Table, components: Sequence[str]) -> pd.DataFrame:
+        return note_components(table, components, ["text"], ADMISSION)
 
     def _split_tables(self, folder: Path, prefix: str) -> dict[str, Table]:
         cure = f"Add it: the {prefix}* files come as a set of three."

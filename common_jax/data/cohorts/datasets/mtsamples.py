@@ -1,21 +1,20 @@
 """Sample transcriptions from mtsamples.com, labelled by whether a specialty lists them."""
 
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from common_jax.data.cohorts.cohort import Cohort, Records, strings
-from common_jax.data.cohorts.table import table_records
+from common_jax.data.cohorts.cohort import Cohort, strings
+from common_jax.data.cohorts.table import RecordSource
 from common_jax.data.funnel import Funnel
 from common_jax.data.notes.headings import HeadingSpec
 from common_jax.data.notes.section_table import log_report, note_components, split_notes
 from common_jax.data.reading.cells import component_text
 from common_jax.data.reading.read_options import ReadOptions
-from common_jax.data.reading.table_file import Table, read_table, table_chunks
-from common_jax.data.splits import hash_split
+from common_jax.data.reading.table_file import Table, read_table
 from common_jax.errors import InputError
 
 FILE_NAME = "mtsamples.csv.gz"
@@ -24,15 +23,15 @@ _NOTE = "transcription"
 
 
 @dataclasses.dataclass(frozen=True)
-class MtsamplesSource(ReadOptions):
+class MtsamplesSource(RecordSource):
     """The sections of each distinct note. The other columns name or summarise its specialty."""
 
     specialty: str = "Cardiovascular / Pulmonary"
     sections: HeadingSpec = "brief"
-    id: str | None = None  # The id column of a table to score.
+    usual_ids = "note_id", "id"
 
     def cohort(self, path: Path) -> Cohort:
-        table = read_table(_file(path), self).without_blank_rows()
+        table = read_table(*self.locate(path)).without_blank_rows()
         funnel = Funnel(table.path)
         funnel.count("rows", len(table))
         numbers, specialties = table.ids("note_id"), table.column("medical_specialty")
@@ -52,14 +51,11 @@ class MtsamplesSource(ReadOptions):
         texts, report = split_notes(notes.index.map(component_text), self.sections)
         log_report(report, table.path)
         ids, specialty = strings(notes["id"]), specialties[listed].iloc[0]
-        return Cohort(
+        return Cohort.ungrouped(
             ids=ids,
             texts=texts,
             labels=notes["listed"].to_numpy(dtype=np.int64),
             classes=("other specialties", specialty),
-            groups=ids,
-            split=hash_split(ids),
-            subgroups=pd.DataFrame(index=texts.index),
             counts=funnel.counts,
             description=(
                 "Sample transcriptions from mtsamples.com, collected by Tara Boyle (CC0), labelled "
@@ -69,16 +65,11 @@ class MtsamplesSource(ReadOptions):
             section_report=str(report),
         )
 
-    def records(self, path: Path, components: Sequence[str]) -> Iterator[Records]:
-        chunks, ids = table_chunks(_file(path), self), ["note_id", "id"]
-        return table_records(chunks, self.texts_of(components), self.id, ids)
+    def locate(self, path: Path) -> tuple[Path, ReadOptions]:
+        return path / FILE_NAME if path.is_dir() else path, self
 
-    def texts_of(self, components: Sequence[str]) -> Callable[[Table], pd.DataFrame]:
-        return note_components(components, [_NOTE, "text"], self.sections)
-
-
-def _file(path: Path) -> Path:
-    return path / FILE_NAME if path.is_dir() else path
+    def texts(self, table: Table, components: Sequence[str]) -> pd.DataFrame:
+        return note_components(table, components, [_NOTE, "text"], self.sections)
 
 
 def _key(specialty: str) -> str:

@@ -1,19 +1,16 @@
 """PubMed articles whose title asks a question, labelled by whether their answer is no."""
 
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
-from common_jax.data.cohorts.cohort import Cohort, Records, strings
-from common_jax.data.cohorts.table import table_records
+from common_jax.data.cohorts.cohort import Cohort, strings
+from common_jax.data.cohorts.table import RecordSource
 from common_jax.data.funnel import Funnel
 from common_jax.data.reading.component_columns import component_columns
-from common_jax.data.reading.read_options import ReadOptions
-from common_jax.data.reading.table_file import Table, read_keyed_table, read_table, table_chunks
-from common_jax.data.splits import hash_split
+from common_jax.data.reading.table_file import Table, read_keyed_table, read_table
 
 FILE_NAME = "ori_pqal.json.gz"
 PROMPTS = {"QUESTION": "Question", "LONG_ANSWER": "Conclusion"}
@@ -21,10 +18,10 @@ _ID = "pmid"
 
 
 @dataclasses.dataclass(frozen=True)
-class PubmedqaSource(ReadOptions):
+class PubmedqaSource(RecordSource):
     """An article's question and its conclusion. The annotators' own guesses leak the label."""
 
-    id: str | None = None  # The id column of a table to score.
+    usual_ids = _ID, "id"
 
     def cohort(self, path: Path) -> Cohort:
         table = self._published(path) if _is_published(path) else read_table(path, self)
@@ -37,15 +34,11 @@ class PubmedqaSource(ReadOptions):
         decided = answers != "maybe"
         table = dataclasses.replace(table, cells=table.cells[decided])
         funnel.count("answered yes or no", len(table))
-        ids, texts = strings(table.ids(_ID)), component_columns(table, PROMPTS)
-        return Cohort(
-            ids=ids,
-            texts=texts,
+        return Cohort.ungrouped(
+            ids=strings(table.ids(_ID)),
+            texts=component_columns(table, PROMPTS),
             labels=(answers[decided] == "no").to_numpy(dtype=np.int64),
             classes=("yes", "no"),
-            groups=ids,
-            split=hash_split(ids),
-            subgroups=pd.DataFrame(index=texts.index),
             counts=funnel.counts,
             description=(
                 "Questions and conclusions from PubMedQA's labelled set (Jin, Dhingra, Liu, Cohen "
@@ -54,12 +47,8 @@ class PubmedqaSource(ReadOptions):
             prompts=dict(PROMPTS),
         )
 
-    def records(self, path: Path, components: Sequence[str]) -> Iterator[Records]:
-        chunks = [self._published(path)] if _is_published(path) else table_chunks(path, self)
-        return table_records(chunks, self.texts_of(components), self.id, [_ID, "id"])
-
-    def texts_of(self, components: Sequence[str]) -> Callable[[Table], pd.DataFrame]:
-        return lambda table: component_columns(table, components)
+    def chunks(self, path: Path) -> Iterable[Table]:
+        return [self._published(path)] if _is_published(path) else super().chunks(path)
 
     def _published(self, path: Path) -> Table:
         if path.is_dir():

@@ -2,19 +2,18 @@
 
 import dataclasses
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from common_jax.data.cohorts.cohort import Cohort, Records, strings
-from common_jax.data.cohorts.table import table_records
+from common_jax.data.cohorts.cohort import Cohort, strings
+from common_jax.data.cohorts.table import RecordSource
 from common_jax.data.columns.notation import pointed_column
 from common_jax.data.funnel import Funnel
 from common_jax.data.reading.read_options import ReadOptions
-from common_jax.data.reading.table_file import Table, read_table, table_chunks
-from common_jax.data.splits import hash_split
+from common_jax.data.reading.table_file import Table, read_table
 
 FILE_NAME = "vaers_2021_patients.csv.gz"
 PROMPTS = {
@@ -31,13 +30,13 @@ _SEXES = {"f": "female", "m": "male", "female": "female", "male": "male", "u": "
 
 
 @dataclasses.dataclass(frozen=True)
-class VaersSource(ReadOptions):
+class VaersSource(RecordSource):
     """Five free-text fields, age and sex. The other columns follow the outcome, and leak it."""
 
-    id: str | None = None  # The id column of a table to score.
+    usual_ids = "VAERS_ID", "id"
 
     def cohort(self, path: Path) -> Cohort:
-        table = read_table(*self._file(path)).without_blank_rows()
+        table = read_table(*self.locate(path)).without_blank_rows()
         funnel = Funnel(table.path)
         funnel.count("reports", len(table))
         column = table.column("VAERS_ID")
@@ -48,14 +47,12 @@ class VaersSource(ReadOptions):
         ids = strings(column.str.zfill(7))
         died = table.column("DIED")
         table.refuse(died, ~died.str.upper().isin(["Y", "N", ""]), "Write Y or N.")
-        texts = _components(table, list(PROMPTS))
-        return Cohort(
+        texts = self.texts(table, list(PROMPTS))
+        return Cohort.ungrouped(
             ids=ids,
             texts=texts,
             labels=(died.str.upper() == "Y").to_numpy(dtype=np.int64),
             classes=("survived", "died"),
-            groups=ids,
-            split=hash_split(ids),
             subgroups=pd.DataFrame({"sex": texts["SEX"]}),
             counts=funnel.counts,
             description=(
@@ -65,14 +62,7 @@ class VaersSource(ReadOptions):
             prompts=dict(PROMPTS),
         )
 
-    def records(self, path: Path, components: Sequence[str]) -> Iterator[Records]:
-        chunks, ids = table_chunks(*self._file(path)), ["VAERS_ID", "id"]
-        return table_records(chunks, self.texts_of(components), self.id, ids)
-
-    def texts_of(self, components: Sequence[str]) -> Callable[[Table], pd.DataFrame]:
-        return lambda table: _components(table, components)
-
-    def _file(self, path: Path) -> tuple[Path, ReadOptions]:
+    def locate(self, path: Path) -> tuple[Path, ReadOptions]:
         path = path / FILE_NAME if path.is_dir() else path
         # The published files are Latin-1. Any bytes decode as Latin-1, so assuming it for a
         # user's own table would garble UTF-8 without an error.
@@ -80,18 +70,17 @@ class VaersSource(ReadOptions):
         encoding = self.encoding or ("latin-1" if published else None)
         return path, dataclasses.replace(self, encoding=encoding)
 
-
-def _components(table: Table, names: Sequence[str]) -> pd.DataFrame:
-    table = dataclasses.replace(table, cells=table.cells.replace("NA", ""))
-    texts = table.select(names)
-    if "AGE_YRS" in texts:
-        column = pointed_column(table, "AGE_YRS")
-        years = pd.to_numeric(column, errors="coerce")
-        table.refuse(column, (column != "") & ~years.between(0, 150), "Write the age in years.")
-        texts["AGE_YRS"] = strings("" if np.isnan(age) else int(age) for age in years)
-    if "SEX" in texts:
-        column = table.column("SEX")
-        sexes = column.str.lower().map(_SEXES)
-        table.refuse(column, sexes.isna(), "Write F or M, or leave it empty.")
-        texts["SEX"] = strings(sexes)
-    return texts
+    def texts(self, table: Table, components: Sequence[str]) -> pd.DataFrame:
+        table = dataclasses.replace(table, cells=table.cells.replace("NA", ""))
+        texts = table.select(components)
+        if "AGE_YRS" in texts:
+            column = pointed_column(table, "AGE_YRS")
+            years = pd.to_numeric(column, errors="coerce")
+            table.refuse(column, (column != "") & ~years.between(0, 150), "Write the age in years.")
+            texts["AGE_YRS"] = strings("" if np.isnan(age) else int(age) for age in years)
+        if "SEX" in texts:
+            column = table.column("SEX")
+            sexes = column.str.lower().map(_SEXES)
+            table.refuse(column, sexes.isna(), "Write F or M, or leave it empty.")
+            texts["SEX"] = strings(sexes)
+        return texts
