@@ -260,6 +260,12 @@ def test_a_quantity_in_any_form_or_unit_gives_the_same_fit(predicted, y, unit, t
     assert CalmRegressor.load(tmp_path).predict(X) / unit == pytest.approx(predicted, rel=1e-3)
 
 
+def test_labels_in_another_unit_of_time_become_days_with_a_warning(predicted, caplog):
+    found = CalmRegressor(**QUICK).fit(X, [f"{24 * n} hours" for n in DAYS]).predict(X)
+    assert found == pytest.approx(predicted, rel=1e-3)
+    assert "is converted to days" in caplog.text
+
+
 def test_numbers_beyond_arithmetic_are_refused_by_name():
     with pytest.raises(InputError, match=r"'size'.*too large"):
         CalmClassifier(**QUICK).fit(X.assign(size=[1.7e308, -1.7e308, *SIZE[2:]]), DIED)

@@ -40,11 +40,10 @@ def infer_kind(table: Table, name: str, short_answers: str = "category") -> type
 
 
 def warn_of_unread_numbers(table: Table, name: str, column: Column) -> None:
-    """Says so if cells that hold numbers will have no place on a curve."""
+    """Says so if cells that hold numbers will have no place on a curve. It refuses two units."""
     distinct = Distinct.of(cells := table.column(name))
     if column.has_numbers:
-        values = column.read(cells)
-        off = np.isnan(values.numbers) & (values.refusals == "")
+        off = np.isnan(refuse_unread(table, name, column).numbers)
         off &= [any(map(str.isdigit, text)) for text in distinct.texts]
         remark = (
             f"has digits but is no {column.kind}, in {distinct.counts[off].sum():,} cells. Each "
@@ -89,7 +88,10 @@ def read_numbers(table: Table, name: str, cure: str) -> Float[np.ndarray, "recor
     # Times that all have one unit become days too, as another file's may have several.
     timed = Duration.claims(distinct) | [":" not in x and bool(days_in(x)) for x in distinct.texts]
     kind = Duration if 2 * distinct.counts[timed].sum() > len(cells) else Number
-    values = refuse_unread(table, name, kind.fit(table, name))
+    values = refuse_unread(table, name, column := kind.fit(table, name))
+    if isinstance(column, Duration) and not column.in_days:
+        said = "is converted to days. So are predictions and the times that they are for."
+        table.warn(cells, distinct.cells_with(timed), said)
     bounded = [level[:1] in tuple("<>≤≥") for level in values.levels]
     censored = [text.endswith("+") for text in values.texts]
     table.refuse(cells, distinct.cells_with(np.isnan(values.numbers) | bounded | censored), cure)
