@@ -152,7 +152,7 @@ def build_graph(trajectories: Iterable[Trajectory]) -> Graph:
         patient_ids.append(patient)
         earlier: list[str] = []
         for index, admission in enumerate(trajectory.admissions):
-            rows = list(_node_rows(patient, index + 1, admission))
+            rows = list(node_rows(patient, index + 1, admission))
             ids = [row[0] for row in rows]
             within, split = np.asarray(trajectory.within[index]), len(admission.propositions)
             text, codes = slice(split), slice(split, None)
@@ -185,7 +185,8 @@ def build_graph(trajectories: Iterable[Trajectory]) -> Graph:
     )
 
 
-def _node_rows(patient: str, number: int, admission: AdmissionNodes) -> Iterator[tuple[Any, ...]]:
+def node_rows(patient: str, number: int, admission: AdmissionNodes) -> Iterator[tuple[Any, ...]]:
+    """Each node's `NODE_COLUMNS`, in the network's order."""
     place = patient, number, str(admission.time)
     for position, text in enumerate(admission.propositions, 1):
         yield f"{patient}/{number}/P{position}", *place, "proposition", "", text

@@ -1,8 +1,7 @@
 """Why this code? The earlier findings and codes behind each prediction."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
@@ -10,9 +9,8 @@ from jaxtyping import Float, Int
 
 from common_jax.data.admissions.tidy import Admissions
 from common_jax.errors import InputError
-from thcm_jax.data.nodes import CODES, PROPOSITIONS
 from thcm_jax.evaluation.metrics import top_codes
-from thcm_jax.graph import EDGE_COLUMNS, NODE_COLUMNS, Graph
+from thcm_jax.graph import EDGE_COLUMNS, NODE_COLUMNS, Graph, node_rows
 from thcm_jax.model.history import Sources, code_table, positive
 from thcm_jax.model.scoring import TrainedModel
 
@@ -20,7 +18,6 @@ COLUMNS = [
     *("patient_id", "code", "description", "probability"),
     *("parent_id", "admission", "parent_kind", "parent_code", "parent_label", "weight"),
 ]
-_KINDS = {PROPOSITIONS: ("proposition", "P"), CODES: ("code", "C")}
 
 
 def parent_table(
@@ -36,27 +33,29 @@ def parent_table(
     named = None if isinstance(codes, int | np.integer) else _columns(vocabulary, codes)
     if not len(history):
         return pd.DataFrame(columns=COLUMNS)
-    nodes, _ = model.reader.nodes(history)
-    histories, run = model.reader.read(history, nodes), (model.params, model.temperature)
+    histories, admissions = model.reader.read_with_nodes(history)
     probabilities = model.probabilities_of(histories)
     division, patients, rows = _Division(model), history.patients, {}
-    for number, sources in model.scorer.sources(*run, histories):
+    for number, sources in model.scorer.sources(model.params, model.temperature, histories):
         start, patient = histories.starts[number], patients[number]
-        own = {kind: lists[start : start + len(sources.kept)] for kind, lists in nodes.items()}
-        listed = list(_listed(own))
-        labels = vocabulary.get_indexer([x if kind == CODES else None for kind, x, *_ in listed])
+        listed = [
+            (key, admission, kind, code, label)
+            for n, own in enumerate(admissions[start : start + len(sources.kept)], 1)
+            for key, _, admission, _, kind, code, label in node_rows(patient, n, own)
+        ]
+        labels = vocabulary.get_indexer([code or None for *_, code, _ in listed])
         columns = top_codes(probabilities[number, None], codes)[0] if named is None else named  # type: ignore[arg-type]
         # A string that several admissions have is one parent, at its latest place.
-        latest = {node[:2]: index for index, node in enumerate(listed)}
+        latest = {node[2:]: index for index, node in enumerate(listed)}
         weights = np.zeros((len(listed), len(columns)))
-        places = np.array([latest[node[:2]] for node in listed], int)
+        places = np.array([latest[node[2:]] for node in listed], int)
         np.add.at(weights, places, division.weights(sources, labels, columns))
         distinct = np.unique(places)
         rows[number] = [
             (
                 *(patient, vocabulary[column], history.describe(vocabulary[column])),
                 probabilities[number, column],
-                *_parent(patient, listed[place], history),
+                *listed[place],
                 of_code[place],
             )
             for column, of_code in zip(columns, weights.T, strict=True)
@@ -119,17 +118,3 @@ def _columns(vocabulary: pd.Index, codes: Sequence[str]) -> Int[np.ndarray, "cod
     if unknown := [code for code in listed if code not in vocabulary]:
         raise InputError(f"The model predicts no code {unknown[0]!r}. See its vocabulary_.")
     return vocabulary.get_indexer(pd.Index(listed))
-
-
-def _listed(nodes: Mapping[str, Sequence[Sequence[str]]]) -> Iterator[tuple[str, str, int, int]]:
-    """Each node's kind, string, admission and place, in the network's order."""
-    for admission, by_kind in enumerate(zip(*nodes.values(), strict=True), 1):
-        for kind, strings in zip(nodes, by_kind, strict=True):
-            yield from ((kind, text, admission, place) for place, text in enumerate(strings, 1))
-
-
-def _parent(patient: str, node: tuple[str, str, int, int], history: Admissions) -> tuple[Any, ...]:
-    kind, text, admission, place = node
-    name, letter = _KINDS[kind]
-    said = (text, history.describe(text)) if kind == CODES else ("", text)
-    return f"{patient}/{admission}/{letter}{place}", admission, name, *said

@@ -120,17 +120,14 @@ def _by_width(
 ) -> list[Int[np.ndarray, "_"]]:
     """Cuts the patients in two at the node count that saves most, again while a cut pays."""
     best, parts = _work(histories, patients) - least_saving, []
-    for widths in _rounded(histories.widest[patients]).T:
+    rounded = np.maximum(1, -(-histories.widest[patients] // _WIDTH_STEP) * _WIDTH_STEP)
+    for widths in rounded.T:
         for width in np.unique(widths)[:-1]:
             halves = [patients[widths <= width], patients[widths > width]]
             if (work := sum(_work(histories, half) for half in halves)) < best:
                 best, parts = work, halves
     cut_again = (_by_width(histories, part, least_saving) for part in parts)
     return list(itertools.chain(*cut_again)) or [patients]
-
-
-def _rounded(counts: Int[np.ndarray, "*shape"]) -> Int[np.ndarray, "*shape"]:
-    return np.maximum(1, -(-counts // _WIDTH_STEP) * _WIDTH_STEP)
 
 
 def _widths(histories: Histories, patients: Int[np.ndarray, "patients"]) -> tuple[int, ...]:

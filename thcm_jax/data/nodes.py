@@ -20,6 +20,7 @@ from common_jax.data.admissions.tidy import Admissions
 from common_jax.data.icd.code_systems import CodeRule
 from common_jax.errors import InputError
 from common_jax.keys import keys_of
+from thcm_jax.graph import AdmissionNodes
 from thcm_jax.propositions.extraction import Extractor, note_propositions
 
 logger = logging.getLogger(__name__)
@@ -98,22 +99,17 @@ class Histories:
 class Strings:
     """One kind of node in some admissions: the distinct strings, and who has which."""
 
-    kind: str
     distinct: list[str]
     ids: Int[np.ndarray, "admissions width"]
 
     @classmethod
-    def of(cls, kind: str, by_admission: Sequence[Sequence[str]]) -> Self:
+    def of(cls, by_admission: Sequence[Sequence[str]]) -> Self:
         flat = np.array(list(itertools.chain(*by_admission)), dtype=object)
         found, distinct = pd.factorize(flat, sort=True)
         sizes = np.array([len(strings) for strings in by_admission], int)
         ids = np.full((len(sizes), sizes.max(initial=1)), -1, np.int32)
         ids[np.arange(ids.shape[1]) < sizes[:, None]] = found
-        return cls(kind, distinct.tolist(), ids)
-
-    def texts(self, history: Admissions) -> list[str]:
-        """What BERT reads: a proposition itself, or a code's description."""
-        return list(map(history.describe, self.distinct)) if self.kind == CODES else self.distinct
+        return cls(distinct.tolist(), ids)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -228,14 +224,14 @@ class NodeReader:
         """
         history = cohort.history()
         nodes, cut = self.nodes(history)
-        kinds = {kind: Strings.of(kind, lists) for kind, lists in nodes.items() if any(lists)}
+        kinds = {kind: Strings.of(lists) for kind, lists in nodes.items() if any(lists)}
         if not kinds:
             raise InputError(
                 f"No training patient has any {' or '.join(self.caps)} before their last "
                 "admission, so there is nothing to predict from. Check the codes and note "
                 "columns, and use_codes and use_propositions."
             )
-        raw = {kind: self._raw_inputs(strings, history) for kind, strings in kinds.items()}
+        raw = {kind: self._raw_inputs(kind, strings, history) for kind, strings in kinds.items()}
         inputs = {
             kind: StringIndex.fit(strings) if self.encode is None else Standardiser.fit(raw[kind])
             for kind, strings in kinds.items()
@@ -272,13 +268,22 @@ class NodeReader:
     ) -> Histories:
         """Every admission as an input. `nodes` saves extracting them again."""
         nodes = self.nodes(history)[0] if nodes is None else nodes
-        kinds = {kind: Strings.of(kind, lists) for kind, lists in nodes.items()}
-        raw = {kind: self._raw_inputs(strings, history) for kind, strings in kinds.items()}
+        kinds = {kind: Strings.of(lists) for kind, lists in nodes.items()}
+        raw = {kind: self._raw_inputs(kind, strings, history) for kind, strings in kinds.items()}
         return self._histories(history, kinds, raw)
+
+    def read_with_nodes(self, history: Admissions) -> tuple[Histories, list[AdmissionNodes]]:
+        """Every admission as an input, and what its nodes say."""
+        nodes, absent = self.nodes(history)[0], [()] * len(history)
+        columns = history.table["time"], nodes.get(PROPOSITIONS, absent), nodes.get(CODES, absent)
+        return self.read(history, nodes), [
+            AdmissionNodes(time, propositions, codes, list(map(history.describe, codes)))
+            for time, propositions, codes in zip(*columns, strict=True)
+        ]
 
     def marks(self, code_lists: Sequence[Sequence[str]]) -> sparse.csr_array:
         """True where a list has a code of the vocabulary. No cap applies."""
-        strings = Strings.of(CODES, code_lists)
+        strings = Strings.of(code_lists)
         rows, places = np.nonzero(strings.ids >= 0)
         columns = self._labels(strings)[strings.ids[rows, places]]
         known, shape = columns >= 0, (len(code_lists), len(self.vocabulary))
@@ -287,11 +292,12 @@ class NodeReader:
     def _labels(self, codes: Strings) -> Int[np.ndarray, "strings"]:
         return pd.Index(self.vocabulary, dtype=object).get_indexer(codes.distinct)
 
-    def _raw_inputs(self, strings: Strings, history: Admissions) -> np.ndarray:
-        """Each distinct string's BERT vector, or without BERT its hash."""
+    def _raw_inputs(self, kind: str, strings: Strings, history: Admissions) -> np.ndarray:
+        """BERT's vector of each proposition or code's description; without BERT, each hash."""
+        distinct = strings.distinct
         if self.encode is None:
-            return keys_of("", strings.distinct)
-        return self.encode(strings.texts(history))
+            return keys_of("", distinct)
+        return self.encode(list(map(history.describe, distinct)) if kind == CODES else distinct)
 
     def _histories(
         self, history: Admissions, kinds: Mapping[str, Strings], raw: Mapping[str, np.ndarray]

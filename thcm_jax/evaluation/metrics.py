@@ -142,11 +142,6 @@ def _ratios(scores: Scores, truth: Truth, sets: Sets | None) -> dict[str, Ratio]
             "Metrics need a finite score for each patient and code: an array of shape "
             f"{truth.present.shape}."
         )
-    ranking = _ranking_ratios(scores, truth)
-    return ranking if sets is None else ranking | _set_ratios(sets, truth)
-
-
-def _ranking_ratios(scores: Scores, truth: Truth) -> dict[str, Ratio]:
     top, ones = top_codes(scores, max(CUTS)), np.ones(len(scores))
     overall: dict[str, Ratio] = {}
     apart: dict[str, Ratio] = {}
@@ -158,7 +153,7 @@ def _ranking_ratios(scores: Scores, truth: Truth) -> dict[str, Ratio]:
             again = np.take_along_axis(truth.recurring, top[:, :k], axis=1).sum(axis=1)
             apart[f"new_recall_at_{k}"] = hits - again, truth.counts - truth.recurring_counts
             apart[f"recurring_recall_at_{k}"] = again, truth.recurring_counts
-    return overall | apart
+    return overall | apart | ({} if sets is None else _set_ratios(sets, truth))
 
 
 def _set_ratios(sets: Sets, truth: Truth) -> dict[str, Ratio]:

@@ -17,8 +17,8 @@ from common_jax.data.admissions.tidy import Admissions
 from common_jax.training.mesh import make_mesh, replicate, shard_count
 from common_jax.training.step import Params
 from thcm_jax.data.batches import Packer, Slices, scoring_buckets
-from thcm_jax.data.nodes import CODES, PROPOSITIONS, Histories, NodeReader, StringIndex
-from thcm_jax.graph import AdmissionNodes, Trajectory
+from thcm_jax.data.nodes import Histories, NodeReader, StringIndex
+from thcm_jax.graph import Trajectory
 from thcm_jax.model.history import Sources
 from thcm_jax.model.network import Network, on_shards
 from thcm_jax.model.recalibration import FrequencyBlend, recalibrate
@@ -136,8 +136,7 @@ class TrainedModel:
         """Each patient's nodes and soft edges. Without a graph, every weight is zero."""
         if not len(history):
             return []
-        nodes, _ = self.reader.nodes(history)
-        histories = self.reader.read(history, nodes)
+        histories, admissions = self.reader.read_with_nodes(history)
         if self.scorer.network.use_graph:
             edges = self.scorer.edges(self.params, self.temperature, histories)
         else:
@@ -145,12 +144,6 @@ class TrainedModel:
             pairs = zip(sizes[:-1], sizes[histories.earlier], strict=True)
             edges = [(np.zeros((own, own)), np.zeros((sent, own))) for own, sent in pairs]
 
-        absent = [()] * len(history)
-        columns = history.table["time"], nodes.get(PROPOSITIONS, absent), nodes.get(CODES, absent)
-        admissions = [
-            AdmissionNodes(time, propositions, codes, list(map(history.describe, codes)))
-            for time, propositions, codes in zip(*columns, strict=True)
-        ]
         within, between = zip(*edges, strict=True)
         spans = zip(histories.starts, histories.starts + histories.lengths, strict=True)
         return [

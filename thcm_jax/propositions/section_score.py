@@ -12,7 +12,7 @@ from common_jax.data.notes.layout import Section
 from common_jax.data.notes.section_table import split_sections
 from common_jax.data.reading.text_formats import text_lines
 from common_jax.errors import InputError
-from thcm_jax.propositions.sentences import split_sentences
+from thcm_jax.propositions.sentences import line_sentences, split_lines
 
 _SECTIONS_KEPT = 3
 _FALLBACK_CHARACTERS = 4000
@@ -53,8 +53,9 @@ def section_score(text: str, keywords: tuple[str, ...] = KEYWORDS) -> int:
     single, phrases = _keyword_sets(keywords)
     spaced = f" {' '.join(words)} "
     found = len(single.intersection(words)) + sum(phrase in spaced for phrase in phrases)
-    sentences = (sentence for sentence in split_sentences(text) if not sentence.endswith(":"))
-    several = any(itertools.islice(sentences, 2, 3))
+    sentences = (sentence for line in split_lines(text) for sentence in line_sentences(line.text))
+    statements = (sentence for sentence in sentences if not sentence.endswith(":"))
+    several = any(itertools.islice(statements, 2, 3))
     return 2 * found + 5 * ("diagnosis:" in lower) + min(lower.count("mg"), 9) + 3 * several
 
 

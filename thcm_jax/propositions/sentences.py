@@ -50,12 +50,6 @@ class Line(NamedTuple):
     bulleted: bool
 
 
-def split_sentences(text: str) -> Iterator[str]:
-    """The sentences and list items. A heading keeps its colon."""
-    for line in split_lines(text):
-        yield from line_sentences(line.text)
-
-
 def line_sentences(line: str) -> Iterator[str]:
     """Cuts at the full stops that surely end a sentence. A question keeps its mark."""
     start = 0

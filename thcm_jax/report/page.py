@@ -161,15 +161,10 @@ def _common_edges(
 ) -> list[tuple[str, str, str, int]]:
     """The edges into codes that most patients have: source, target, type and patients."""
     nodes = graph.nodes.set_index("id")
-    is_code = nodes["kind"] == "code"
-    names = nodes["label"].copy()
-    names[is_code] = [
-        _code_name(cohort, code, label)
-        for code, label in nodes[is_code][["code", "label"]].to_numpy()
-    ]
+    names = {key: _code_name(cohort, *said) for key, *said in nodes[["code", "label"]].itertuples()}
     edges = graph.edges
     for end in ["target"] if include_text else ["source", "target"]:
-        edges = edges[edges[end].isin(nodes.index[is_code])]
+        edges = edges[edges[end].isin(nodes.index[nodes["kind"] == "code"])]
     named = edges.assign(source=edges["source"].map(names), target=edges["target"].map(names))
     patients = named.groupby(["source", "target", "type"])["patient_id"].nunique()
     common = patients[patients >= _FEWEST_SHARING].nlargest(_COMMON_EDGES)

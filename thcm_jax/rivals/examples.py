@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Self
 
 import numpy as np
@@ -10,7 +10,8 @@ from jaxtyping import Bool, Float, Int
 from scipy import sparse
 
 from common_jax.data.admissions.tidy import Admissions
-from thcm_jax.data.nodes import CODES, PROPOSITIONS, Histories, NodeReader, StringIndex
+from thcm_jax.data.nodes import Histories, NodeReader, StringIndex
+from thcm_jax.graph import AdmissionNodes
 
 Steps = Int[np.ndarray, "steps"]  # each is the latest admission that a prediction reads
 
@@ -27,18 +28,17 @@ class Examples:
 
     history: Admissions
     reader: NodeReader
-    nodes: Mapping[str, Sequence[Sequence[str]]]
     histories: Histories
+    nodes: Sequence[AdmissionNodes]
     codes: sparse.csr_array
     targets: sparse.csr_array
 
     @classmethod
     def of(cls, cohort: Admissions, reader: NodeReader) -> Self:
         history = cohort.history()
-        nodes, _ = reader.nodes(history)
         following = cohort.table["codes"][cohort.table["patient_id"].duplicated()]
         marks = (reader.marks(codes.tolist()) for codes in (history.table["codes"], following))
-        return cls(history, reader, nodes, reader.read(history, nodes), *marks)
+        return cls(history, reader, *reader.read_with_nodes(history), *marks)
 
     def every_step(self, patients: Sequence[str]) -> Steps:
         """Those whose next admission has a code."""
@@ -104,14 +104,9 @@ class Examples:
             found.append(" Before that: ".join(lines))
         return found
 
-    def code_text(self, code: str) -> str:
-        return f"{code} {self.history.describe(code)}"
-
     @functools.cached_property
     def _admission_texts(self) -> list[str]:
-        absent = [()] * len(self.history)
-        kinds = (self.nodes.get(kind, absent) for kind in (CODES, PROPOSITIONS))
         return [
-            ". ".join([*map(self.code_text, codes), *propositions]) + "."
-            for codes, propositions in zip(*kinds, strict=True)
+            ". ".join([*map("{} {}".format, own.codes, own.descriptions), *own.propositions]) + "."
+            for own in self.nodes
         ]
