@@ -26,15 +26,12 @@ def cached_frame(
     settings: Any,
     funnel: Funnel,
     build: Callable[[], pd.DataFrame],
-    enabled: bool = True,
 ) -> pd.DataFrame:
     """Returns `build()`, with its `attrs` and what it counts in `funnel`.
 
     An entry serves only files with the same bytes, the same `settings`, and the same code in this
     package, so it cannot go stale.
     """
-    if not enabled:
-        return build()
     path = cache_folder() / "cohorts" / f"{name}-v{FORMAT_VERSION}-{_key(files, settings)}.parquet"
     frame = _read(path)
     if frame is not None:

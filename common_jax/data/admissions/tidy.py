@@ -164,7 +164,6 @@ def assemble(
 
 def _with_descriptions(admissions: Admissions, rule: CodeRule) -> Admissions:
     """`admissions` with the user's descriptions, and a new count of the codes that have none."""
-    described = dataclasses.replace(admissions, code_rule=rule)
     occurrences = admissions.table["codes"].explode().dropna().value_counts()
     bare = [
         code
@@ -178,7 +177,7 @@ def _with_descriptions(admissions: Admissions, rule: CodeRule) -> Admissions:
             f"codes, such as {bare[0]!r}. BERT reads those as the code alone."
         )
     remarks = dict(admissions.remarks) | {BARE: int(occurrences[bare].sum())}
-    return dataclasses.replace(described, remarks=tuple(remarks.items()))
+    return dataclasses.replace(admissions, code_rule=rule, remarks=tuple(remarks.items()))
 
 
 def _with_codes(admissions: Admissions, rule: CodeRule) -> Admissions:

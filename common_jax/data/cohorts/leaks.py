@@ -25,15 +25,14 @@ def leak_warnings(texts: pd.DataFrame, labels: ArrayLike, split: ArrayLike) -> l
 
 
 def _repeats(texts: pd.DataFrame, split: Shaped[np.ndarray, " records"]) -> Iterator[str]:
-    hashes = pd.DataFrame({n: _hashes(column) for n, (_, column) in enumerate(texts.items())})
-    lengths = np.stack([column.map(len).to_numpy() for _, column in texts.items()], axis=1)
+    hashes = texts.map(lambda text: hash(" ".join(text.lower().split())))
+    lengths = texts.map(len).to_numpy()
     whole = pd.util.hash_pandas_object(hashes, index=False).to_numpy()
     for name, earlier in (("validation", ["train"]), ("test", ["train", "validation"])):
         here, before = split == name, np.isin(split, earlier)
         same = here & np.isin(whole, whole[before]) & lengths.any(axis=1)
-        partly = np.zeros_like(same)
-        for n, column in hashes.items():
-            partly |= here & ~same & (lengths[:, n] >= _LONG_TEXT) & column.isin(column[before])
+        seen = np.stack([np.isin(own, own[before]) for own in hashes.to_numpy().T], axis=1)
+        partly = here & ~same & (seen & (lengths >= _LONG_TEXT)).any(axis=1)
         among = f"of {here.sum():,} {name} records"
         cure = "If they are copies, remove them or keep them together with data.group."
         if same.any():
@@ -48,10 +47,6 @@ def _repeats(texts: pd.DataFrame, split: Shaped[np.ndarray, " records"]) -> Iter
                 f"Duplicate texts across splits: {partly.sum():,} {among} share a component of "
                 f"{_LONG_TEXT} characters or more with a {' or '.join(earlier)} record. {cure}"
             )
-
-
-def _hashes(column: pd.Series) -> list[int]:
-    return [hash(" ".join(text.lower().split())) for text in column]
 
 
 def _give_aways(texts: pd.DataFrame, labels: Shaped[np.ndarray, " records"]) -> Iterator[str]:

@@ -266,11 +266,8 @@ def _in_line(line: str, after_blank: bool, headings: Headings) -> list[_Placed]:
     found = []
     for mark in _marks_in_line(line, headings, run_together=False):
         moved = mark._replace(start=mark.start and skipped + mark.start, stop=skipped + mark.stop)
-        alone = not line[mark.stop :].strip(DECORATION)
-        if mark.start:
-            found.append(_Placed(moved, alone=alone))
-        else:
-            found.append(_Placed(moved, alone=alone, apart=apart, marker=kind))
+        placed = _Placed(moved, alone=not line[mark.stop :].strip(DECORATION))
+        found.append(placed if mark.start else placed._replace(apart=apart, marker=kind))
     return found
 
 

@@ -59,14 +59,13 @@ def warn_of_odd_cells(table: Table, column: pd.Series) -> None:
 
 
 def _name_cells(table: Table, column: pd.Series, found: pd.Series, kind: str) -> None:
-    if found.any():
-        counts = column[found].value_counts()
-        listed = ", ".join(f"{text[:40]!r} ({count:,})" for text, count in counts[:5].items())
-        remark = (
-            f"holds {kind} in {found.sum():,} of {len(column):,} cells, read as typed: {listed}. "
-            "If they mean that a value is missing, list them in data.missing, or empty them."
-        )
-        table.warn(column, found, remark, kind)
+    counts = column[found].value_counts()
+    listed = ", ".join(f"{text[:40]!r} ({count:,})" for text, count in counts[:5].items())
+    remark = (
+        f"holds {kind} in {found.sum():,} of {len(column):,} cells, read as typed: {listed}. "
+        "If they mean that a value is missing, list them in data.missing, or empty them."
+    )
+    table.warn(column, found, remark, kind)
 
 
 def _with_iso_dates(table: Table, column: pd.Series) -> pd.Series:

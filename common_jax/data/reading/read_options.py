@@ -2,17 +2,8 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
+from typing import Any, get_args
 
-OPTION_TYPES: dict[str, type] = {
-    "encoding": str,
-    "separator": str,
-    "sheet": str,
-    "header_row": int,
-    "missing": str,
-    "decimal": str,
-    "date_order": str,
-}
 OPTION_HELP = {
     "encoding": "The text's encoding, if not UTF-8, UTF-16 or Windows-1252.",
     "separator": "The character between cells, or 'tab', if it is not found by itself.",
@@ -45,3 +36,6 @@ class ReadOptions:
     def converter(self, column: str) -> Callable[[Any], Any] | None:
         """What a source does to each of a column's values before it becomes text, if anything."""
         return None
+
+
+OPTION_TYPES = {field.name: get_args(field.type)[0] for field in dataclasses.fields(ReadOptions)}

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from jaxtyping import Int
 
 from common_jax.data.cohorts.clinstructor.questions import name_is_free
@@ -54,10 +55,7 @@ def training_sample(cohort: Cohort, size: int, seed: int) -> Int[np.ndarray, " s
     """Rows of the train split that have text, as evenly from each class as their numbers allow."""
     usable = (cohort.split == "train") & cohort.texts.ne("").any(axis=1).to_numpy()
     rows = np.random.default_rng(seed).permutation(np.flatnonzero(usable))
-    place_in_class = np.empty(len(rows), int)
-    for label in np.unique(cohort.labels):
-        members = cohort.labels[rows] == label
-        place_in_class[members] = np.arange(members.sum())
+    place_in_class = pd.Series(rows).groupby(cohort.labels[rows]).cumcount().to_numpy()
     return rows[np.argsort(place_in_class, kind="stable")[:size]]
 
 

@@ -74,7 +74,7 @@ class MimicSource(RecordSource):
             notes = self._prepared_notes(path, funnel)
         else:
             listed = self._listed_split(path) if _has_any(path, "mimic_") else None
-            notes = _read_admission_notes(path, funnel, self, self.cache and not synthetic)
+            notes = self._admission_notes(path, funnel)
             if listed is None:
                 notes = notes.assign(split=hash_split(notes["patient"]))
             else:
@@ -119,6 +119,17 @@ class MimicSource(RecordSource):
     def texts(self, table: Table, components: Sequence[str]) -> pd.DataFrame:
         return note_components(table, components, ["text"], ADMISSION)
 
+    def _admission_notes(self, folder: Path, funnel: Funnel) -> pd.DataFrame:
+        """Returns the cohort's admissions, indexed by id: patient, died, type and the sections.
+
+        Its `attrs["section_report"]` says where the reports' text went.
+        """
+        files = [require_table(folder, x, _WHICH_FOLDER) for x in ("NOTEEVENTS", "ADMISSIONS")]
+        if not self.cache or is_synthetic(folder):
+            return _filtered(files, funnel, self)
+        options = {name: getattr(self, name) for name in OPTION_TYPES}
+        return cached_frame("mimic", files, options, funnel, lambda: _filtered(files, funnel, self))
+
     def _split_tables(self, folder: Path, prefix: str) -> dict[str, Table]:
         cure = f"Add it: the {prefix}* files come as a set of three."
         paths = {
@@ -131,7 +142,10 @@ class MimicSource(RecordSource):
         """Keeps every row of van Aken's files, so that scores compare with published ones."""
         parts, report = [], SectionReport(ADMISSION)
         for split, table in self._split_tables(folder, "MP_IN_adm_").items():
-            part = _sections(table, report).assign(
+            rows = [report.split(note) for note in table.column("text")]
+            if rows and not any(text for row in rows for text in row.values()):
+                raise _no_sections(table.path)
+            part = pd.DataFrame(rows, table.cells.index, ADMISSION_SECTIONS, dtype=str).assign(
                 patient=table.ids("id"),
                 died=read_flags(table, "hospital_expire_flag"),
                 split=split,
@@ -162,32 +176,10 @@ def _has_any(folder: Path, prefix: str) -> bool:
     return any(find_table(folder, prefix + suffix) for suffix in _FILE_SUFFIXES.values())
 
 
-def _sections(table: Table, report: SectionReport) -> pd.DataFrame:
-    notes = table.column("text")
-    rows = [report.split(note) for note in notes]
-    if rows and not any(text for row in rows for text in row.values()):
-        raise _no_sections(table.path)
-    return pd.DataFrame(rows, index=notes.index, columns=list(ADMISSION_SECTIONS), dtype=str)
-
-
 def _no_sections(path: object) -> InputError:
     return InputError(
         f"{path}: no note in it has an admission section. Open each with its heading, as in "
         "'Chief Complaint:', or give a column a section."
-    )
-
-
-def _read_admission_notes(
-    folder: Path, funnel: Funnel, options: MimicSource, cache: bool
-) -> pd.DataFrame:
-    """Returns the cohort's admissions, indexed by id: patient, died, type and the sections.
-
-    Its `attrs["section_report"]` says where the reports' text went.
-    """
-    files = [require_table(folder, name, _WHICH_FOLDER) for name in ("NOTEEVENTS", "ADMISSIONS")]
-    settings = {name: getattr(options, name) for name in OPTION_TYPES}
-    return cached_frame(
-        "mimic", files, settings, funnel, lambda: _filtered(files, funnel, options), cache
     )
 
 
