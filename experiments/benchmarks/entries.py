@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from experiments.benchmarks.settings import Settings
 from experiments.benchmarks.timing.race import Entry
-from experiments.command_line.command import check_names
 
 _GPU, _TORCH = ("gpu",), ("cpu", "gpu")
 
@@ -91,11 +90,3 @@ def chosen_entries(
         for entry in entries
         if settings.platform in entry.platforms and (not names or entry.name in ("ours", *names))
     ]
-
-
-def check_contenders(suite: str, settings: Settings) -> None:
-    """Refuses one who is not in this suite, or cannot run on this platform."""
-    known = dict.fromkeys(
-        entry.name for entry in chosen_entries(ENTRIES.get(suite, ()), settings, ())
-    )
-    check_names("contenders", settings.contenders, known)

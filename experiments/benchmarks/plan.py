@@ -69,11 +69,11 @@ class AbstractStep:
 
     def compile(self, program: str) -> Compiled:
         """`TrainStep`'s "accumulate" or "apply", or "score" for a row with no gradient."""
-        state, everywhere = self.state, NamedSharding(self.mesh, P())
-        staged = self.step.accumulate
+        state, step = self.state, self.step
+        staged = step.accumulate
         arguments: tuple = state.sums, state.params, self.frozen, self.microbatch
         if program == "apply":
-            staged, arguments = self.step.apply, (state, _shapes(self.step.optimizer, everywhere))
+            staged, arguments = step.apply, (state, _replicated(step.optimizer, self.mesh))
         elif program == "score":
             rows, variables = self.microbatch.rows, {"params": self.frozen["weights"]}
             by_token = rows.own is not None
@@ -123,9 +123,6 @@ def abstract_step(settings: Settings) -> AbstractStep:
     optimizer = adamw(LEARNING_RATES, WEIGHT_DECAY, SCHEDULE_STEPS)
     step = TrainStep(network.Loss(decoder), optimizer, mesh)
 
-    def replicated(tree: Any) -> Any:
-        return _shapes(tree, NamedSharding(mesh, P()))
-
     def sharded(x: Any) -> Any:
         shape = shard_count(mesh) * len(x), *x.shape[1:]
         return jax.ShapeDtypeStruct(shape, x.dtype, sharding=NamedSharding(mesh, P(SHARDS)))
@@ -139,11 +136,11 @@ def abstract_step(settings: Settings) -> AbstractStep:
         network.Targets(*targets),
     )
     shards: tuple = jax.tree.map(sharded, shard)
-    microbatch = network.PackedRecords(*shards, seed=replicated(np.uint32(0)))  # type: ignore[misc]
+    microbatch = network.PackedRecords(*shards, seed=_replicated(np.uint32(0), mesh))  # type: ignore[misc]
     params = network.initial_params(decoder, QUESTIONS, np.full(2, 0.5), settings.seed)
     standardiser = network.fit_standardiser(np.ones((1, QUESTIONS, spec.hidden), np.float32))
-    frozen = {"weights": backbone.weights, "standardiser": replicated(standardiser)}
-    state = replicated(step.abstract_state(params))
+    frozen = {"weights": backbone.weights, "standardiser": _replicated(standardiser, mesh)}
+    state = _replicated(step.abstract_state(params), mesh)
     return AbstractStep(step, decoder, mesh, state, frozen, microbatch)
 
 
@@ -185,7 +182,8 @@ def _traffic(texts: list[str]) -> Row:
     return row
 
 
-def _shapes(tree: Any, sharding: NamedSharding) -> Any:
+def _replicated(tree: Any, mesh: Mesh) -> Any:
+    sharding = NamedSharding(mesh, P())
     return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding), tree)
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from common_jax.errors import InputError, UserError
-from experiments.benchmarks.entries import check_contenders
+from experiments.benchmarks.entries import ENTRIES, chosen_entries
 from experiments.benchmarks.model_configs import model_config
 from experiments.benchmarks.records import SHAPES
 from experiments.benchmarks.reporting.report import Report, check_report_path
@@ -36,7 +36,8 @@ def run_suite(suite: str, given: Mapping[str, Any], output: Path) -> Report:
 
     hardware = _hardware(suite)
     settings = choose_settings(suite, hardware["platform"], given)
-    check_contenders(suite, settings)
+    can_run = chosen_entries(ENTRIES.get(suite, ()), settings, ())
+    check_names("contenders", settings.contenders, dict.fromkeys(entry.name for entry in can_run))
     report = Report(suite, settings, hardware, output)
     report.save()
     module = importlib.import_module(f"{__package__}.{SUITES[suite].module}")

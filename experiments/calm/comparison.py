@@ -60,23 +60,19 @@ def read_run(folder: str | Path) -> RunPredictions:
 
 def read_probabilities(folder: str | Path, test: Cohort) -> Float[np.ndarray, "records classes"]:
     """Another run's probabilities for these test records, which must be its own."""
-    return _aligned(read_run(folder), test.ids, test.labels, folder)
+    return _aligned(folder, test.ids, test.labels).probabilities
 
 
 def compare_runs(folder: str | Path, reference: str | Path) -> dict[str, dict[str, float]]:
     """One run's test metrics minus another's: each `difference`, `low` and `high`, by patient."""
-    ours, theirs = read_run(folder), read_run(reference)
-    aligned = _aligned(theirs, ours.ids, ours.judge.labels, reference)
-    other = Predictions(aligned, theirs.predictions.threshold)
-    return ours.judge.difference(ours.predictions, other)
+    ours = read_run(folder)
+    return ours.judge.difference(ours.predictions, _aligned(reference, ours.ids, ours.judge.labels))
 
 
 def _aligned(
-    run: RunPredictions,
-    ids: Shaped[np.ndarray, "records"],
-    labels: Int[np.ndarray, "records"],
-    folder: object,
-) -> Float[np.ndarray, "records classes"]:
+    folder: str | Path, ids: Shaped[np.ndarray, "records"], labels: Int[np.ndarray, "records"]
+) -> Predictions:
+    run = read_run(folder)
     places = {name: place for place, name in enumerate(run.ids)}
     rows = np.array([places.get(unguarded(name), -1) for name in ids])
     if len(ids) != len(run.ids) or (rows < 0).any() or (run.judge.labels[rows] != labels).any():
@@ -84,4 +80,4 @@ def _aligned(
             f"The run in {folder} has other test records or labels ({len(run.ids):,} records, "
             f"against {len(ids):,}). Compare runs on the same data, split and seed."
         )
-    return run.predictions.probabilities[rows]
+    return Predictions(run.predictions.probabilities[rows], run.predictions.threshold)

@@ -23,14 +23,13 @@ class CompileClock:
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
-        start, stop = self._start, self._stop
-        jax.monitoring.register_scalar_listener(start)
-        jax.monitoring.register_event_duration_secs_listener(stop)
+        jax.monitoring.register_scalar_listener(self._start)
+        jax.monitoring.register_event_duration_secs_listener(self._stop)
         try:
             yield
         finally:
-            jax.monitoring.unregister_scalar_listener(start)
-            jax.monitoring.unregister_event_duration_listener(stop)
+            jax.monitoring.unregister_scalar_listener(self._start)
+            jax.monitoring.unregister_event_duration_listener(self._stop)
 
     def _start(self, event: str, value: float, **_: str | int) -> None:
         if event.startswith(_COMPILING):

@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import logging
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote
@@ -174,33 +174,25 @@ def sweep_calm(
         place, black_box = folder / _file_name(backbone), None
         with reusing_tokens():
             for arm in arms:
-                tried = [
-                    Trial(backbone, arm, name, _run(on_backbone, grid, arm, name, black_box, place))
-                    for name in grid.settings
-                ]
+                tried = list(_run_arm(on_backbone, grid, arm, black_box, place))
                 black_box = selected(tried) if arm.variant == "black_box" else black_box
                 trials += tried
     return trials
 
 
-def _run(
-    config: ConfigDict,
-    grid: CalmGrid,
-    arm: Arm,
-    setting: str,
-    black_box: Trial | None,
-    folder: Path,
-) -> list[Path]:
-    folder, runs = folder / arm.folder / _file_name(setting), []
+def _run_arm(
+    config: ConfigDict, grid: CalmGrid, arm: Arm, black_box: Trial | None, place: Path
+) -> Iterator[Trial]:
     role = "model.teacher" if arm.variant == "distill" else "model.compare_with"
-    if black_box and arm.variant == "distill":
-        # A wider sweep may select another teacher, whose students are other runs.
-        folder /= f"teacher-{_file_name(black_box.setting)}"
-    for index, seed in enumerate(grid.seeds):
-        reference = {role: str(black_box.runs[index])} if black_box else {}
-        overrides = {**grid.settings[setting], **arm.overrides, **reference}
-        runs.append(run_trial(config, overrides, seed, folder))
-    return runs
+    for name, setting in grid.settings.items():
+        folder, runs = place / arm.folder / _file_name(name), []
+        if black_box and arm.variant == "distill":
+            # A wider sweep may select another teacher, whose students are other runs.
+            folder /= f"teacher-{_file_name(black_box.setting)}"
+        for index, seed in enumerate(grid.seeds):
+            reference = {role: str(black_box.runs[index])} if black_box else {}
+            runs.append(run_trial(config, {**setting, **arm.overrides, **reference}, seed, folder))
+        yield Trial(config.backbone.name, arm, name, runs)
 
 
 def _file_name(name: str) -> str:

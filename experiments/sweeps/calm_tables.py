@@ -1,6 +1,6 @@
 """A CALM sweep's results, in the form of the paper's Tables 1 to 3."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -29,11 +29,8 @@ OUTPUTS = {
 
 def write_tables(trials: Sequence[Trial], data_name: str, folder: Path) -> None:
     """Writes tables.md, each of its tables as CSV, and all validation scores as trials.csv."""
-    by_backbone = _grouped(trials, "backbone")
-    chosen = {
-        backbone: [selected(tried) for tried in _grouped(own, "arm").values()]
-        for backbone, own in by_backbone.items()
-    }
+    best = [selected(tried) for tried in _grouped(trials, lambda t: (t.backbone, t.arm)).values()]
+    chosen = _grouped(best, lambda trial: trial.backbone)
     variants = {trial.arm.variant for trial in trials}
     tables = {"summary": ("Each variant at its best on validation", _summary(chosen))}
     if variants & set(_MAIN):
@@ -64,10 +61,8 @@ def write_tables(trials: Sequence[Trial], data_name: str, folder: Path) -> None:
 def _summary(chosen: dict[str, list[Trial]]) -> list[Row]:
     rows = []
     for backbone, trials in chosen.items():
-        best = {
-            variant: selected(trial for trial in trials if trial.arm.variant == variant)
-            for variant in dict.fromkeys(trial.arm.variant for trial in trials)
-        }
+        by_variant = _grouped(trials, lambda trial: trial.arm.variant)
+        best = {variant: selected(arms) for variant, arms in by_variant.items()}
         for variant, trial in best.items():
             row = {"Backbone": backbone, "Model": trial.arm.title, "Setting": trial.setting}
             row |= _named(trial.scores("test"))
@@ -117,10 +112,10 @@ def _named(scores: pd.Series, prefix: str = "") -> Row:
     return {f"{prefix}{title}": scores[key] for key, title in _METRICS.items()}
 
 
-def _grouped(trials: Sequence[Trial], field: str) -> dict[Any, list[Trial]]:
+def _grouped(trials: Sequence[Trial], key: Callable[[Trial], Any]) -> dict[Any, list[Trial]]:
     groups: dict[Any, list[Trial]] = {}
     for trial in trials:
-        groups.setdefault(getattr(trial, field), []).append(trial)
+        groups.setdefault(key(trial), []).append(trial)
     return groups
 
 

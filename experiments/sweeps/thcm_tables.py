@@ -1,6 +1,5 @@
 """A THCM-CAL sweep's results, in the form of the paper's Tables 2 and 3 and Figure 4."""
 
-import dataclasses
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -35,17 +34,16 @@ OUTPUTS = {
 }
 
 
-@dataclasses.dataclass(frozen=True)
 class _Variant:
     """Means over a variant's seeds, and the first seed's records."""
 
-    test: pd.Series
-    spread: pd.Series
-    baselines: pd.DataFrame
-    patients: pd.DataFrame
-    seeds: int
-    config: dict[str, Any]
-    metrics: dict[str, Any]
+    def __init__(self, runs: Sequence[Path]) -> None:
+        metrics = [read_json(run / "metrics.json") for run in runs]
+        tests = pd.DataFrame([each["test"] for each in metrics])
+        self.test, self.spread, self.seeds = tests.mean(), tests.std(), len(runs)
+        self.baselines = _mean([pd.DataFrame(each["baselines"]).T for each in metrics])
+        self.patients = _mean([listed_scores(_predictions(run))[_RANKING] for run in runs])
+        self.config, self.metrics = read_json(runs[0] / "config.json"), metrics[0]
 
 
 def write_tables(runs: Mapping[str, Sequence[Path]], folder: Path) -> None:
@@ -53,7 +51,7 @@ def write_tables(runs: Mapping[str, Sequence[Path]], folder: Path) -> None:
 
     All the runs must have had the same test patients, as those of one sweep have.
     """
-    variants = {name: _read(runs[name]) for name in TITLES if name in runs}
+    variants = {name: _Variant(runs[name]) for name in TITLES if name in runs}
     first = next(iter(variants.values()))
     scores = pd.DataFrame({TITLES[name]: each.test for name, each in variants.items()}).T
     every = pd.concat([first.baselines.rename(index=baseline_name), scores])
@@ -104,20 +102,8 @@ def _predictions(run: Path) -> pd.DataFrame:
         ) from error
 
 
-def _read(runs: Sequence[Path]) -> _Variant:
-    def mean(tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
-        return pd.concat(tables).groupby(level=0, sort=False).mean()
-
-    metrics = [read_json(run / "metrics.json") for run in runs]
-    return _Variant(
-        test=pd.DataFrame([each["test"] for each in metrics]).mean(),
-        spread=pd.DataFrame([each["test"] for each in metrics]).std(),
-        baselines=mean([pd.DataFrame(each["baselines"]).T for each in metrics]),
-        patients=mean([listed_scores(_predictions(run))[_RANKING] for run in runs]),
-        seeds=len(runs),
-        config=read_json(runs[0] / "config.json"),
-        metrics=metrics[0],
-    )
+def _mean(tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    return pd.concat(tables).groupby(level=0, sort=False).mean()
 
 
 def _differences(variants: Mapping[str, _Variant]) -> pd.DataFrame:

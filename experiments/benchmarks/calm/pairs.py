@@ -5,7 +5,7 @@ import numpy as np
 from calm_jax.model.variants import choose_form
 from experiments.benchmarks.calm.job import training_records
 from experiments.benchmarks.calm.random_model import random_model
-from experiments.benchmarks.records import Record, question_records
+from experiments.benchmarks.records import question_records
 from experiments.benchmarks.reporting import columns
 from experiments.benchmarks.reporting.report import Report, Section
 from experiments.benchmarks.timing.race import Entry, Track
@@ -44,7 +44,8 @@ def run(report: Report, deadline: float) -> None:
         random_model(settings, deadline) as model,
         Track(settings, deadline, in_pairs=True) as track,
     ):
-        job = model.job(settings, _records(count, model.spec.vocab_size, settings.seed))
+        halves = (question_records(count, model.spec.vocab_size, settings.seed + n) for n in (0, 1))
+        job = model.job(settings, [(a + b)[:COMPONENTS] for a, b in zip(*halves, strict=True)])
         for results in track.race(entries, job):
             section.cases["steps"] = [
                 result.timed_row(settings.steps) | {"peak_bytes": result.peak_bytes}
@@ -53,8 +54,3 @@ def run(report: Report, deadline: float) -> None:
             if ratios := [b / a for a, b in zip(*(r.seconds for r in results), strict=False)]:
                 section.figures[RATIO] = float(np.median(ratios))
             report.save()
-
-
-def _records(count: int, vocabulary: int, seed: int) -> list[Record]:
-    first, second = (question_records(count, vocabulary, seed + half) for half in (0, 1))
-    return [(a + b)[:COMPONENTS] for a, b in zip(first, second, strict=True)]

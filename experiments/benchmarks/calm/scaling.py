@@ -98,7 +98,7 @@ def run(report: Report, deadline: float) -> None:
                 ) as track:
                     for point in group:
                         logger.info(f"Scaling: {study} at {point.at}.")
-                        rows = _measure(point, model, report, track, deadline)
+                        rows = _measure(point, model, report, track)
                         section.cases[point] = [row | note for row in rows]
                         section.figures = dict(exponents(section.rows))
                         report.save()
@@ -136,9 +136,8 @@ def exponents(rows: list[Row]) -> Iterator[tuple[str, float]]:
             last = sorted(line, key=lambda row: row["at"])[-_FITTED_POINTS:]
             sizes = np.log([row["at"] for row in last])
             measured = np.log([(row["milliseconds"]["median"], row["peak_bytes"]) for row in last])
-            for what, slope in zip(
-                ("time", "memory"), np.polyfit(sizes, measured, 1)[0], strict=True
-            ):
+            slopes = np.polyfit(sizes, measured, 1)[0]
+            for what, slope in zip(("time", "memory"), slopes, strict=True):
                 yield f"{study}, {label}: exponent of {what}", float(slope)
 
 
@@ -153,25 +152,22 @@ def _sections(tokens: int, seed: int) -> tuple[int, ...]:
 
 
 def _records(point: Point, steps: int, vocabulary: int, seed: int) -> list[Record]:
+    count = point.records * steps
     if not point.lengths:
-        return question_records(point.records * steps, vocabulary, seed)
-    records = records_of_lengths(
-        np.tile(point.lengths, (point.records * steps, 1)), vocabulary, seed
-    )
+        return question_records(count, vocabulary, seed)
+    records = records_of_lengths(np.tile(point.lengths, (count, 1)), vocabulary, seed)
     if point.study == "prefix":
         return with_shared_prefixes(records, int(point.at), vocabulary, seed)
     return records
 
 
-def _measure(
-    point: Point, model: RandomModel, report: Report, track: Track, deadline: float
-) -> list[Row]:
+def _measure(point: Point, model: RandomModel, report: Report, track: Track) -> list[Row]:
     described = {"study": point.study, "at": point.at, "records": point.records}
     settings = dataclasses.replace(
         report.settings, records=point.records, sample_records=point.records
     )
     if point.study == "thcm":
-        return [described | row for row in _measure_thcm(int(point.at), settings, track, deadline)]
+        return [described | row for row in _measure_thcm(int(point.at), settings, track)]
     scores, on_mesh = point.study == "scoring", point.study in MESH_STUDIES
     if point.study == "row":
         settings = dataclasses.replace(settings, token_budget=int(point.at))
@@ -209,9 +205,9 @@ def _measure(
     return list(map(row, results))
 
 
-def _measure_thcm(nodes: int, settings: Settings, track: Track, deadline: float) -> list[Row]:
+def _measure_thcm(nodes: int, settings: Settings, track: Track) -> list[Row]:
     sizes = nodes, round(0.6 * nodes)
     shape = THCM_SHAPES["MIMIC"]._replace(typical_nodes=sizes, most_nodes=sizes)
-    job = planned_job(settings, shape, deadline)
+    job = planned_job(settings, shape, track.deadline)
     *_, results = track.race(chosen_entries(THCM_TRAINING, settings, ("plain",)), job)
     return [r.timed_row(len(job.batches)) | {"peak_bytes": r.peak_bytes} for r in results]

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from common_jax.backbones.decoder.spec import DecoderSpec
-from experiments.benchmarks.calm.job import Job, training_records
+from experiments.benchmarks.calm.job import training_records
 from experiments.benchmarks.calm.random_model import RandomModel, random_model
 from experiments.benchmarks.calm.work import Work, count_work, needed_flops
 from experiments.benchmarks.entries import ENTRIES, chosen_entries
@@ -82,15 +82,11 @@ def compare(
     section = report.sections.setdefault(task, Section(_COLUMNS, _NOTES, {task: draw}))
 
     logger.info(f"Comparing {task} on {shape}.")
+    entries = _at_each_precision(chosen_entries(ENTRIES[task], settings, names), report)
     with Track(settings, deadline, in_pairs=True) as track:
-        for results in track.race(
-            _at_each_precision(chosen_entries(ENTRIES[task], settings, names), report), job
-        ):
-            rows = [
-                {"shape": shape} | _row(result, job, model.spec, whole, training, report.ceilings)
-                for result in results
-            ]
-            section.cases[shape] = rows
+        for results in track.race(entries, job):
+            rows = [_row(result, report, model.spec, whole, training) for result in results]
+            rows = section.cases[shape] = [{"shape": shape} | row for row in rows]
             section.figures |= {f"{shape}: {what}": x for what, x in _ratios(rows).items()}
             report.save()
     logger.info(f"That took {time.monotonic() - started:.0f} s.")
@@ -107,21 +103,14 @@ def _at_each_precision(entries: list[Entry], report: Report) -> list[Entry]:
     ]
 
 
-def _row(
-    result: Result,
-    job: Job,
-    spec: DecoderSpec,
-    whole: Work,
-    training: bool,
-    ceilings: dict[str, dict[str, float]],
-) -> Row:
-    dtype = result.entry.dtype or job.settings.dtype
+def _row(result: Result, report: Report, spec: DecoderSpec, whole: Work, training: bool) -> Row:
+    dtype, ceilings = result.entry.dtype or report.settings.dtype, report.ceilings
     if result.status != "ok":
         return result.row() | {"dtype": dtype}
     seconds = np.array(result.seconds)
     tokens = np.array([work.tokens for work in result.work])
     # A peer that only scores has its adapters merged into the weights.
-    rank = job.settings.lora_rank if training or result.entry.framework == "jax" else 0
+    rank = report.settings.lora_rank if training or result.entry.framework == "jax" else 0
     flops = np.array([needed_flops(spec, rank, work, training) for work in result.work], float)
     rate, flop_rate = spread((tokens / seconds).tolist()), float(np.median(flops / seconds))
     return result.row() | {

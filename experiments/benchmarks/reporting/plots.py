@@ -1,5 +1,6 @@
 """The suites' plots. Each draws a section's rows on an empty Matplotlib figure."""
 
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -17,6 +18,7 @@ _LINES = (ACCENT, HIGHLIGHT, "#5a6673", "#c79a2a", "#4b8f6b", "#8463a8", _VARIAN
 _NUMBERS = ticker.FuncFormatter(lambda value, _: number(value))
 _TITLE = {"loc": "left", "weight": "bold", "size": 10}
 _MARKERS = "os^Dv"
+_SPREAD = ("min", "median", "max")
 
 SIZES = {
     "components": "Components in a record",
@@ -78,9 +80,11 @@ def attention(figure: Any, rows: list[Row]) -> None:
     panels = figure.subplots(1, len(passes), squeeze=False, sharey=True)[0]
     for axes, (name, group) in zip(panels, passes.items(), strict=True):
         for label, line in _by(group, "label").items():
-            tokens = [row["tokens"] for row in line]
-            _line(axes, tokens, [row["milliseconds"] for row in line], colours[label], label)
-        _log_axes(axes, x=True, y=True)
+            tokens, colour = [row["tokens"] for row in line], colours[label]
+            low, middle, high = ([row["milliseconds"][key] for row in line] for key in _SPREAD)
+            axes.plot(tokens, middle, "o-", color=colour, markersize=3.5, label=label)
+            axes.fill_between(tokens, low, high, color=colour, alpha=0.2, linewidth=0)
+        _log_axes(axes, "x", "y")
         ticks = list(_by(group, "tokens"))
         axes.set_xticks(ticks, map(number, ticks))
         axes.set_xlabel("Tokens in a row of notes")
@@ -127,36 +131,32 @@ def accuracy(figure: Any, rows: list[Row]) -> None:
         axes.vlines(x, *zip(*(row["interval"] for row in line), strict=True), colour, alpha=0.25)
         for row, place in zip(line, zip(x, y, strict=True), strict=True):
             axes.annotate(row["layers"], place, offset, textcoords="offset points", color=colour)
-    _log_axes(axes, x=True)
+    _log_axes(axes, "x")
     axes.set(xlabel="TFLOP in a fit. Each point is labelled with its layers.")
     axes.set(ylabel="Test AUC-PR, with its 95% interval")
     figure.legend(loc="outside lower center", ncols=2)
 
 
-def _grid(*studies: str) -> Callable[[Any, list[Row]], None]:
+def _grid(figure: Any, rows: list[Row], studies: Sequence[str]) -> None:
     """A column for each study, and a row for each of time, memory and utilisation.
 
     A point that did not run is a cross on the panel's top edge.
     """
-
-    def draw(figure: Any, rows: list[Row]) -> None:
-        rows = [row for row in rows if row["study"] in studies]
-        if not (found := _by(rows, "study")):
-            return
-        figure.set_size_inches(1.2 + 2.7 * len(found), 6.6)
-        styles = {label: place for place, label in enumerate(_by(rows, "label"))}
-        panels = figure.subplots(len(_MEASURES), len(found), squeeze=False)
-        for column, (study, group) in zip(panels.T, found.items(), strict=True):
-            for axes, measure in zip(column, _MEASURES.values(), strict=True):
-                _panel(axes, group, measure, styles, logarithmic=axes is not column[-1])
-            column[-1].set_xlabel(_AXES[study])
-        for axes, name in zip(panels[:, 0], _MEASURES, strict=True):
-            axes.set_ylabel(name)
-        lines = {line.get_label(): line for axes in panels[0] for line in axes.get_lines()}
-        named = [line for label, line in lines.items() if not label.startswith("_")]
-        figure.legend(handles=named, loc="outside lower center", ncols=min(len(found) + 1, 3))
-
-    return draw
+    rows = [row for row in rows if row["study"] in studies]
+    if not (found := _by(rows, "study")):
+        return
+    figure.set_size_inches(1.2 + 2.7 * len(found), 6.6)
+    styles = {label: place for place, label in enumerate(_by(rows, "label"))}
+    panels = figure.subplots(len(_MEASURES), len(found), squeeze=False)
+    for column, (study, group) in zip(panels.T, found.items(), strict=True):
+        for axes, measure in zip(column, _MEASURES.values(), strict=True):
+            _panel(axes, group, measure, styles, logarithmic=axes is not column[-1])
+        column[-1].set_xlabel(_AXES[study])
+    for axes, name in zip(panels[:, 0], _MEASURES, strict=True):
+        axes.set_ylabel(name)
+    lines = {line.get_label(): line for axes in panels[0] for line in axes.get_lines()}
+    named = [line for label, line in lines.items() if not label.startswith("_")]
+    figure.legend(handles=named, loc="outside lower center", ncols=min(len(found) + 1, 3))
 
 
 def _panel(
@@ -166,10 +166,8 @@ def _panel(
     spaced = all(isinstance(at, int) and at > 0 for at in ticks)
     places = dict(zip(ticks, ticks if spaced else range(len(ticks)), strict=True))
     for label, line in _by(rows, "label").items():
-        colour, marker = (
-            SERIES[styles[label] % len(SERIES)],
-            _MARKERS[styles[label] % len(_MARKERS)],
-        )
+        style = styles[label]
+        colour, marker = SERIES[style % len(SERIES)], _MARKERS[style % len(_MARKERS)]
         ran = [row for row in line if row["status"] == "ok"]
         # Hollow markers of several shapes stay visible where lines meet.
         x, y = [places[row["at"]] for row in ran], [measure(row) for row in ran]
@@ -180,7 +178,7 @@ def _panel(
     if not any(np.isfinite(measure(row)) for row in rows if row["status"] == "ok"):
         axes.set_yticks([])
     elif logarithmic:
-        _log_axes(axes, y=True)
+        _log_axes(axes, "y")
     else:
         axes.set_ylim(0, 100)
     if spaced:
@@ -249,19 +247,16 @@ def devices(figure: Any, rows: list[Row]) -> None:
         figure.supxlabel(f"On {note}.", size=9, color=INK, wrap=True)
 
 
-def _log_axes(axes: Any, x: bool = False, y: bool = False) -> None:
-    """Logarithmic scales, with plain numbers at round values."""
-    for wanted, name in ((x, "x"), (y, "y")):
-        if wanted:
-            axes.set(**{f"{name}scale": "log"})
-            axis = getattr(axes, f"{name}axis")
-            low, high = axis.get_view_interval()
-            steps = (1,) if high > 100 * low else (1, 2, 5) if high > 5 * low else range(1, 10)
-            spaced = (
-                ticker.LogLocator(subs=tuple(steps)) if high > 2.5 * low else ticker.AutoLocator()
-            )
-            axis.set_major_locator(spaced)
-            axis.set_major_formatter(_NUMBERS)
+def _log_axes(axes: Any, *names: str) -> None:
+    """Logarithmic scales for "x", "y" or both, with plain numbers at round values."""
+    for name in names:
+        axes.set(**{f"{name}scale": "log"})
+        axis = getattr(axes, f"{name}axis")
+        low, high = axis.get_view_interval()
+        steps = (1,) if high > 100 * low else (1, 2, 5) if high > 5 * low else range(1, 10)
+        spaced = ticker.LogLocator(subs=tuple(steps)) if high > 2.5 * low else ticker.AutoLocator()
+        axis.set_major_locator(spaced)
+        axis.set_major_formatter(_NUMBERS)
     axes.minorticks_off()
 
 
@@ -277,16 +272,10 @@ def _measured(rows: list[Row]) -> list[Row]:
     return [row for row in rows if row["status"] == "ok"]
 
 
-def _line(axes: Any, x: Sequence[float], spreads: list[Row], colour: str, label: str) -> None:
-    low, middle, high = ([spread[key] for spread in spreads] for key in ("min", "median", "max"))
-    axes.plot(x, middle, "o-", color=colour, markersize=3.5, label=label)
-    axes.fill_between(x, low, high, color=colour, alpha=0.2, linewidth=0)
-
-
-SCALING = {
-    "records": _grid("components", "length", "imbalance"),
-    "rows": _grid("row", "prefix", "scoring"),
-    "models": _grid("model", "thcm"),
+SCALING: dict[str, Callable[[Any, list[Row]], None]] = {
+    "records": functools.partial(_grid, studies=("components", "length", "imbalance")),
+    "rows": functools.partial(_grid, studies=("row", "prefix", "scoring")),
+    "models": functools.partial(_grid, studies=("model", "thcm")),
     "formulas": formulas,
     "devices": devices,
 }

@@ -90,7 +90,7 @@ class Track(contextlib.AbstractContextManager):
         in_pairs: bool = False,
         virtual_devices: int = 0,
     ) -> None:
-        self._settings, self._deadline, self._virtual_devices = settings, deadline, virtual_devices
+        self._settings, self.deadline, self._virtual_devices = settings, deadline, virtual_devices
         self._in_pairs = in_pairs and settings.platform == "gpu"
         self._workers: dict[Any, Worker] = {}
         self._expected: list[np.ndarray] | None = None
@@ -140,7 +140,7 @@ class Track(contextlib.AbstractContextManager):
 
     def _prepare(self, result: Result, job: Any) -> None:
         entry = result.entry
-        if time.monotonic() >= self._deadline:
+        if time.monotonic() >= self.deadline:
             raise OutOfTime
         if entry.key not in self._workers:
             self._workers[entry.key] = Worker(entry.framework, self._virtual_devices)
@@ -148,7 +148,7 @@ class Track(contextlib.AbstractContextManager):
             job = dataclasses.replace(
                 job, settings=dataclasses.replace(job.settings, dtype=entry.dtype)
             )
-        self._workers[entry.key].hold(entry.maker, job, entry.options, self._deadline)
+        self._workers[entry.key].hold(entry.maker, job, entry.options, self.deadline)
         self._call(result, "timing.machine:forget_peak")
         started = time.perf_counter()
         outputs = self._call(result, ".outputs")
@@ -173,11 +173,11 @@ class Track(contextlib.AbstractContextManager):
 
     def _call(self, result: Result, name: str, *arguments: Any) -> Any:
         limit = self._settings.call_seconds or math.inf
-        deadline = min(self._deadline, time.monotonic() + limit)
+        deadline = min(self.deadline, time.monotonic() + limit)
         try:
             return self._workers[result.entry.key].call(name, *arguments, deadline=deadline)
         except OutOfTime:
-            if deadline == self._deadline:
+            if deadline == self.deadline:
                 raise
             raise Unavailable(f"a compilation or a round took over {limit} s") from None
 

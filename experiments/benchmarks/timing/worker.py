@@ -140,7 +140,9 @@ class Worker:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self._process.wait(_EXIT_SECONDS)
             self.close()
-            raise WorkerError(_death(self._process.returncode)) from cause
+            status = self._process.returncode
+            hint = ", as when memory runs out" if status == -signal.SIGKILL else ""
+            raise WorkerError(f"its process ended with status {status}{hint}") from cause
         self.close()
         raise OutOfTime
 
@@ -192,8 +194,3 @@ def serve(descriptor: int, framework: str) -> None:
 
 def _find(name: str) -> Any:
     return pkgutil.resolve_name(f"experiments.benchmarks.{name}" if ":" in name else name)
-
-
-def _death(status: int) -> str:
-    hint = ", as when memory runs out" if status == -signal.SIGKILL else ""
-    return f"its process ended with status {status}{hint}"
