@@ -59,7 +59,7 @@ from common_jax.data.cohorts.leaks import leak_warnings
 from common_jax.data.splits import hold_out
 from common_jax.errors import InputError
 from common_jax.settings import setting_values
-from common_jax.stored_model import StoredModel, read_model
+from common_jax.stored_model import Base, StoredModel, read_model
 
 logger, drift_logger = logging.getLogger(__name__), logging.getLogger("calm_jax.drift")
 
@@ -403,7 +403,7 @@ class CalmEstimator(Settings, BaseEstimator):
         tags.input_tags.string = tags.input_tags.dict = tags.input_tags.allow_nan = True
         return tags
 
-    def _fit(self, layout: Layout, problem: Problem) -> Self:
+    def _fit(self, layout: Layout, problem: Problem) -> None:
         make_segmenter(self, layout.components)  # Refuses wrong pairs before a teacher trains.
         classes = problem.outcome.classes
         start, stored, black_box = transfer.read_start(self, classes), None, None
@@ -434,7 +434,6 @@ class CalmEstimator(Settings, BaseEstimator):
         self.learnt_from_validation_ = trained.learnt_from_validation
         self.teacher_, self.resumed_from_step_ = black_box, trained.resumed_from_step
         self.resumed_from_step_ += getattr(black_box, "resumed_from_step_", 0)
-        return self
 
     def _warn_of_leaks(self, outcome: Outcome, training: Labelled, validation: Labelled) -> None:
         everyone = training.joined(validation)
@@ -452,7 +451,7 @@ class CalmEstimator(Settings, BaseEstimator):
         machine = setting_values(self, machine=True)
         machine |= {"checkpoint_dir": None, "profile_dir": None}
         loaded = None
-        if stored.base and storage.stands_on(stored, backbone := open_encoder().backbone):
+        if stored.base and not stored.base.mismatch(Base.of(backbone := open_encoder().backbone)):
             machine["backbone"], loaded = backbone.name, backbone
         return storage.restore(type(self), stored, machine, loaded)
 

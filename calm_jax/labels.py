@@ -122,13 +122,11 @@ def class_weights(
     if chosen == "balanced":
         totals = np.bincount(labels, weights, len(classes))
         return totals.sum() / (len(classes) * totals)
-    given: Mapping[Any, float | str]
+    given: Any = chosen
     if isinstance(chosen, str):
         by_text = {str(name): name for name in classes}
         pairs = (each.rpartition("=") for each in chosen.split(","))
         given = {by_text.get(name.strip(), name): value for name, _, value in pairs}
-    else:
-        given = chosen
     found = pd.to_numeric(pd.Series([given.get(name, 1) for name in classes]), errors="coerce")
     if set(given) - set(classes) or not (np.isfinite(found) & (found > 0)).all():
         raise InputError(

@@ -153,9 +153,3 @@ def restore(
     estimator.file_reader_ = stored.reader
     estimator.edits_ = tuple(Edit(**entry) for entry in described["edits"])
     return estimator
-
-
-def stands_on(stored: StoredModel, backbone: Backbone) -> bool:
-    """Whether this is the model's base checkpoint, under whatever name."""
-    found, parts = Base.of(backbone), ("weights_fingerprint", "tokenizer_fingerprint")
-    return all(getattr(stored.base, part) == getattr(found, part) for part in parts)

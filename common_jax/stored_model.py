@@ -45,6 +45,11 @@ class Base:
         tokenizer = backbone.tokenizer.fingerprint()
         return cls(backbone.name, backbone.revision, backbone.fingerprint, tokenizer)
 
+    def mismatch(self, other: "Base") -> str | None:
+        """The first fingerprint that differs; None for the same checkpoint, under whatever name."""
+        parts = "weights_fingerprint", "tokenizer_fingerprint"
+        return next((part for part in parts if getattr(self, part) != getattr(other, part)), None)
+
 
 @dataclasses.dataclass(frozen=True)
 class StoredModel:
@@ -86,16 +91,13 @@ class StoredModel:
 
     def check_base(self, found: Base) -> None:
         """Refuses a checkpoint other than the one that the model was trained on."""
-        if self.base is None:
-            return
-        for part in ("weights_fingerprint", "tokenizer_fingerprint"):
-            if getattr(found, part) != getattr(self.base, part):
-                revision = f" at revision {self.base.revision}" if self.base.revision else ""
-                raise InputError(
-                    f"The model in {self.folder} was trained on {self.base.name}{revision}, and "
-                    f"{found.name} now has another {part.replace('_', ' ')}. Give a folder with "
-                    "the original base checkpoint, as backbone= or --backbone."
-                )
+        if self.base is not None and (part := self.base.mismatch(found)):
+            revision = f" at revision {self.base.revision}" if self.base.revision else ""
+            raise InputError(
+                f"The model in {self.folder} was trained on {self.base.name}{revision}, and "
+                f"{found.name} now has another {part.replace('_', ' ')}. Give a folder with "
+                "the original base checkpoint, as backbone= or --backbone."
+            )
 
 
 def write_model(

@@ -63,38 +63,11 @@ def choose_rivals(chosen: str | Sequence[str], suitable: Iterable[str] = RIVALS)
     return [x for x in suitable if x in names or ("all" in names and (has_ebm or x != "ebm"))]
 
 
-def rival_predictions(
-    names: Sequence[str],
-    outcome: Outcome,
-    training: Labelled,
-    validation: Labelled,
-    test: pd.DataFrame,
-    use_validation: bool,
-    seed: int,
-    columns: Columns,
-) -> dict[str, Predictions]:
-    """Each rival's predictions for `test`. `use_validation` fits the tuned ones to those too.
-
-    They read the `columns` as the model does.
-    """
-    import sklearn.ensemble  # noqa: F401  It loads OpenMP, which only then can be limited.
-
-    found = {}
-    data = outcome, training, validation, test, use_validation, seed, columns
-    rivals = (_Classifiers if outcome.classes else _Regressions)(*data)
-    for name in names:
-        logger.info(f"Fitting the rival {name}.")
-        # Tuning runs into limits that warn. And on a busy machine, OpenMP's threads wait for
-        # each other at every split of a tree, which turns seconds into many minutes.
-        with warnings.catch_warnings(action="ignore"), threadpool_limits(1):
-            found[name] = getattr(rivals, name)()
-    return found
-
-
-class _Regressions:
+class Regressions:
     """Penalised fits of the outcome's own loss, on words, pairs of words, splines and categories.
 
-    Features have a row for each training record, then each validation and test record.
+    They read the `columns` as the model does. `use_validation` fits the tuned ones to validation
+    too. Features have a row for each training record, then each validation and test record.
     """
 
     def __init__(
@@ -120,6 +93,19 @@ class _Regressions:
         self._folds = list(np.pad(held, [(0, len(test)), (0, 0)]).T)
         self._tuning = self._folds[: -(-_TUNING_RECORDS * FOLDS // len(known.labels))]
         self._tuning_rows = np.concatenate([np.flatnonzero(fold) for fold in self._tuning])
+
+    def predictions(self, names: Sequence[str]) -> dict[str, Predictions]:
+        """Each of these rivals' predictions for the test records."""
+        import sklearn.ensemble  # noqa: F401  It loads OpenMP, which only then can be limited.
+
+        found = {}
+        for name in names:
+            logger.info(f"Fitting the rival {name}.")
+            # Tuning runs into limits that warn. And on a busy machine, OpenMP's threads wait for
+            # each other at every split of a tree, which turns seconds into many minutes.
+            with warnings.catch_warnings(action="ignore"), threadpool_limits(1):
+                found[name] = getattr(self, name)()
+        return found
 
     def ridge(self) -> Predictions:
         """The predictions of a fit with a tuned penalty for each block of features."""
@@ -216,7 +202,7 @@ class _Regressions:
         return float(np.average(losses / outcome.scale(labels, weights)[1] ** 2, weights=weights))
 
 
-class _Classifiers(_Regressions):
+class Classifiers(Regressions):
     """scikit-learn's and InterpretML's models of classes, which give probabilities."""
 
     def tfidf(self) -> Predictions:

@@ -9,7 +9,7 @@ import pandas as pd
 from jaxtyping import Float
 
 from calm_jax.explanations.explanation import NO_TEXT, Explanation
-from calm_jax.explanations.scored import ScoredRecords, check_component
+from calm_jax.explanations.scored import ScoredRecords
 from calm_jax.outcomes import Outcome
 from common_jax.reporting import figures
 from common_jax.reporting.page import signed
@@ -88,7 +88,6 @@ def what_if(
     flat = [change for of_record in changes for change in of_record]
     changed = scored.texts.iloc[[row for row, _, _ in flat]].to_numpy(dtype=object, copy=True)
     for cells, (_, component, text) in zip(changed, flat, strict=True):
-        check_component(component, scored.components)
         cells[scored.components.index(component)] = text
     frame = pd.DataFrame(changed, columns=scored.texts.columns, dtype=object)
     logits = np.split(scored.logits(scored.score(frame)), np.cumsum([len(c) for c in changes])[:-1])

@@ -4,24 +4,25 @@ Coefficients come in runs, such as a curve's trend or the words that all compone
 one role share a scale, which cross-validation chooses.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
-from jaxtyping import Float
 
 from calm_jax.frozen.solver import Coefficients, Logits
+from calm_jax.labels import Weights
 from calm_jax.model.additive import AdditiveModel
 from calm_jax.model.blocks import Curves, Levels, Words
 from calm_jax.model.blocks.block import Part, Run, TypedRecords
 from calm_jax.model.blocks.keyed import Groups
 from calm_jax.model.blocks.language import LanguagePart
 from calm_jax.model.channels import channels_of
+from calm_jax.settings import Recipe
 
 
 class Design:
     """An intercept, then the parts' coefficients. Each part's logits are centred."""
 
-    def __init__(self, parts: Sequence[Part], weights: Float[np.ndarray, "records"]) -> None:
+    def __init__(self, parts: Sequence[Part], weights: Weights) -> None:
         self.parts, self._shares = parts, (weights / weights.sum()).astype(np.float32)
         self.runs = [Run("intercept", "", "", 1)]
         self.slices, start = [], 1
@@ -50,14 +51,10 @@ class Design:
 
 
 def block_parts(
-    model: AdditiveModel,
-    records: TypedRecords,
-    groups: Groups,
-    weights: Float[np.ndarray, "records"],
-    channels: Sequence[str],
-    monotone: Mapping[str, int],
+    model: AdditiveModel, records: TypedRecords, groups: Groups, weights: Weights, recipe: Recipe
 ) -> list[Part]:
     """A part for each block that some component of `model` needs."""
+    channels, monotone, form = recipe.channels, recipe.monotone, model.segmenter.form
     used = {name: channels_of(kind, channels) for name, kind in model.columns.kinds.items()}
     parts: list[Part] = []
     if first := {name: own[0] for name, own in used.items() if own}:
@@ -66,9 +63,6 @@ def block_parts(
         parts.append(Curves.part(records, curves, weights))
     if worded := [name for name, own in used.items() if "words" in own]:
         parts.append(Words.part(records, worded, groups))
-    form = model.segmenter.form
     if (records.states.index[:, list(form.headed)] >= 0).any():
-        terms = dict(list(model.terms.items())[: len(form.joined)])
-        pairs = np.array([len(each) > 1 and not form.whole for each in form.joined])
-        parts.append(LanguagePart(records.states, terms, np.array(form.headed), pairs, weights))
+        parts.append(LanguagePart(records.states, form, weights))
     return parts

@@ -88,7 +88,7 @@ def fit_frozen(
     started, recipe, outcome = time.perf_counter(), resolve(settings), empty.outcome
     groups, labels, counts = pd.factorize(records.groups)[0], records.labels, records.counts
     typed = empty.read(records.texts, states)
-    parts = block_parts(empty, typed, groups, counts, recipe.channels, recipe.monotone)
+    parts = block_parts(empty, typed, groups, counts, recipe)
     design, prevalence = Design(parts, counts), outcome.prevalence(labels, counts)
     offset = outcome.contrast(np.log(prevalence))
     targets = outcome.targets(labels)

@@ -66,10 +66,7 @@ def state_table(
     progress: bool = False,
 ) -> StateTable:
     """The states of what `Segmenter.prepare` gave. `cache` keeps mean states between fits."""
-    hidden = encoder.backbone.spec.hidden
     if isinstance(records, Segmented):
-        if not len(records):
-            return StateTable.empty(0, columns, hidden)
         index = records.index
         if records.columns is not None:
             index = np.full((len(records), columns), -1)
@@ -80,7 +77,7 @@ def state_table(
         texts = [(lines.lead, lines.texts) for lines in alike]
         tables.append(encoder.states(texts, limit, "mean", cache, progress))
     if not tables:
-        return StateTable.empty(len(records[0].codes), columns, hidden)
+        return StateTable.empty(len(records[0].codes), columns, encoder.backbone.spec.hidden)
     states = tables[0] if len(tables) == 1 else np.concatenate(tables)
     starts = np.cumsum([0, *(len(lines.texts) for lines in records)])[:-1]
     codes = np.stack([lines.codes for lines in records], axis=1)

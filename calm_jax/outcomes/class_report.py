@@ -68,7 +68,7 @@ class _ClassReporting(Reporting):
         self, judge: Judge, model: Predictions, thresholds: Sequence[float]
     ) -> dict[str, Any]:
         members = np.float64(judge.labels[:, None] == np.unique(judge.labels))
-        batches = resample_batches(judge.groups, seed=judge.seed, resamples=RESAMPLES)
+        batches = resample_batches(judge.groups, seed=judge.seed)
         if lacking := sum((counts @ members == 0).any(axis=1).sum() for counts in batches):
             logger.warning(
                 f"{lacking} of {RESAMPLES} resamples lack a class, so the intervals are rough: "

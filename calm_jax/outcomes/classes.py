@@ -67,9 +67,6 @@ class Classes(Outcome):
 
         return optax.softmax_cross_entropy_with_integer_labels(class_logits, labels)
 
-    def training_labels(self, labels: Labels, weights: Weights, start: Logits) -> Labels:
-        return labels.astype(np.int32)
-
     def prevalence(self, labels: Labels, weights: Weights) -> Float[np.ndarray, "classes"]:
         return np.bincount(labels, weights, len(self.classes)) / weights.sum()
 

@@ -92,9 +92,9 @@ class Outcome(abc.ABC):
     def reporting(self) -> "Reporting":
         """Its curves, rivals and wording, which are imported on first use."""
 
-    @abc.abstractmethod
     def description(self) -> dict[str, Any]:
         """The JSON values from which `stored_outcome` rebuilds it."""
+        return {"outcome": self.kind}
 
     @staticmethod
     @abc.abstractmethod
@@ -105,7 +105,7 @@ class Outcome(abc.ABC):
 
     def training_labels(self, labels: Labels, weights: Weights, start: Logits) -> Labels:
         """The labels that `training_loss` takes, for a network whose first logits are `start`."""
-        return labels.astype(np.float32)
+        return labels
 
     def prevalence(self, labels: Labels, weights: Weights) -> Float[np.ndarray, "classes"]:
         """The classes' shares, which set a network's first logits."""

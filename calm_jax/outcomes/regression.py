@@ -70,9 +70,6 @@ class Regression(Outcome):
 
         return RegressionReporting(self)
 
-    def description(self) -> dict[str, Any]:
-        return {"outcome": self.kind}
-
     @staticmethod
     def training_loss(
         class_logits: Float[Array, "records 2"], labels: Float[Array, "records"]

@@ -112,7 +112,7 @@ class Survival(Outcome):
 
     def description(self) -> dict[str, Any]:
         baseline = {name: x for name, x in vars(self).items() if name != "classes"}
-        return {"outcome": self.kind, "baseline": baseline}
+        return super().description() | {"baseline": baseline}
 
     @staticmethod
     def training_loss(
@@ -129,7 +129,7 @@ class Survival(Outcome):
 
     def training_labels(self, labels: Labels, weights: Weights, start: Logits) -> Labels:
         hazard = self.with_baseline(labels, start, weights).cumulative_hazard(labels[:, 1])
-        return np.c_[labels[:, 0], hazard].astype(np.float32)
+        return np.c_[labels[:, 0], hazard]
 
     def with_baseline(self, labels: Labels, logits: Logits, weights: Weights) -> Self:
         sets = RiskSets(labels)

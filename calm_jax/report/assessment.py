@@ -1,7 +1,6 @@
 """The one entry to a report, for Python and the commands alike."""
 
 import dataclasses
-import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -13,7 +12,7 @@ from calm_jax import edits
 from calm_jax.columns import Columns
 from calm_jax.drift import shift_table
 from calm_jax.estimator import CalmEstimator
-from calm_jax.evaluation.rivals import RIVALS, choose_rivals, rival_predictions
+from calm_jax.evaluation.rivals import RIVALS, Classifiers, Regressions, choose_rivals
 from calm_jax.evaluation.summary import THRESHOLDS, Judge, Predictions, evaluate
 from calm_jax.explanations.scored import ScoredRecords
 from calm_jax.inputs import Labelled, RecordsAndLabels, aligned, read_split, weighed
@@ -155,9 +154,11 @@ def _rivals(
     names = choose_rivals(chosen, outcome.reporting.rivals)
     training, held_out = weighed(splits["train"], splits["validation"], outcome, model.class_weight)
     choices = model.learnt_from_validation_, model.seed
-    fit = functools.partial(
-        rival_predictions, names, outcome, training, held_out, test, *choices, columns
-    )
+
+    def fit() -> dict[str, Predictions]:
+        kind = Classifiers if outcome.classes else Regressions
+        return kind(outcome, training, held_out, test, *choices, columns).predictions(names)
+
     read = outcome.description(), columns.stored()["by_name"]
     return remembered(fit, names, choices, *read, *training, *held_out, test)
 

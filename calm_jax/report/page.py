@@ -180,8 +180,7 @@ def _shown_settings(model: CalmEstimator, has_epochs: bool) -> dict[str, Any]:
     if variant == "distill" or params.get("teacher") is not None:
         names += _DISTILLATION_SETTINGS
     names += ["class_weight"] if params.get("class_weight") else []
-    shown = {name: params[name] for name in names if name in params}
-    return {name: "all" if value is None else value for name, value in shown.items()}
+    return {name: "all" if params[name] is None else params[name] for name in names}
 
 
 def _explanation_parts(found: Findings) -> dict[str, Any]:

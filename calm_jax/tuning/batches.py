@@ -158,11 +158,6 @@ class BatchPacker:
         sample = [part.largest for batch in whole for part in self.split(batch)]
         self.buckets = fit_buckets(sample or [limit], self.token_budget, limit)
 
-    @property
-    def spreads(self) -> bool:
-        """Whether any record is spread over rows."""
-        return bool(self._is_spread.any())
-
     def log_long_records(self) -> None:
         """Says what becomes of the records and segments that do not fit in a row."""
         budget, lengths = self.token_budget, self._tree.lengths[self._index].max(axis=1)

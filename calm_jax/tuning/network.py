@@ -46,15 +46,17 @@ class Objective:
 
 @dataclasses.dataclass(frozen=True)
 class Loss:
-    """`loss` as a value, so that equal fits share their programs. A frozen backbone is None."""
+    """The loss as a value, so that equal fits share their programs. A frozen backbone is None."""
 
     module: Network | None
     objective: Objective = Objective()
 
     def __call__(self, params: Params, frozen: dict[str, Any], batch: Any) -> Float[Array, ""]:
+        """The microbatch's share of the batch's mean loss."""
         if self.module is None:
             return loss_of_states(params, batch, self.objective)
-        return loss(self.module, params, frozen, batch, self.objective)
+        z = logits(self.module, params, frozen, batch, self.objective.form)
+        return loss_of_logits(z, batch.targets, self.objective)
 
 
 @jax.tree_util.register_dataclass
@@ -221,18 +223,6 @@ def logits(
     by_segment = take_rows(pooled, batch.slots, module.execution.mesh)
     states = column_states(by_segment, batch.pooling, frozen["standardiser"])
     return head_logits(params, states, form, batch.targets.numbers)
-
-
-def loss(
-    module: Network,
-    params: Params,
-    frozen: dict[str, Any],
-    batch: PackedRecords,
-    objective: Objective = Objective(),
-) -> Float[Array, ""]:
-    """The microbatch's share of the batch's mean loss."""
-    z = logits(module, params, frozen, batch, objective.form)
-    return loss_of_logits(z, batch.targets, objective)
 
 
 def loss_of_states(params: Params, batch: FrozenRecords, objective: Objective) -> Float[Array, ""]:

@@ -75,7 +75,7 @@ class Spreader:
     ) -> Float[Array, ""]:
         """The microbatch's share of the batch's mean loss."""
         if isinstance(batch, PackedRecords):
-            return network.loss(self.module, params, frozen, batch, self.objective)
+            return network.Loss(self.module, self.objective)(params, frozen, batch)
         if isinstance(batch, StoredStates):
             return self._table_loss(batch.table, params, frozen["standardiser"], batch)
         row = batch.row
@@ -100,10 +100,9 @@ class Spreader:
 
         def pack_shard(group: list[Chunk], tokens: int, pooled: int, shard: int) -> SpreadRow:
             chunk = group[shard] if shard < len(group) else group[0][:0]
-            places = np.full(pooled, np.iinfo(np.int32).max, np.int32)
+            places: Any = np.full(pooled, np.iinfo(np.int32).max, np.int32)  # NumPy's, until placed
             places[tree.slots(chunk)] = np.searchsorted(leaves, tree.leaves[chunk])
-            arrays: Any = places  # NumPy's, until it is placed on the devices
-            return SpreadRow(rows=tree.pack(chunk, tokens, pooled), places=arrays, seed=None)
+            return SpreadRow(rows=tree.pack(chunk, tokens, pooled), places=places, seed=None)
 
         rows = []
         for first in range(0, len(chunks), shards):

@@ -93,7 +93,7 @@ class CalmTask:
         self._unread = model.segmenter.prepare(validation.texts, backbone)
         placed = replicate(standardiser, self.mesh)
         self.frozen = {"weights": backbone.weights, "standardiser": placed}
-        spreader = Spreader(module, objective)
+        self.loss = spreader = Spreader(module, objective)
         planned = (b for done in range(settings.epochs) for b in self._split_epoch(1 + done))
         typical = int(np.clip(_TYPICAL_RECORDS // settings.batch_size, *_TYPICAL_BATCHES))
         self._packer = BatchPacker(
@@ -107,7 +107,6 @@ class CalmTask:
             self.frozen,
         )
         self._packer.log_long_records()
-        self.loss = spreader if self._packer.spreads else network.Loss(module, objective)
 
     def train(self, checkpoints: Checkpoints | None, head_rate: float = 1.0) -> Trained:
         """Runs the epochs. `head_rate` is the share of their rate that the linear heads take."""

@@ -19,7 +19,7 @@ from jaxtyping import Float, Int
 from tqdm import tqdm
 
 from common_jax.backbones.backbone import Backbone, load_backbone
-from common_jax.backbones.encoding import Encoded, Network, encode, encode_tokens
+from common_jax.backbones.encoding import Network, encode, encode_tokens
 from common_jax.backbones.lora import LoraSpec
 from common_jax.backbones.packing import PrefixTree, Segment
 from common_jax.backbones.tokenizing import Piece
@@ -134,7 +134,7 @@ class Encoder:
         states = _zero_states(len(segments), self.backbone.spec.hidden)
         if len(segments):
             tree = self.backbone.tree(segments)
-            for some, found in self._encode(tree):
+            for some, found in encode(*self._model, tree, self._budget):
                 states[some] = found
                 advance(tree.lengths[some].sum() / tree.lengths.sum())
         return states
@@ -196,9 +196,6 @@ class Encoder:
         adapters = replicate(dict(self.adapters), backbone.execution.mesh)
         network = backbone.network(self.lora if adapters else None)
         return network, {"params": backbone.weights, "lora": adapters}
-
-    def _encode(self, tree: PrefixTree) -> Iterator[Encoded]:
-        return encode(*self._model, tree, self._budget)
 
     def _open_cache(self, root: Path | None, pooling: str, limit: int) -> VectorCache | None:
         # Hosts may see different folders, so the first one's cache serves them all.
@@ -271,7 +268,7 @@ class Encoder:
             tree, owners = self._tree(by_text)
             counts = np.array([piece.stop - piece.start for some in by_text for piece in some])
             weights = counts / np.bincount(owners, counts)[owners]
-            for segments, states in self._encode(tree):
+            for segments, states in encode(*self._model, tree, self._budget):
                 np.add.at(means, owners[segments], weights[segments, None] * states)
                 advance(counts[segments].sum() / counts.sum())
         return means.astype(np.float32), np.zeros(len(lines), np.int32)

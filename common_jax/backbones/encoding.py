@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -19,7 +20,6 @@ from common_jax.training.stages import Staged
 
 Network = Decoder | ClassicTransformer
 Chunk = Int[np.ndarray, "segments"]
-Encoded = tuple[Chunk, Float[np.ndarray, "segments hidden"]]
 
 _SHORTEST_ROW = 64
 _RUNS_IN_A_ROW = 16
@@ -27,7 +27,7 @@ _RUNS_IN_A_ROW = 16
 
 def encode(
     network: Network, variables: dict[str, Any], tree: PrefixTree, token_budget: int
-) -> Iterator[Encoded]:
+) -> Iterator[tuple[Chunk, Float[np.ndarray, "segments hidden"]]]:
     """Yields segments' indices with their pooled states, until every segment has come once."""
 
     def pooled(rows: PackedRows) -> Array:
@@ -67,23 +67,16 @@ def _run_rows(
     if tree.own is not None:
         chunks = min(chunks, _filled_chunks(tree, budget), key=len)
 
-    def place(group: list[Chunk], tokens: int, pooled: int) -> PackedRows:
-        return place_shards(lambda shard: tree.pack(group[shard], tokens, pooled), mesh)
-
-    def collect(group: list[Chunk], outputs: Array) -> Iterator[tuple[Chunk, np.ndarray]]:
-        return zip(group, np.split(np.asarray(outputs), shards), strict=True)
-
-    running = None
-    for first in range(0, len(chunks), shards):
+    def start(first: int) -> tuple[list[Chunk], Array]:
         group = chunks[first : first + shards]
         tokens, pooled = _row_shape(tree, group, budget)
         group += [group[0][:0]] * (shards - len(group))
-        started = group, run(place(group, tokens, pooled))
-        if running is not None:
-            yield from collect(*running)
-        running = started
-    if running is not None:
-        yield from collect(*running)
+        return group, run(place_shards(lambda shard: tree.pack(group[shard], tokens, pooled), mesh))
+
+    # Taken in pairs, the next rows have started before these are read.
+    started: Iterator[Any] = itertools.chain(map(start, range(0, len(chunks), shards)), [None])
+    for (group, outputs), _ in itertools.pairwise(started):
+        yield from zip(group, np.split(np.asarray(outputs), shards), strict=True)
 
 
 def _filled_chunks(tree: PrefixTree, budget: int) -> list[Chunk]:

@@ -45,7 +45,8 @@ class VectorCache:
             try:
                 with safe_open(path, framework="numpy") as file:
                     keys = file.get_tensor("keys")
-                    rows = {key: row for row, key in enumerate(_split(keys)) if key in wanted}
+                    each = keys.view(f"V{_KEY_BYTES}").tolist()
+                    rows = {key: row for row, key in enumerate(each) if key in wanted}
                     if not rows:
                         continue
                     vectors, lost = file.get_tensor("vectors"), file.get_tensor("lost")
@@ -77,10 +78,6 @@ class VectorCache:
 
 def _key(text: str) -> bytes:
     return hashlib.blake2b(text.encode(), digest_size=_KEY_BYTES).digest()
-
-
-def _split(keys: UInt8[np.ndarray, " bytes"]) -> list[bytes]:
-    return keys.view(f"V{_KEY_BYTES}").tolist()
 
 
 def _file_stem(keys: UInt8[np.ndarray, " bytes"], vectors: Vectors, lost: LostTokens) -> str:

@@ -19,7 +19,7 @@ _RESAMPLES_IN_A_PRODUCT = 100
 
 
 def resample_batches(
-    groups: ArrayLike, *, seed: int, resamples: int, batch: int | None = None
+    groups: ArrayLike, *, seed: int, resamples: int = RESAMPLES, batch: int | None = None
 ) -> Iterator[Int[np.ndarray, "batch records"]]:
     """Yields how often each record is in resamples of the groups, drawn with replacement.
 
@@ -75,9 +75,7 @@ def mean_intervals(
     """The low and high ends of the interval of each column's mean; NaN on a single group."""
     if len(pd.unique(np.asarray(groups))) < 2:
         return np.full((2, values.shape[1]), np.nan)
-    batches = resample_batches(
-        groups, seed=seed, resamples=RESAMPLES, batch=_RESAMPLES_IN_A_PRODUCT
-    )
+    batches = resample_batches(groups, seed=seed, batch=_RESAMPLES_IN_A_PRODUCT)
     means = [(counts / counts.sum(axis=1, keepdims=True)) @ values for counts in batches]
     return _percentiles(np.concatenate(means))
 

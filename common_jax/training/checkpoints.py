@@ -16,7 +16,7 @@ import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
@@ -38,11 +38,7 @@ _DRAFT_SUFFIX = ".orbax-checkpoint-tmp"
 _KEPT_STEPS = 2
 
 Arrays = dict[str, np.ndarray]
-
-
-class _Content(NamedTuple):
-    arrays: Arrays
-    notes: dict[str, Any]
+_Content = tuple[Arrays, dict[str, Any]]  # and the notes
 
 
 class Checkpoints:
@@ -92,17 +88,18 @@ class Checkpoints:
         """The newest sound arrays, on the host and nested as `like` is, and their progress."""
         self.wait()
         paths, content = self._newest_sound()
-        self._check_hosts_agree(content.notes["step"] if content else -1)
+        stored, notes = content or ({}, {"step": -1})
+        self._check_hosts_agree(notes["step"])
         if content is None:
             return None
-        if changed := differences(content.notes["identity"], self._identity, self._defaults):
+        if changed := differences(notes["identity"], self._identity, self._defaults):
             raise InputError(
                 f"{self.folder} holds checkpoints of a run with other settings or data: another "
                 f"{', '.join(changed)}. Give the fit what it began with, or choose another folder."
             )
         wanted = _named(like)
         empty = {name: np.zeros(x.shape, x.dtype) for name, x in wanted.items() if not x.size}
-        arrays = empty | content.arrays
+        arrays = empty | stored
         if _shapes(arrays) != _shapes(wanted):
             raise InputError(
                 f"{paths[-1]} holds other arrays than this model has. Resume with the release of "
@@ -110,7 +107,7 @@ class Checkpoints:
             )
         self._sound = paths
         nested = jax.tree.unflatten(jax.tree.structure(like), [arrays[name] for name in wanted])
-        return nested, content.notes["progress"]
+        return nested, notes["progress"]
 
     def _write(self, checkpointer: Any, step: int, arrays: Arrays, notes: str) -> bool:
         """A failure costs a warning, not the run: the disk may recover."""
@@ -151,14 +148,12 @@ class Checkpoints:
 
     def _newest_sound(self) -> tuple[list[epath.Path], _Content | None]:
         """The checkpoints up to the newest that is sound, and its content."""
-        paths = _listed(self.folder)
-        while paths:
-            if content := _read(paths[-1]):
-                return paths, content
+        paths, content = _listed(self.folder), None
+        while paths and not (content := _read(paths[-1])):
             damaged = paths.pop()
             instead = f"the previous checkpoint, {paths[-1].name}" if paths else "the first step"
             logger.warning(f"{damaged} is cut short or damaged. Going back to {instead}.")
-        return [], None
+        return paths, content
 
     def _check_hosts_agree(self, step: int) -> None:
         if jax.process_count() > 1 and np.ptp(multihost_utils.process_allgather(np.int32(step))):
@@ -244,7 +239,7 @@ def _read(path: epath.Path) -> _Content | None:
             f"{path} cannot be resumed, since {obstacle}. Finish it with the release of calm-jax "
             "that began it, or train again in another folder."
         )
-    return _Content(arrays, notes)
+    return arrays, notes
 
 
 def _check_readable(path: epath.Path) -> None:

@@ -9,8 +9,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from common_jax.files import plain_value
-
 Identity = dict[str, Any]
 
 # The keys of these are a user's column names, not settings.
@@ -77,7 +75,7 @@ def _dump(value: Any) -> str:
 def _plain(value: Any) -> Any:
     if isinstance(value, pd.DataFrame):  # its text would leave most rows out
         return list(_pieces(value))
-    if isinstance(value, pd.Series | pd.Index):
+    if isinstance(value, pd.Series | pd.Index | np.generic | np.ndarray):
         return value.tolist()
     if isinstance(value, os.PathLike):
         return os.fspath(value)
@@ -85,8 +83,6 @@ def _plain(value: Any) -> Any:
         return sorted(value, key=str)
     if isinstance(value, Mapping):
         return dict(value)
-    if isinstance(value, np.generic | np.ndarray):
-        return plain_value(value)
     # The default text of an object holds its address, which differs between runs.
     unprintable = type(value).__repr__ is object.__repr__ and type(value).__str__ is object.__str__
     return type(value).__qualname__ if unprintable else str(value)

@@ -134,14 +134,11 @@ class _Run:
     @contextlib.contextmanager
     def keeping_saves(self) -> Iterator[None]:
         """However the block ends, the checkpoint that is being written is finished first."""
-        if self._checkpoints is None:
+        with contextlib.ExitStack() as stack:
+            if self._checkpoints is not None:
+                stack.enter_context(sigterm_as_exit())
+                stack.callback(self._checkpoints.wait)
             yield
-            return
-        with sigterm_as_exit():
-            try:
-                yield
-            finally:
-                self._checkpoints.wait()
 
     def take_steps(self, batches: Iterator[Batch], bar: tqdm) -> None:
         """Saves at the end too, so that whatever stops a long validation loses no step."""

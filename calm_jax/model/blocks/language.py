@@ -4,11 +4,12 @@ import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 from scipy import sparse
 
 from calm_jax.model.blocks.block import Amounts, Block, Matrix, Run, TypedRecords
 from calm_jax.model.states import StateTable, spread_of
+from calm_jax.model.variants import Form
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -41,26 +42,19 @@ class Language(Block):
 class LanguagePart:
     """Each head is a part that the components share, and a part of its own.
 
-    The states stay where they are, which for a large cohort is a file.
-
-    Args:
-        terms: each column's term, by its name.
-        headed: marks the columns that get a head.
-        pairs: marks those that hold a pair of texts, whose heads share nothing.
+    The states stay where they are, which for a large cohort is a file. The heads of columns that
+    hold a pair of texts share nothing.
     """
 
     def __init__(
-        self,
-        table: StateTable,
-        terms: dict[str, tuple[str, ...]],
-        headed: Bool[np.ndarray, "columns"],
-        pairs: Bool[np.ndarray, "columns"],
-        weights: Float[np.ndarray, "records"],
+        self, table: StateTable, form: Form, weights: Float[np.ndarray, "records"]
     ) -> None:
+        terms = dict(list(form.terms.items())[: len(form.joined)])
+        pairs = np.array([len(each) > 1 and not form.whole for each in form.joined])
         self._states, hidden = table.states, table.states.shape[1]
         self._means, variances = table.moments(weights)
         self.block: Block = Language(terms=list(terms.values()), means=self._means)
-        self._read = np.flatnonzero((table.index >= 0).any(axis=0) & headed)
+        self._read = np.flatnonzero((table.index >= 0).any(axis=0) & np.array(form.headed))
         self._rows: list[slice] = []
         self._members: list[sparse.csr_array] = []
         for column in self._read:

@@ -118,10 +118,6 @@ def _listed(config: Any, index: int) -> str:
     return config.layer_types[index] if hasattr(config, "layer_types") else _SLIDING
 
 
-def _sliding(config: Any, index: int) -> str:
-    return _SLIDING
-
-
 def _attention_biases(config: Any) -> tuple[str, ...]:
     return ATTENTION if config.attention_bias else ()
 
@@ -142,7 +138,7 @@ _FAMILIES = {
         lambda config: {"biased": _attention_biases(config) + (MLP if config.mlp_bias else ())}
     ),
     "mistral": _Family(layer_type=_listed),
-    "phi3": _Family(lambda config: {"fused": True}, _sliding, partial_rotary=True),
+    "phi3": _Family(lambda config: {"fused": True}, lambda *_: _SLIDING, partial_rotary=True),
     "qwen2": _Family(lambda config: {"biased": ("q_proj", "k_proj", "v_proj")}, _listed),
     "qwen3": _Family(
         lambda config: {"biased": _attention_biases(config), "qk_norm": True}, _listed

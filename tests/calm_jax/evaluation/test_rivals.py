@@ -33,7 +33,7 @@ def few_trees(monkeypatch):
 def predict(name, training=TRAINING, validation=VALIDATION, test=TEST.texts, use_validation=True):
     outcome = outcome_of(np.unique(training.labels))
     data = training, validation, test, use_validation, 0, Columns.fit(training.texts)
-    found = rivals.rival_predictions([name], outcome, *data)
+    found = rivals.Classifiers(outcome, *data).predictions([name])
     return found[name].probabilities
 
 

@@ -4,7 +4,7 @@ import pytest
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 from calm_jax.columns import Columns
-from calm_jax.evaluation.rivals import _tfidf_blocks, rival_predictions
+from calm_jax.evaluation.rivals import Classifiers, _tfidf_blocks
 from calm_jax.evaluation.summary import Judge
 from calm_jax.inputs import Labelled
 from calm_jax.outcomes import outcome_of
@@ -20,11 +20,8 @@ def scores_of(train, validation, test):
     texts, labels = test
     judge = Judge(labels, np.arange(len(labels)), 0, None, outcome_of(range(labels.max() + 1)))
     parts = (Labelled(*part, np.arange(len(part[1]))) for part in (train, validation))
-    return judge.metrics(
-        rival_predictions(["tfidf"], judge.outcome, *parts, texts, True, 0, Columns.fit(train[0]))[
-            "tfidf"
-        ]
-    )
+    rivals = Classifiers(judge.outcome, *parts, texts, True, 0, Columns.fit(train[0]))
+    return judge.metrics(rivals.predictions(["tfidf"])["tfidf"])
 
 
 @pytest.mark.parametrize("longest", [1, 2])

@@ -1,7 +1,5 @@
 """The packed step against the paper's formula on separate passes."""
 
-import functools
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -73,7 +71,7 @@ def test_scoring_in_chunks_equals_separate_passes(problem, separately):
 def test_dropout_follows_its_seed(problem):
     every = np.arange(len(problem.labels))
     packer = problem.packer(None)
-    loss = jax.jit(functools.partial(network.loss, problem.backbone.network(problem.lora)))
+    loss = jax.jit(network.Loss(problem.backbone.network(problem.lora)))
     batches = [packer.pack(every, np.random.default_rng(seed)) for seed in (0, 0, 1)]
     first, again, other = (loss(problem.params, problem.frozen, b.microbatches[0]) for b in batches)
     assert first == again != other

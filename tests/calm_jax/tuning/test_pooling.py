@@ -41,6 +41,6 @@ def test_a_step_has_the_scored_loss_and_one_gradient_however_it_is_packed(tiny_c
     assert whole[0] == pytest.approx(-log_softmax(z, 1)[range(6), problem.labels].mean(), rel=1e-5)
     assert all(x.any() for x in jax.tree.leaves(whole[1]))
     if pooling == "mean":
-        assert problem.packer(budget=64, spread=True).spreads
+        assert problem.packer(budget=64, spread=True)._is_spread.any()
         spread = problem.loss_and_gradients(problem.batch(budget=64, spread=True))
         assert largest_relative_error(spread, whole) < 1e-4
