@@ -22,7 +22,7 @@ from calm_jax.evaluation.summary import THRESHOLDS
 from calm_jax.explanations.explainer import Explainer
 from calm_jax.explanations.explanation import Explanation
 from calm_jax.explanations.scored import BLACK_BOX_HAS_NO_TERMS, ScoredRecords, check_component
-from calm_jax.explanations.span_table import span_table
+from calm_jax.explanations.spans import span_table
 from calm_jax.fitting import train_model
 from calm_jax.inputs import (
     Labelled,

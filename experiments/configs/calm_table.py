@@ -10,33 +10,21 @@ It reads text with Qwen3-0.6B-Base, and then fine-tunes it. On a CPU, add
 docs/data.md describes the `data` options.
 """
 
+import dataclasses
+
 from ml_collections import ConfigDict
 from ml_collections.config_dict import placeholder
 
+from common_jax.data.cohorts.table import TableSource
+from common_jax.data.reading.read_options import OPTION_TYPES
 from experiments.configs.defaults import calm_config
-
-_OPTIONS = (
-    "label",
-    "positive",
-    "id",
-    "group",
-    "split",
-    "subgroups",
-    "components",
-    "text",
-    "sections",
-    "outcome",
-    "time",
-    "weight",
-    "where",
-    "exclude",
-)
 
 # With model.recipe=paper.
 PAPER = {"train.balance": True}
 
 
 def get_config(path: str = "") -> ConfigDict:
-    config = calm_config("table", path, **{option: placeholder(str) for option in _OPTIONS})
+    roles = [each.name for each in dataclasses.fields(TableSource) if each.name not in OPTION_TYPES]
+    config = calm_config("table", path, **{role: placeholder(str) for role in roles})
     config.train.update(balance=False, learn_from_validation=True)
     return config
