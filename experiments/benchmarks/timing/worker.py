@@ -12,6 +12,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Mapping
+from importlib.machinery import PathFinder
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -183,7 +184,15 @@ class Host:
 def serve(descriptor: int, framework: str) -> None:
     """Answers calls until the parent goes away."""
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    sys.modules[_OTHER_FRAMEWORK[framework]] = None  # type: ignore[assignment]
+
+    # Not a None in `sys.modules`, which SciPy would take for the framework itself.
+    class WithoutOther(PathFinder):
+        @classmethod
+        def find_spec(cls, name: str, path: Any = None, target: Any = None) -> Any:
+            hidden = name == _OTHER_FRAMEWORK[framework]
+            return None if hidden else super().find_spec(name, path, target)
+
+    sys.meta_path[sys.meta_path.index(PathFinder)] = WithoutOther
     host = Host()
     with Connection(descriptor) as connection, contextlib.suppress(EOFError, ConnectionError):
         while True:

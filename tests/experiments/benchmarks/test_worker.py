@@ -29,6 +29,10 @@ def test_a_worker_for_jax_cannot_import_torch(worker):
         worker.call("timing.torch_device:torch_device", "cpu")
 
 
+def test_a_worker_for_jax_can_import_scipy_which_looks_for_torch(worker):
+    assert worker.call("scipy.stats.gmean", [1, 4]) == pytest.approx(2)
+
+
 def test_a_dead_process_is_reported_with_its_status(worker):
     with pytest.raises(WorkerError, match="status 3"):
         worker.call("os._exit", 3)

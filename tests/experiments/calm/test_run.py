@@ -19,13 +19,14 @@ def run(tiny_checkpoint, tmp_path_factory):
     table["days"] = table["state"].map({"calm": 2, "very drowsy": 10}).fillna(5).astype(int)
     table.assign(id=table.index).to_csv(folder / "table.csv", index=False)
 
-    def run(name, **model):
+    def run(name, learn_from_validation=True, **model):
         config = calm_table.get_config(str(folder / "table.csv"))
         config.data.update(label="days", id="id")
         config.backbone.update(name=str(tiny_checkpoint), num_layers=1, attention="reference")
         config.lora.targets, config.report.records = "none", 1
         config.report.rivals = "tfidf"
         config.train.update(epochs=2, batch_size=32, head_learning_rate=0.1)
+        config.train.learn_from_validation = learn_from_validation
         config.model.update(**model)
         run_config(config, folder / name)
         return folder / name
@@ -75,7 +76,8 @@ def test_an_earlier_model_is_trusted_only_from_a_run_on_the_same_split(distilled
 
 @pytest.mark.slow
 def test_a_black_boxs_run_serves_as_teacher_and_as_comparison(run, distilled):
-    black_box = run("black_box", variant="black_box")
+    # A teacher that a run trains for itself leaves the validation records to its student.
+    black_box = run("black_box", learn_from_validation=False, variant="black_box")
     taught = run("taught", variant="distill", teacher=str(black_box), compare_with=str(black_box))
     assert not (taught / "teacher").exists()
     assert "does not come from a run" not in (taught / "report.html").read_text(encoding="utf-8")
