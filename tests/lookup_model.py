@@ -69,6 +69,9 @@ class LookupModel(CalmClassifier):
         self.kinds_, self.channel_scores_, self.learnt_from_validation_ = {}, {}, False
         self.history_, self.selected_epoch_, self.edits_ = [], 2, ()
 
+    def get_params(self, deep=True):
+        return CalmClassifier().get_params() | super().get_params()
+
     def fit(self, X, y):
         return self
 
