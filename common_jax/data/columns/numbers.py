@@ -79,7 +79,10 @@ class Number(Column):
             or sum(count for _, count in units[2:]) > total / 4
             or (units[1][1] > total / 5 and not all(is_unit(unit) for unit, _ in units[:2]))
         )
-        return numbers.marks & (not (described or prose))
+        # Where no cell has an exact number, <20 and 80+ are the outer ones of a few bands.
+        pairs = zip(itertools.compress(distinct.texts, numbers.marks), numbers.found, strict=True)
+        banded = distinct.are_few and all(each.bound or text[-1] == "+" for text, each in pairs)
+        return numbers.marks & (not (described or prose or banded))
 
     @classmethod
     def fit(cls, table: Table, name: str) -> Self:
