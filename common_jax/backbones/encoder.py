@@ -40,7 +40,7 @@ Advance = Callable[[float], None]  # notes that a share of a block has been read
 _BLOCK_CHARACTERS_PER_ROW_TOKEN = 96
 _MOST_BYTES_IN_MEMORY = 2**28
 _BROADCAST_TEXTS = 4096
-_SECONDS_TO_ESTIMATE, _SECONDS_WORTH_SAYING = 3.0, 20.0
+_SECONDS_TO_ESTIMATE, _SECONDS_WORTH_SAYING = 3.0, 90.0
 _MEMORY_CURE = "Lower token_budget or max_segment_tokens, or keep fewer layers (num_layers)."
 
 logger = logging.getLogger(__name__)
@@ -320,15 +320,10 @@ class _Progress:
         cures = "fewer layers (num_layers), a smaller backbone, or "
         on_cpu = mesh_platform(backbone.execution.mesh) == "cpu"
         cures += "a GPU or TPU" if on_cpu else "more devices"
-        if seconds < 120:
-            duration = f"{seconds:.0f} more seconds"
-        elif seconds < 7200:
-            duration = f"{seconds / 60:.0f} more minutes"
-        else:
-            duration = f"{seconds / 3600:.1f} more hours"
         return (
             f"Reading {self._texts:,} distinct texts with {backbone.spec.depth} layers of "
-            f"{backbone.name} will take about {duration}. To shorten it, use {cures}."
+            f"{backbone.name} will take about {seconds / 60:,.0f} more minutes. "
+            f"To shorten it, use {cures}."
         )
 
 

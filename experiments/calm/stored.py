@@ -114,10 +114,9 @@ def explain(request: Request, output: Path, most: int) -> int:
 def _check_column(model: CalmEstimator, texts: pd.DataFrame) -> list[str]:
     """For each record, all that `check` finds in it, or ""."""
     found = model.check(texts.reset_index(drop=True))
-    said = (found["component"].astype(str) + " " + found["problem"].astype(str)).groupby(
-        found["record"]
-    )
-    return said.agg("; ".join).reindex(range(len(texts)), fill_value="").tolist()
+    said = found["component"].astype(str) + " " + found["problem"].astype(str)
+    by_record = said.groupby(found["record"]).agg("; ".join)
+    return by_record.reindex(range(len(texts)), fill_value="").tolist()
 
 
 def _load(request: Request) -> CalmEstimator:

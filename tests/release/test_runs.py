@@ -105,6 +105,13 @@ def test_a_checkpoint_of_the_first_rules_can_go_on_if_it_read_no_notes():
     assert "obstacle" not in migrate.checkpoint_notes(1, notes, of_codes)
 
 
+@pytest.mark.parametrize(("components", "excluded"), [(None, "sex"), ("age,sex", None)])
+def test_a_released_tables_subgroups_stay_out_of_its_model(components, excluded):
+    record = json.loads((FIXTURES / "format_2/calm/stopped/config.json").read_text())
+    record["data"] |= {"source": "table", "subgroups": "sex", "components": components}
+    assert migrate.run_config(record)["data"].get("exclude") == excluded
+
+
 def test_a_released_sweep_resumes_and_its_new_trials_take_its_defaults(tmp_path):
     home, trial = runs.furnish(tmp_path, "calm"), tmp_path / "sweep/%2E%2Fbase/calm/config"
     shutil.copytree(runs.FIRST / "calm/stopped", trial / "seed-0")

@@ -286,6 +286,12 @@ def test_a_typed_duration_reads_as_its_days(span):
     assert found == pytest.approx([span / datetime.timedelta(1)] * 3, abs=1e-9)
 
 
+def test_an_l_after_every_number_is_litres_and_after_a_few_is_a_flag():
+    with pytest.raises(InputError, match="'ml'"):
+        read(fitted([f"{n} L" for n in MANY]), ["500 mL"])
+    assert read(fitted([*MANY, "3 L", "4 L"]), ["5 L", "7 mmol/L"]) == [5, 7]
+
+
 @given(st.floats(-1e100, 1e100), st.sampled_from([["36,5", "37"], ["1,200", "950"]]))
 def test_a_typed_number_is_itself_in_any_column(number, training):
     assert read(fitted(training), [number]) == [number]
