@@ -549,6 +549,7 @@ class CalmEstimator(Settings, BaseEstimator):
             labels=labels,
             black_box=self.variant_ == "black_box",
             errors=errors,
+            confirmed=model.confirmed,
             columns=model.columns,
             spans=functools.partial(span_table, model, log) if model.has_spans else None,
             weights=read_weights(aligned(weights, X, "sample_weight"), len(texts), "given"),

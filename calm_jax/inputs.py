@@ -10,8 +10,9 @@ import pandas as pd
 from jaxtyping import Shaped
 from numpy.typing import ArrayLike
 
-from calm_jax.labels import Weights, class_weights, read_weights, weight_unit
+from calm_jax.labels import Weights, read_weights
 from calm_jax.outcomes import Labels, Outcome
+from calm_jax.weights import class_weights, weight_unit
 from common_jax.data.notes.headings import Headings, HeadingSpec, heading_set
 from common_jax.data.notes.section_table import split_column
 from common_jax.data.reading.cells import (

@@ -1,6 +1,5 @@
 """Checks the outcomes and weights that an estimator is given: classes, quantities or times."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -19,8 +18,6 @@ Weights = Float[np.ndarray, "records"]
 
 _STORABLE = (str, int, float, np.bool_, np.integer, np.floating)
 _MANY_CLASSES = 20
-# Whole weights that average more than this are a survey's, and no count of repeats.
-_MOST_REPEATS = 10
 _USE_CLASSIFIER = "For classes, use CalmClassifier."
 _SURVIVAL = "y must give each record an event (0 or 1) and a time"
 
@@ -110,36 +107,6 @@ def read_weights(weights: ArrayLike | None, records: int, where: str) -> Weights
     if not found.any():
         raise InputError(f"All {where} weights are zero, so no record counts. Give some above 0.")
     return None if (found == 1).all() else found
-
-
-def class_weights(
-    chosen: str | Mapping[Any, float],
-    classes: tuple[Any, ...],
-    labels: Int[np.ndarray, "records"],
-    weights: Weights | None,
-) -> Float[np.ndarray, "classes"]:
-    """From "balanced", a dict by class, or its form in a config: "0=1, 1=5"."""
-    if chosen == "balanced":
-        totals = np.bincount(labels, weights, len(classes))
-        return totals.sum() / (len(classes) * totals)
-    given: Any = chosen
-    if isinstance(chosen, str):
-        by_text = {str(name): name for name in classes}
-        pairs = (each.rpartition("=") for each in chosen.split(","))
-        given = {by_text.get(name.strip(), name): value for name, _, value in pairs}
-    found = pd.to_numeric(pd.Series([given.get(name, 1) for name in classes]), errors="coerce")
-    if set(given) - set(classes) or not (np.isfinite(found) & (found > 0)).all():
-        raise InputError(
-            f"class_weight must be 'balanced', or give some of the classes {list(classes)} a "
-            f"number above 0, not {chosen!r}."
-        )
-    return found.to_numpy(float)
-
-
-def weight_unit(weights: Weights) -> float:
-    """What counts as one record. Small whole weights are repeats; others are only relative."""
-    are_repeats = (weights == weights.round()).all() and weights.mean() <= _MOST_REPEATS
-    return 1.0 if are_repeats else float(weights.mean())
 
 
 def _numbers(given: list[Any], what: str, cure: str) -> Float[np.ndarray, "records"]:

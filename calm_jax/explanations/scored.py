@@ -36,6 +36,7 @@ class ScoredRecords:
         groups: each record's patient.
         errors: for a model with bags, how far each bag's `values` lie from these. It has the
             first terms only, where pairs have no bags.
+        confirmed: the model's, if it has that.
         spans: `span_table` for the model, if it reads any text in parts.
         weights: how much each record counts in metrics and curves.
         drift: how the records differ from training's, if the model stores that.
@@ -53,6 +54,7 @@ class ScoredRecords:
     labels: Labels | None = None
     black_box: bool = False
     errors: Float[np.ndarray, "records terms bags outputs"] | None = None
+    confirmed: Float[np.ndarray, "terms"] | None = None
     spans: Callable[..., pd.DataFrame] | None = None
     weights: Float[np.ndarray, "records"] | None = None
     drift: pd.DataFrame | None = None

@@ -36,6 +36,8 @@ class AdditiveModel:
             taken off it. A constant could otherwise move between a term and the intercept.
         bag_centres: the same for the bags, if there are any. CALM²'s pairs have none.
         spreads: each term's standard deviation in training, and then the logit's.
+        confirmed: the share of each term's size that held-out records bear out, at the least. It is
+            0 for a term that they do not tell from chance.
         cache: a folder that keeps the states of the texts that it scores.
     """
 
@@ -50,6 +52,7 @@ class AdditiveModel:
     centres: Float[np.ndarray, "terms outputs"] | None = None
     bag_centres: Float[np.ndarray, "first_terms bags outputs"] | None = None
     spreads: Float[np.ndarray, "terms+1 outputs"] | None = None
+    confirmed: Float[np.ndarray, "terms"] | None = None
     cache: Path | None = None
 
     @property
