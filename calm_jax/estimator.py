@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, clone
 from sklearn.utils.validation import check_is_fitted
 
-from calm_jax import edits, storage
+from calm_jax import edits, patients, storage
 from calm_jax.drift import drift_table
 from calm_jax.edits import Edit
 from calm_jax.evaluation.summary import THRESHOLDS
@@ -25,7 +25,6 @@ from calm_jax.explanations.scored import BLACK_BOX_HAS_NO_TERMS, ScoredRecords, 
 from calm_jax.explanations.spans import span_table
 from calm_jax.fitting import train_model
 from calm_jax.inputs import (
-    Labelled,
     Layout,
     RecordsAndLabels,
     RecordTable,
@@ -55,8 +54,6 @@ from calm_jax.tuning.heads import paper_scores
 from common_jax.backbones.encoder import Encoder
 from common_jax.backbones.lora import initial_adapters
 from common_jax.backbones.peft_export import write_adapters
-from common_jax.data.cohorts.leaks import leak_warnings
-from common_jax.data.splits import hold_out
 from common_jax.errors import InputError
 from common_jax.settings import setting_values
 from common_jax.stored_model import Base, StoredModel, read_model
@@ -71,7 +68,10 @@ class CalmEstimator(Settings, BaseEstimator):
     _kind: ClassVar[str]
     edits_: tuple[Edit, ...]
     file_reader_: dict[str, Any] | None
+    leaks_: list[str]
     profile_: Profile | None
+    # With metadata routing on, scikit-learn's searches pass their groups on without being asked.
+    __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": True}
 
     def fit(
         self,
@@ -83,8 +83,9 @@ class CalmEstimator(Settings, BaseEstimator):
     ) -> Self:
         """Trains on records with a column a component. `groups` names each record's patient.
 
-        Without `validation`, whole groups are held out for it. It is (X, y), (X, y, groups) or
-        (X, y, groups, sample_weight). A small whole weight counts as that many copies of a record.
+        Without `groups`, copies and near copies count as one patient's. Without `validation`, whole
+        groups are held out for it. It is (X, y), (X, y, groups) or (X, y, groups, sample_weight).
+        Weights are relative, unless `weights_are_counts`.
         """
         check_settings(self)
         check_outcome(self, self._kind)
@@ -93,32 +94,32 @@ class CalmEstimator(Settings, BaseEstimator):
         y = aligned(y, X, "y")
         outcome = self._outcome_of(y, len(texts))
         training = read_split(lambda _: texts, (X, y, groups, sample_weight), outcome, "training")
-        seen = [training.texts]
+        parts = [training]
         if validation is not None:
-            held_out = read_split(layout.texts, validation, outcome, "validation")
-            seen += [held_out.texts] if self.learn_from_validation else []
-        categorical = X.select_dtypes("category") if isinstance(X, pd.DataFrame) else ()
-        columns = fit_columns(self, seen, [str(name) for name in categorical])
-        training = training._replace(texts=columns.spelt(training.texts))
-        if validation is None:
-            strata = outcome.strata(training.labels)
-            named = np.array(outcome.classes)[strata] if outcome.classes else strata
-            patients = None if groups is None else training.groups
-            held = hold_out(named, patients, self.validation_fraction, self.seed)
-            training, held_out = training.take(~held), training.take(held)
-            outcome.check(training.labels, "training")
-            outcome.check(held_out.labels, "held-out")
-        else:
-            held_out = held_out._replace(texts=columns.spelt(held_out.texts))
-            columns.read(held_out.texts)  # Refuses another unit before anything trains.
-        training, held_out = weighed(training, held_out, outcome, self.class_weight)
+            parts.append(read_split(layout.texts, validation, outcome, "validation"))
+        unread, leaks = list[str](), list[str]()
         if self.check_leaks:
-            self._warn_of_leaks(outcome, training, held_out)
+            unread = patients.patient_columns(self, training)
+            leaks = patients.leaks_in(self, outcome, parts)
+        parts = patients.with_copies(parts)
+        categorical = map(str, X.select_dtypes("category") if isinstance(X, pd.DataFrame) else ())
+        seen = [(part.texts, part.groups) for part in parts[: 1 + self.learn_from_validation]]
+        patients.check_number(seen[0][1])
+        columns = fit_columns(self, seen, list(categorical), unread)
+        parts = [part._replace(texts=columns.spelt(part.texts)) for part in parts]
+        if validation is None:
+            training, held_out = patients.split_off(self, outcome, parts[0])
+        else:
+            training, held_out = parts
+            columns.read(held_out.texts)  # Refuses another unit before anything trains.
+        training, held_out = weighed(training, held_out, self.weights_are_counts)
+        patients.warn_if_few(training.joined(held_out), self.weights_are_counts)
         open_encoder = functools.cache(lambda: storage.open_encoder(self))
         use_validation = validation is None or self.learn_from_validation
         problem = Problem(self, outcome, columns, training, held_out, use_validation, open_encoder)
         self._fit(layout, problem)
         self._keep_classes(y)
+        self.leaks_ = leaks
         return self
 
     @property
@@ -435,18 +436,6 @@ class CalmEstimator(Settings, BaseEstimator):
         self.teacher_, self.resumed_from_step_ = black_box, trained.resumed_from_step
         self.resumed_from_step_ += getattr(black_box, "resumed_from_step_", 0)
 
-    def _warn_of_leaks(self, outcome: Outcome, training: Labelled, validation: Labelled) -> None:
-        everyone = training.joined(validation)
-        split = np.repeat(["train", "validation"], [len(training.labels), len(validation.labels)])
-        for warning in leak_warnings(everyone.texts, outcome.strata(everyone.labels), split):
-            logger.warning(warning)
-        for name in transfer.EARLIER_MODELS:
-            if (folder := getattr(self, name)) is not None:
-                logger.warning(
-                    f"{name}: {folder} does not say which records its model was trained on. If any "
-                    "are among your validation or test records, their scores will be too high."
-                )
-
     def _open_teacher(self, stored: StoredModel, open_encoder: Callable[[], Encoder]) -> Self:
         machine = setting_values(self, machine=True)
         machine |= {"checkpoint_dir": None, "profile_dir": None}
@@ -473,7 +462,7 @@ class CalmEstimator(Settings, BaseEstimator):
         self.kinds_ = model.columns.kinds
         self.feature_names_in_ = np.array(layout.components, dtype=object)
         self.n_features_in_ = len(layout.components)
-        self.teacher_, self.file_reader_, self.edits_ = None, None, ()
+        self.teacher_, self.file_reader_, self.edits_, self.leaks_ = None, None, (), []
         # A later set_params must not change what is saved of the trained model.
         self._fitted_settings = storage.stored_settings(self, layout, model.encoder is not None)
 
@@ -527,7 +516,7 @@ class CalmEstimator(Settings, BaseEstimator):
             raise InputError("X has no records to explain.")
         if y is not None:
             labels = self.model_.outcome.read(aligned(y, X, "y"), len(texts), "given")
-        patients = read_groups(aligned(groups, X, "groups"), len(texts))
+        grouped = read_groups(aligned(groups, X, "groups"), len(texts))
         # A later edit or fit must not reach explanations that were made before it.
         fixed, model = copy.copy(self), self.model_
         log = fixed.edits_ = self.edits_ if edited else ()
@@ -545,7 +534,7 @@ class CalmEstimator(Settings, BaseEstimator):
             intercept=edits.intercept(log, model.intercept),
             outcome=model.outcome,
             score=fixed._term_values,
-            groups=patients,
+            groups=grouped,
             labels=labels,
             black_box=self.variant_ == "black_box",
             errors=errors,

@@ -76,7 +76,7 @@ def _in_stages(problem: Problem) -> TrainedModel:
     def fit_to(records: Labelled) -> FrozenFit:
         own = slice(len(records.labels))
         soft = None if teacher is None else teacher[own]
-        return fit_frozen(settings, empty, records, states.take(own), soft)
+        return fit_frozen(settings, empty, records, states.take(own), soft, problem.class_weights)
 
     fit, history, resumed = fit_to(problem.training if tunes else used), None, 0
     if tunes:

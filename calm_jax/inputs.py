@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from calm_jax.labels import Weights, read_weights
 from calm_jax.outcomes import Labels, Outcome
-from calm_jax.weights import class_weights, weight_unit
+from calm_jax.weights import in_records, trimmed
 from common_jax.data.notes.headings import Headings, HeadingSpec, heading_set
 from common_jax.data.notes.section_table import split_column
 from common_jax.data.reading.cells import (
@@ -35,7 +35,7 @@ RecordsAndLabels = tuple[Any, ...]  # X and y, and then perhaps groups and weigh
 
 _Values = TypeVar("_Values")
 
-_NOTES = "text"
+_NOTES, _UNNAMED = "text", "(no group)"
 
 logger = logging.getLogger(__name__)
 
@@ -120,6 +120,11 @@ class Labelled(NamedTuple):
     weights: Weights | None = None
 
     @property
+    def named(self) -> bool:
+        """Whether the user named the patients."""
+        return not str(self.groups[0]).startswith(_UNNAMED)
+
+    @property
     def counts(self) -> Weights:
         """The weights, which are 1 where none were given."""
         return np.ones(len(self.labels)) if self.weights is None else self.weights
@@ -157,7 +162,7 @@ def read_split(
     labels, groups, weights = (aligned(part, X, name) for part, name in parts)
     texts = read(X)
     if groups is None:  # Each record is a patient of its own, and of no other part.
-        patients = np.array([f"{where} record {place}" for place in range(len(texts))], object)
+        patients = np.array([f"{_UNNAMED} {where} {place}" for place in range(len(texts))], object)
     else:
         patients = read_groups(groups, len(texts))
     labels = outcome.read(labels, len(texts), where)
@@ -170,17 +175,25 @@ def read_split(
 
 
 def weighed(
-    training: Labelled, validation: Labelled, outcome: Outcome, class_weight: Any = None
+    training: Labelled, validation: Labelled, are_counts: bool = False
 ) -> tuple[Labelled, Labelled]:
-    """Both parts with their classes' weights, in the unit in which a weight of 1 is one record."""
-    parts = [training, validation]
-    if class_weight is not None:
-        by_class = class_weights(class_weight, outcome.classes, training.labels, training.weights)
-        parts = [part._replace(weights=part.counts * by_class[part.labels]) for part in parts]
-    for place, part in enumerate(parts):
-        if part.weights is not None:
-            parts[place] = part._replace(weights=part.weights / weight_unit(part.weights))
-    return parts[0], parts[1]
+    """Both parts, with weights in one unit, in which 1 is as much evidence as one record.
+
+    Where only one part has weights, each record of the other gets their mean.
+    """
+    parts = training, validation
+    given = [part.weights for part in parts if part.weights is not None]
+    if are_counts or not given:
+        return parts
+    filled = [
+        np.full(len(part.labels), given[0].mean()) if part.weights is None else part.weights
+        for part in parts
+    ]
+    weights = in_records(trimmed(np.concatenate(filled)))
+    if (weights == weights[0]).all():
+        return training._replace(weights=None), validation._replace(weights=None)
+    first, second = np.split(weights, [len(training.labels)])
+    return training._replace(weights=first), validation._replace(weights=second)
 
 
 def aligned(values: _Values, records: RecordTable, name: str) -> _Values:
@@ -295,5 +308,10 @@ def read_groups(groups: ArrayLike | None, records: int) -> Shaped[np.ndarray, "r
         raise InputError(f"Give a group for each of the {records} records, not {given.size}.")
     if (absent := np.flatnonzero(pd.isna(given))).size:
         raise InputError(f"The group of record {absent[0]} is missing. Fill it in.")
+    if any(isinstance(group, float | np.floating) and group % 1 for group in pd.unique(given)):
+        raise InputError(
+            "groups holds fractions, but it names each record's patient. If these are weights, "
+            "pass them by name, as sample_weight=. If they are ids, give them as text."
+        )
     frame_table(pd.DataFrame({"group": given}), "groups").ids("group")  # Refuses NA, or 1.2E+11.
     return np.asarray(groups)

@@ -16,6 +16,7 @@ from calm_jax.model.states import StateTable
 from calm_jax.outcomes import Outcome
 from calm_jax.settings import Settings, make_segmenter, resolve, states_cache
 from calm_jax.tuning.transfer import Teacher
+from calm_jax.weights import class_weights
 from common_jax.backbones.encoder import Encoder
 from common_jax.backbones.lora import initial_adapters
 from common_jax.settings import setting_values
@@ -59,6 +60,15 @@ class Problem:
     open_encoder: Callable[[], Encoder]
     teacher: Teacher | None = None
     start: StoredModel | None = None
+
+    @property
+    def class_weights(self) -> Float[np.ndarray, "classes"] | None:
+        """How much more each class counts in the loss, which is all that they change."""
+        if (chosen := self.settings.class_weight) is None:
+            return None
+        labels, counts = self.training.labels, self.training.counts
+        by_class = class_weights(chosen, self.outcome.classes, labels, counts)
+        return by_class / np.average(by_class[labels], weights=counts)
 
     def empty_model(self) -> AdditiveModel:
         """A model that has no block yet, with its backbone and the adapters that it starts from."""

@@ -1,6 +1,6 @@
 """What each component looked like in training, and which values of new records it never had.
 
-A profile holds shares, limits and the hashes of common values and words: no record's text.
+A profile holds shares, limits and the hashes of values and words, each from several patients.
 """
 
 import dataclasses
@@ -10,18 +10,20 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 
 from calm_jax.columns import Columns
-from calm_jax.model.blocks.keyed import FEWEST_GROUPS, level_keys
+from calm_jax.model.blocks.keyed import level_keys
 from common_jax.data.columns.column import Column, Values
 from common_jax.keys import Keys, keys_of, within
+from common_jax.privacy import FEWEST_PATIENTS, blurred
 
 # Shares are counted on at most so many records.
 _MOST_RECORDS = 4000
 # Training seldom had what it had in at most this share of its records.
 _SELDOM = 0.05
 _TAILS, _MARGIN = (0.005, 0.995), 0.25
+_RECORDS_OF_A_TAIL, _TAIL_LENGTHS = 25, 4
 # A longer text is prose, which always has some known word.
 _SHORT_TEXT = 200
 _WORD = re.compile(r"[^\W\d]+")
@@ -52,10 +54,10 @@ class Profile:
             items = _items(name, column, values, wanted).to_frame("key")
             held = holders.join(items, on="text", how="inner")
             sharing = held.groupby("key")["patient"].nunique()
-            known.append(sharing.index[sharing >= FEWEST_GROUPS].to_numpy(np.uint64))
+            known.append(sharing.index[sharing >= FEWEST_PATIENTS].to_numpy(np.uint64))
             # As a new record would be, a training record is judged by the other groups' values.
-            by_others = sharing.index[sharing > FEWEST_GROUPS].to_numpy(np.uint64)
-            own = _extent(numbers[~np.isnan(numbers)])
+            by_others = sharing.index[sharing > FEWEST_PATIENTS].to_numpy(np.uint64)
+            own = _extent(numbers, patients)
             before = cls(len(texts), {name: own}, by_others)
             components[name] = own | {"counts": before.counts(name, column, values, rows)}
         return cls(len(texts), components, np.unique(np.concatenate(known)))
@@ -116,7 +118,7 @@ class Profile:
         marked, of = own["counts"].get("spelling", (0, 0))
         if column.kind != "text" or marked <= _SELDOM * of:
             unknown = self._unknown(name, column, values, _are_short(values) & (refusals == ""))
-            said = "has a value that training never had, or had for one patient only"
+            said = f"has a value that fewer than {FEWEST_PATIENTS} of training's patients had"
             yield np.where(unknown == 1, said, "")
         if "limits" in own:
             low, high = own["limits"]
@@ -149,21 +151,28 @@ def range_text(own: Mapping[str, Any], column: Column) -> str:
     return f"{low} to {high}" + (" days" if column.kind == "duration" else "")
 
 
-def _extent(numbers: Float[np.ndarray, "known"]) -> dict[str, Any]:
-    """The limits lie further out where a tail is long, as a laboratory value's often is."""
-    if len(numbers) < 2:
+def _extent(
+    numbers: Float[np.ndarray, "records"], patients: Int[np.ndarray, "records"]
+) -> dict[str, Any]:
+    """The limits lie further out where a tail is long, as a laboratory value's often is.
+
+    No outlier sets them, so the fewer the numbers, the wider the margin.
+    """
+    known = numbers[~np.isnan(numbers)]
+    if not len(known):
         return {}
-    least, lower, low, high, upper, most = np.quantile(numbers, [0, 0.05, *_TAILS, 0.95, 1])
-    margin = _MARGIN * (most - least)
-    floor = least - max(margin, 2 * (lower - least))
-    ceiling = most + max(margin, 2 * (most - upper))
-    # They are rounded outwards, so that neither gives one patient's number away.
-    step = 10 ** np.floor(np.log10(margin or abs(most) or 1))
-    floor, ceiling = step * np.floor(floor / step), step * np.ceil(ceiling / step)
+    tail = np.clip(_RECORDS_OF_A_TAIL / len(known), 0.05, 0.5)
+    wanted = np.quantile(known, [0, tail, *_TAILS, 1 - tail, 1])
+    least, lower, low, high, upper, most = blurred(wanted, numbers, patients)
+    if np.isnan(least):
+        return {}
+    margin = (_MARGIN + _RECORDS_OF_A_TAIL / len(known)) * (most - least)
+    floor = least - max(margin, _TAIL_LENGTHS * (lower - least))
+    ceiling = most + max(margin, _TAIL_LENGTHS * (most - upper))
     if least >= 0:  # A code such as -1 is far off too, or a fraction after a change of unit.
-        floor = max(floor, least and 10 ** np.floor(np.log10(least / 3)))
-    limits = [float(min(floor, least)), float(max(ceiling, most))]
-    return {"low": float(low), "high": float(high), "limits": limits}
+        is_far_from_zero = least > most - upper
+        floor = max(floor, least / 10 if is_far_from_zero and known.min() > 0 else 0)
+    return {"low": float(low), "high": float(high), "limits": [float(floor), float(ceiling)]}
 
 
 def _items(

@@ -4,12 +4,15 @@
 """
 
 import dataclasses
+import logging
 import os
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from calm_jax.columns import Columns
 from calm_jax.model.blocks.curves import DIRECTIONS
@@ -20,6 +23,7 @@ from common_jax.cache_folder import cache_folder
 from common_jax.data.columns.kinds import KINDS
 from common_jax.data.notes.headings import HeadingSpec
 from common_jax.errors import InputError
+from common_jax.privacy import FEWEST_PATIENTS
 from common_jax.settings import (
     DROPOUT,
     NOT_NEGATIVE,
@@ -36,6 +40,8 @@ from common_jax.settings import (
     whole,
 )
 from common_jax.training.tracking import CALLBACKS, Callback
+
+logger = logging.getLogger(__name__)
 
 
 def _is_prompts(value: Any) -> bool:
@@ -111,6 +117,7 @@ class Settings:
     cache_dir: Folder | bool | None = setting(None, "backbone.cache_dir", machine=True)
     class_weight: str | Mapping[Any, float] | None = setting(None, "train.class_weight", _BY_CLASS)
     callbacks: Sequence[Callback] | None = setting(None, rule=CALLBACKS, machine=True)
+    weights_are_counts: bool = setting(False, "train.weights_are_counts", SWITCH)
 
 
 class Recipe(NamedTuple):
@@ -178,17 +185,29 @@ def check_named_components(settings: Settings, components: list[str]) -> None:
 
 
 def fit_columns(
-    settings: Settings, seen: Sequence[pd.DataFrame], categorical: Collection[str] = ()
+    settings: Settings,
+    seen: Sequence[tuple[pd.DataFrame, ArrayLike]],
+    categorical: Collection[str] = (),
+    unread: Collection[str] = (),
 ) -> Columns:
-    """How the settings' recipe reads the records that it is fitted to."""
-    recipe, texts = resolve(settings), pd.concat(seen)
-    texts.attrs = seen[0].attrs
+    """How the settings' recipe reads the records that it is fitted to, given with their patients.
+
+    The `unread` columns add nothing. Nor do those that few patients fill, or it would store theirs.
+    """
+    recipe, texts = resolve(settings), pd.concat([texts for texts, _ in seen])
+    texts.attrs, patients = (
+        seen[0][0].attrs,
+        np.concatenate([np.asarray(x, object) for _, x in seen]),
+    )
+    filling = {name: len(pd.unique(patients[cells.ne("")])) for name, cells in texts.items()}
+    rare = [str(name) for name, count in filling.items() if 0 < count < FEWEST_PATIENTS]
+    if rare and recipe.in_stages:
+        logger.warning(f"Fewer than {FEWEST_PATIENTS} patients fill {rare}, which add nothing.")
+    kinds = {**recipe.kinds, **dict.fromkeys([*rare, *unread], "constant")}
     # CALM² pairs the backbone's states, so it reads short answers as text.
     short_answers = "text" if settings.variant == "calm2" and recipe.in_stages else "category"
     measured = recipe.in_stages and "numbers" in recipe.channels
-    columns = Columns.fit(
-        texts, recipe.kinds, categorical, short_answers, recipe.in_stages, measured
-    )
+    columns = Columns.fit(texts, kinds, categorical, short_answers, recipe.in_stages, measured)
     for name in recipe.monotone:
         if columns.kinds[name] != "constant" and not columns.has_curve(name):
             raise InputError(

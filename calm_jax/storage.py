@@ -30,9 +30,9 @@ if TYPE_CHECKING:
 
 Estimator = TypeVar("Estimator", bound="CalmEstimator")
 
-_MODEL_ARRAYS = ("intercept", "centres", "bag_centres", "spreads")
+_MODEL_ARRAYS = ("intercept", "centres", "bag_centres", "spreads", "confirmed")
 # The fitted attributes that are JSON values, without their last underscore.
-_ATTRIBUTES = ("history", "selected_epoch", "channel_scores", "learnt_from_validation")
+_ATTRIBUTES = ("history", "selected_epoch", "channel_scores", "learnt_from_validation", "leaks")
 
 
 @memory_advice("Keep fewer layers (num_layers), or split the weights (fsdp_axis, tensor_axis).")

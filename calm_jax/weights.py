@@ -1,16 +1,21 @@
 """What the weights of records and classes come to in a fit."""
 
+import logging
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
+from scipy.optimize import brentq
 
 from calm_jax.labels import Weights
 from common_jax.errors import InputError
 
-_MOST_REPEATS = 10
+logger = logging.getLogger(__name__)
+
+# Weights must leave this effective sample size, or else this share of the records' number.
+_LEAST_SIZE, _LEAST_SHARE = 100, 0.25
 
 
 def class_weights(
@@ -37,7 +42,24 @@ def class_weights(
     return found.to_numpy(float)
 
 
-def weight_unit(weights: Weights) -> float:
-    """What counts as one record. Small whole weights are repeats; others are only relative."""
-    are_repeats = (weights == weights.round()).all() and weights.mean() <= _MOST_REPEATS
-    return 1.0 if are_repeats else float(weights.mean())
+def in_records(weights: Weights) -> Weights:
+    """Relative weights, scaled to sum to their effective sample size. Their own scale is lost."""
+    relative = weights / weights.max()
+    return relative * relative.sum() / (relative @ relative)
+
+
+def trimmed(weights: Weights) -> Weights:
+    """The weights, with the largest cut down if a few records would otherwise decide the fit."""
+    relative, wanted = weights / weights.max(), min(_LEAST_SIZE, _LEAST_SHARE * len(weights))
+    if (size := in_records(relative).sum()) >= wanted:
+        return weights
+
+    def surplus(log_cap: float) -> float:
+        return in_records(relative.clip(max=np.exp(log_cap))).sum() - wanted
+
+    cap = np.exp(brentq(surplus, np.log(relative.min()), 0))
+    logger.warning(
+        f"The weights are so uneven that {len(weights):,} records have an effective sample size of "
+        f"{size:.0f}. The {np.sum(relative > cap):,} largest are cut down until it is {wanted:.0f}."
+    )
+    return relative.clip(max=cap)

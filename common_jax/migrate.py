@@ -88,6 +88,7 @@ def _complete_calm(stored: Model, reader: Mapping[str, Any] | None) -> Model:
         "pooling": "eos",
         "groups": None,
         "channel_scores": {},
+        "leaks": [],
         "learnt_from_validation": False,
         **stored.description,
         "settings": _settings("calm", settings),

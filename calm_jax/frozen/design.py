@@ -60,7 +60,7 @@ def block_parts(
     if first := {name: own[0] for name, own in used.items() if own}:
         parts.append(Levels.part(records, first, groups, monotone))
     if curves := {name: monotone.get(name, 0) for name, own in used.items() if "numbers" in own}:
-        parts.append(Curves.part(records, curves, weights))
+        parts.append(Curves.part(records, curves, groups, weights))
     if worded := [name for name, own in used.items() if "words" in own]:
         parts.append(Words.part(records, worded, groups))
     if (records.states.index[:, list(form.headed)] >= 0).any():

@@ -1,19 +1,24 @@
 """Fits all the blocks as one convex problem, on states that a frozen backbone has read."""
 
+import collections
 import dataclasses
 import logging
 import time
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
+from calm_jax.evidence import CROSS_VALIDATED, confirmed_shares, credence, z_score
 from calm_jax.frozen.design import Design, block_parts
 from calm_jax.frozen.penalties import TOLERANCE, Penalties, Search, affordable_repeats, draw_folds
 from calm_jax.frozen.solver import Coefficients, Loss, Solver
 from calm_jax.inputs import Labelled
 from calm_jax.model.additive import AdditiveModel
 from calm_jax.model.blocks import Block, Language
+from calm_jax.model.blocks.block import TypedRecords
 from calm_jax.model.blocks.curves import SMOOTH_ROLES
 from calm_jax.model.calibration import calibrate
 from calm_jax.model.states import StateTable
@@ -27,6 +32,8 @@ logger = logging.getLogger(__name__)
 _BAG_SPREAD = 0.5
 # Below this share of the outcome's variance, penalties are chosen again for the noise that is left.
 _LOW_NOISE = 0.7
+# Choosing penalties can add a little to a z-score, but not take noise as far as this.
+_BEYOND_DOUBT = 4.0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,6 +43,7 @@ class FrozenFit:
     Attributes:
         held_out: each record's calibrated logit from the folds that left it out.
         slope: by which those logits were calibrated.
+        optimism: what choosing the penalties added to the folds' score, where that was measured.
         history: the fit, as the one row of a training history.
     """
 
@@ -45,6 +53,7 @@ class FrozenFit:
     penalties: Penalties
     slope: float
     held_out: Float[np.ndarray, "records outputs"]
+    optimism: float
     history: dict[str, float]
 
     def held_out_without_language(self) -> Float[np.ndarray, "records outputs"]:
@@ -62,15 +71,14 @@ class FrozenFit:
 
     def channel_scores(self) -> dict[str, float]:
         """The cross-validated score with "all" channels and, if there are several, without each."""
-        search, labels, weights = self.search, self.records.labels, self.records.weights
+        search, outcome = self.search, self.model.outcome
         used = [name for name in dict.fromkeys(run.channel for run in search.design.runs) if name]
         chosen = {"all": self.penalties}
         if len(used) > 1:
             chosen |= {f"without {name}": search.run(name, self.penalties) for name in used}
         return {
-            name: float(np.mean([self.model.outcome.score(labels, z, weights) for z in repeats]))
-            for name, each in chosen.items()
-            for repeats in [search.out_of_fold(each.folds.logits)]
+            name: _score(outcome, self.records, search.out_of_fold(x.folds.logits)) - self.optimism
+            for name, x in chosen.items()
         }
 
 
@@ -80,24 +88,29 @@ def fit_frozen(
     records: Labelled,
     states: StateTable,
     teacher: Float[np.ndarray, "records outputs"] | None = None,
+    class_weights: Float[np.ndarray, "classes"] | None = None,
 ) -> FrozenFit:
     """Gives a model without blocks its blocks: the mean of bags that are fitted to every record.
 
     Cross-validation over groups first chooses their penalties, and the calibration.
+    `class_weights` change the loss, and the calibration undoes what they do to the risks.
     """
     started, recipe, outcome = time.perf_counter(), resolve(settings), empty.outcome
     groups, labels, counts = pd.factorize(records.groups)[0], records.labels, records.counts
     typed = empty.read(records.texts, states)
     parts = block_parts(empty, typed, groups, counts, recipe)
     design, prevalence = Design(parts, counts), outcome.prevalence(labels, counts)
-    offset = outcome.contrast(np.log(prevalence))
+    emphasis = 1.0 if class_weights is None else class_weights[labels]
+    if teacher is not None and class_weights is not None:
+        teacher = teacher + outcome.contrast(np.log(class_weights))
+    offset = outcome.contrast(np.log(outcome.prevalence(labels, counts * emphasis)))
     targets = outcome.targets(labels)
     loss = Loss(outcome, targets, teacher, settings.distill_temperature, settings.distill_alpha)
 
-    draws = affordable_repeats(design, counts.sum(), outcome.outputs)
+    draws = affordable_repeats(design, max(counts.sum(), len(counts)), outcome.outputs)
     held = draw_folds(outcome.strata(labels), groups, settings.seed, draws, counts)
     logger.info(f"Choosing penalties on {len(groups):,} records, by cross-validation.")
-    search = Search(design, loss, held, offset, counts)
+    search = Search(design, loss, held, offset, counts * emphasis)
     penalties = search.run(callbacks=settings.callbacks or ())
     noise = outcome.dispersion(labels, search.out_of_fold(penalties.folds.logits)[0], counts)
     if noise < _LOW_NOISE:
@@ -106,9 +119,27 @@ def fit_frozen(
     repeats = search.out_of_fold(penalties.folds.logits)
     slope, shift = calibrate(outcome, repeats, labels, prevalence, True, counts)
 
+    logits, z_scores = slope * repeats.mean(axis=0) + shift, np.zeros(len(empty.terms))
+    for place, term in _held_out_terms(empty, typed, search, penalties).items():
+        z_scores[place] = CROSS_VALIDATED * z_score(outcome, records, logits, slope * term)
+    trust, optimism = 1.0, 0.0
+    if CROSS_VALIDATED * z_score(outcome, records, logits, logits) < _BEYOND_DOUBT:
+        logger.info("The signal is weak, so the search is itself cross-validated.")
+        tuned, repeats = repeats, search.nested()[None]
+        optimism = max(_score(outcome, records, tuned) - _score(outcome, records, repeats), 0)
+        slope, shift = calibrate(outcome, repeats, labels, prevalence, True, counts)
+        logits = slope * repeats[0] + shift
+        trust = credence(CROSS_VALIDATED * z_score(outcome, records, logits, logits))
+    shift = trust * shift + (1 - trust) * outcome.contrast(np.log(prevalence))
+    if trust < 0.5:
+        logger.warning(
+            "Cross-validation does not tell this model from chance, so its predictions stay near "
+            "the mean. The records hold no signal, or are too few to show it."
+        )
+
     random = np.random.default_rng([settings.seed, 6])
-    weights = counts[:, None] * (1 + _jitter(groups.max() + 1, recipe.bags, random)[groups])
-    start = penalties.folds.v.mean(axis=1)
+    jitter = 1 + _jitter(groups.max() + 1, recipe.bags, random)[groups]
+    weights, start = (counts * emphasis)[:, None] * jitter, penalties.folds.v.mean(axis=1)
     centre = _curve_centres(design, recipe.bags, outcome.outputs, random)
     bags = Solver(design, loss, weights, offset, penalties.scales, start, centre)
     if not bags.converge(TOLERANCE):
@@ -122,26 +153,57 @@ def fit_frozen(
         "loss": float(np.average(loss.values(bags.logits, weights), weights=weights)),
         "seconds": time.perf_counter() - started,
     }
-    coefficients = slope * bags.coefficients
-    model = dataclasses.replace(empty, blocks=_blocks(design, coefficients, outcome))
+    blocks = _blocks(design, slope * bags.coefficients, trust, outcome)
+    model = dataclasses.replace(empty, blocks=blocks, confirmed=confirmed_shares(z_scores))
+    slope *= trust
     # The design is centred, so its first coefficient is the mean record's logit.
-    level = coefficients[0].mean(axis=0) + slope * offset + shift
+    level = slope * (bags.coefficients[0].mean(axis=0) + offset) + shift
     model = dataclasses.replace(model.centred(typed, records.counts), intercept=level)
-    return FrozenFit(model, records, search, penalties, slope, slope * repeats[0] + shift, history)
+    held_out = slope * repeats[0] + shift
+    return FrozenFit(model, records, search, penalties, slope, held_out, optimism, history)
 
 
-def _blocks(design: Design, coefficients: Coefficients, outcome: Outcome) -> tuple[Block, ...]:
-    """Each part's block, with the mean of the bags' coefficients and their errors."""
-    blocks = []
+def _score(
+    outcome: Outcome, records: Labelled, repeats: Float[np.ndarray, "repeats records outputs"]
+) -> float:
+    return float(np.mean([outcome.score(records.labels, z, records.weights) for z in repeats]))
+
+
+def _by_fit(design: Design, coefficients: Coefficients) -> Iterator[tuple[Block, Coefficients]]:
+    """Each part's block, and the weights that each fit gives it."""
     for part, own in zip(design.parts, design.slices, strict=True):
         flat = coefficients[own].reshape(own.stop - own.start, np.prod(coefficients.shape[1:]))
-        by_bag = part.weights(flat).astype(np.float64).reshape(-1, *coefficients.shape[1:])
+        yield part.block, part.weights(flat).astype(np.float64).reshape(-1, *coefficients.shape[1:])
+
+
+def _held_out_terms(
+    empty: AdditiveModel, typed: TypedRecords, search: Search, penalties: Penalties
+) -> dict[int, Float[np.ndarray, "records outputs"]]:
+    """By its place, each term as the folds that left a record out give it, on average."""
+    places = {components: place for place, components in enumerate(empty.terms.values())}
+    terms = collections.defaultdict[int, Any](float)
+    for block, weights in _by_fit(search.design, penalties.folds.coefficients):
+        flat = weights.reshape(len(weights), np.prod(weights.shape[1:]))
+        for components, amounts in block.amounts(typed, flat):
+            by_fold = (amounts - amounts.mean(axis=0)).reshape(-1, *weights.shape[1:])
+            place = 0 if empty.is_black_box else places[components]
+            terms[place] += search.out_of_fold(by_fold).mean(axis=0)
+    return terms
+
+
+def _blocks(
+    design: Design, coefficients: Coefficients, trust: float, outcome: Outcome
+) -> tuple[Block, ...]:
+    """Each part's block, with `trust` times the mean of the bags' weights, and their errors."""
+    blocks = []
+    for block, by_bag in _by_fit(design, coefficients):
         # Several classes' weights sum to zero at the optimum. This makes it so to the last digit.
         by_bag = outcome.contrast(outcome.class_logits(by_bag))
         mean = by_bag.mean(axis=1)
-        errors = ((by_bag - mean[:, None]) / _BAG_SPREAD).astype(part.block.bag_dtype)
+        errors = ((by_bag - mean[:, None]) / _BAG_SPREAD).astype(block.bag_dtype)
         bags = errors if coefficients.shape[1] > 1 else None
-        blocks.append(dataclasses.replace(part.block, weights=mean.astype(np.float32), bags=bags))
+        weights = (trust * mean).astype(np.float32)
+        blocks.append(dataclasses.replace(block, weights=weights, bags=bags))
     return tuple(blocks)
 
 

@@ -21,6 +21,8 @@ _WORK_IN_REPEATS, _WORK_OF_RECORD, _MOST_REPEATS = 500_000, 20, 16
 _STEPS, _FIRST_RATE, _LAST_RATE = 12, 0.7, 0.2
 # How far, in natural logarithms, a scale is expected to lie from its start.
 _ROLE_SPREAD, _WIGGLE_SPREAD, _COMPONENT_SPREAD = 1.5, 1.2, 0.4
+# Fewer records than this may move the scales less far, since they would follow chance.
+_FEW_RECORDS = 200
 # Scales are rounded to this, so that another machine's arithmetic seldom changes them.
 _GRID = 0.05
 _INTERCEPT_SCALE = 1.0
@@ -91,6 +93,7 @@ class Search:
         ]
         self._factors = np.hstack([inside for inside, _ in kinds]) * 1.0  # [runs, factors]
         self._spreads = np.concatenate([[spread] * inside.shape[1] for inside, spread in kinds])
+        self._spreads *= min(1, weights.sum() / _FEW_RECORDS) ** 0.5
         self._starts = np.cumsum(runs["size"].to_numpy()) - runs["size"].to_numpy()
         self._channels = runs["channel"].to_numpy()
 
@@ -108,6 +111,19 @@ class Search:
     def out_of_fold(self, logits: Logits) -> Float[np.ndarray, "repeats records outputs"]:
         """Of the folds' logits, those of the records that each left out."""
         return logits[self._held].reshape(len(logits), -1, logits.shape[2]).swapaxes(0, 1)
+
+    def nested(self) -> Float[np.ndarray, "records outputs"]:
+        """Each record's logit from fits whose penalties, too, were chosen without it.
+
+        Each fold of the first draw is set aside in turn, and a search is run on the others.
+        """
+        first = self._held[:, : self._held.shape[1] // self._held[0].sum()]
+        logits = np.zeros((len(first), len(self._offset)))
+        for fold, aside in enumerate(first.T):
+            inner, weights = np.delete(first, fold, axis=1), self._weights[:, 0] * ~aside
+            search = Search(self.design, self._loss, inner, self._offset, weights)
+            logits[aside] = search.run().folds.logits[aside].mean(axis=1)
+        return logits
 
     def run(
         self,

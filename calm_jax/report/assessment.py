@@ -152,7 +152,7 @@ def _rivals(
 ) -> dict[str, Predictions]:
     """Each rival's predictions for `test`, from the records and weights that the model had."""
     names = choose_rivals(chosen, outcome.reporting.rivals)
-    training, held_out = weighed(splits["train"], splits["validation"], outcome, model.class_weight)
+    training, held_out = weighed(splits["train"], splits["validation"], model.weights_are_counts)
     choices = model.learnt_from_validation_, model.seed
 
     def fit() -> dict[str, Predictions]:

@@ -44,12 +44,14 @@ class Sampler:
     Attributes:
         balance: False keeps every record.
         redraw: draw a new subsample each epoch. The paper draws one.
+        class_weights: by which the loss multiplies each class, if it does.
     """
 
     labels: Int[np.ndarray, "records"]
     balance: bool
     redraw: bool
     seed: int
+    class_weights: Float[np.ndarray, "classes"] | None = None
 
     @property
     def kept(self) -> Int[np.ndarray, "classes"]:
@@ -59,8 +61,9 @@ class Sampler:
 
     @property
     def prior_correction(self) -> Float[np.ndarray, "classes"]:
-        """Added to trained logits, it restores natural prevalence: -log(share of a class kept)."""
-        return np.log(np.bincount(self.labels) / self.kept)
+        """Added to trained logits, it restores natural prevalence: -log(share kept * weight)."""
+        weights = 1 if self.class_weights is None else self.class_weights
+        return np.log(np.bincount(self.labels) / (self.kept * weights))
 
     def epoch(self, epoch: int) -> Int[np.ndarray, "kept"]:
         """The records of an epoch, counted from 1, in their order."""

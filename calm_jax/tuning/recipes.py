@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
+from calm_jax.evidence import confirmed_shares, z_score
 from calm_jax.frozen.fit import FrozenFit
 from calm_jax.model.additive import AdditiveModel
 from calm_jax.model.blocks import Curves, Language
@@ -68,7 +69,7 @@ def train_as_in_the_paper(problem: Problem) -> TrainedModel:
     population = model.read(training.texts.iloc[chosen], table)
     known = problem.validation, logits + shift
     return TrainedModel(
-        model=model.centred(population, training.counts[chosen]),
+        model=_confirmed(model.centred(population, training.counts[chosen]), problem, task),
         history=trained.history,
         selected_epoch=trained.selected_epoch,
         resumed_from_step=trained.resumed_from_step,
@@ -124,8 +125,19 @@ def fine_tune(
     model = task.model_with(trained.params).rescaled(slope, shift)
     population = typed if unchanging else model.read(texts)
     known = problem.training, model.logits(population)
-    model = model.centred(population, counts)
+    model = _confirmed(model.centred(population, counts), problem, task)
     return TrainedModel(model, history, trained.selected_epoch, resumed, logits, known)
+
+
+def _confirmed(model: AdditiveModel, problem: Problem, task: CalmTask) -> AdditiveModel:
+    """With what the validation records confirm of each term, where that is more than it had."""
+    terms = model.contributions(task.validation_records(model.adapters))
+    logits = terms.sum(axis=1) + model.intercept
+    found = [z_score(problem.outcome, problem.validation, logits, x) for x in terms.swapaxes(0, 1)]
+    earlier = 0 if model.confirmed is None else model.confirmed
+    return dataclasses.replace(
+        model, confirmed=np.maximum(confirmed_shares(np.array(found)), earlier)
+    )
 
 
 def _improves(problem: Problem, tuned: np.ndarray, frozen: np.ndarray) -> bool:
@@ -182,13 +194,16 @@ def _one_scale(states: StateTable, weights: np.ndarray | None) -> network.Standa
 def _targets(problem: Problem, start: np.ndarray, **others: Any) -> network.Targets:
     training = problem.training
     labels = problem.outcome.training_labels(training.labels, training.counts, start)
-    return cohort_targets(labels, training.weights, **others)
+    weights = training.weights
+    if (by_class := problem.class_weights) is not None:
+        weights = training.counts * by_class[training.labels]
+    return cohort_targets(labels, weights, **others)
 
 
 def _sampler(problem: Problem) -> Sampler:
     settings, labels = problem.settings, problem.training.labels
     classes = labels if problem.outcome.classes else np.zeros(len(labels), int)
-    return Sampler(classes, settings.balance, settings.redraw, settings.seed)
+    return Sampler(classes, settings.balance, settings.redraw, settings.seed, problem.class_weights)
 
 
 def _soft_targets(problem: Problem, sampler: Sampler) -> Float[np.ndarray, "records _"] | None:

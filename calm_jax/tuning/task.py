@@ -154,7 +154,7 @@ class CalmTask:
     def validation_logits(self, params: Params) -> Float[np.ndarray, "validation outputs"]:
         """The validation records' logits, at natural prevalence."""
         model = self.model_with(params)
-        logits = model.logits(self._read_validation(model.adapters))
+        logits = model.logits(self.validation_records(model.adapters))
         if not np.isfinite(logits).all():
             raise TrainingError(
                 "The model gives non-finite logits on the validation records. Lower learning_rate "
@@ -169,8 +169,8 @@ class CalmTask:
         outcome = self._model.outcome
         return heads.with_network(self._model, params, self._standardiser, outcome.contrast(bias))
 
-    def _read_validation(self, adapters: Any) -> TypedRecords:
-        """Each epoch's states are kept, so that the selected one's need no second pass."""
+    def validation_records(self, adapters: Any) -> TypedRecords:
+        """As these adapters read them. Each epoch's states are kept, for the selected one."""
         if self._unread is None or self._model.encoder is None:
             return self._held_out
         encoder = self._model.encoder.with_adapters(adapters)

@@ -55,7 +55,7 @@ class Teacher:
 
 def read_teacher(folder: Folder, components: Sequence[str], classes: Sequence[Any]) -> StoredModel:
     """A saved black box, checked against the student's data."""
-    stored = _read(folder)
+    stored = read_model(model_folder(folder), "calm")
     _require_black_box(stored, "teacher", classes)
     theirs = [column["name"] for column in stored.description["columns"]["by_name"]]
     if set(theirs) != set(components):
@@ -70,7 +70,7 @@ def read_start(settings: Settings, classes: Sequence[Any]) -> StoredModel | None
     """The saved model that `init_from` names, if it names one."""
     if settings.init_from is None:
         return None
-    stored = _read(settings.init_from)
+    stored = read_model(model_folder(settings.init_from), "calm")
     if settings.init_head:
         _require_black_box(stored, "init_head", classes)
         if Language.name not in stored.description["blocks"]:
@@ -94,10 +94,10 @@ def check_adapters(start: StoredModel, encoder: Encoder) -> None:
         )
 
 
-def _read(folder: Folder) -> StoredModel:
-    """From a model's folder, or a run's."""
+def model_folder(folder: Folder) -> Folder:
+    """A model's own folder, given that or its run's."""
     inside_run = Path(folder, "model").expanduser()
-    return read_model(inside_run if inside_run.is_dir() else folder, "calm")
+    return inside_run if inside_run.is_dir() else folder
 
 
 def _require_black_box(stored: StoredModel, setting: str, classes: Sequence[Any]) -> None:

@@ -20,11 +20,13 @@ from calm_jax.settings import (
     check_settings,
     fit_columns,
     make_segmenter,
+    resolve,
     states_cache,
 )
-from calm_jax.tuning.transfer import EARLIER_MODELS
+from calm_jax.tuning.transfer import EARLIER_MODELS, model_folder
 from common_jax.backbones.backbone import load_without_weights
 from common_jax.data.cohorts.cohort import Cohort, checked
+from common_jax.data.cohorts.ids import refuse_ids
 from common_jax.data.cohorts.sources import read_labelled
 from common_jax.data.cohorts.table import outcome_kind
 from common_jax.data.reading.cells import component_text
@@ -34,7 +36,9 @@ from common_jax.data.splits import SPLITS, fold_split
 from common_jax.data.synthetic import write_synthetic_mimic
 from common_jax.data.synthetic.lcd import write_synthetic_lcd
 from common_jax.errors import InputError
-from common_jax.files import read_json
+from common_jax.files import read_json, write_json
+from common_jax.settings import setting_values
+from common_jax.stored_model import read_model
 from experiments.calm.comparison import read_probabilities
 from experiments.calm.results import check_report_settings, write_results
 from experiments.command_line.command import warning_list
@@ -43,6 +47,9 @@ from experiments.running.hosts import is_writer
 from experiments.running.run_folder import claim_folder, folder_settings
 
 logger = logging.getLogger(__name__)
+
+# What the report needs of a fit, and a model must not hold. It is written once the model is saved.
+_FIT = "fit.json"
 
 
 def make_estimator(config: ConfigDict, prompts: dict[str, str]) -> CalmEstimator:
@@ -92,8 +99,9 @@ def read_data(config: ConfigDict) -> Cohort:
 def cohort_columns(settings: CalmEstimator, cohort: Cohort) -> Columns:
     """The columns as `fit` will read them. It refuses now what testing would refuse hours later."""
     check_named_components(settings, list(cohort.texts))
-    parts = SPLITS[: 1 + settings.learn_from_validation]
-    columns = fit_columns(settings, [cohort.part(name).by_id.map(component_text) for name in parts])
+    refuse_ids(cohort.texts, cohort.labels, resolve(settings).kinds)
+    parts = map(cohort.part, SPLITS[: 1 + settings.learn_from_validation])
+    columns = fit_columns(settings, [(x.by_id.map(component_text), x.groups) for x in parts])
     columns.read(columns.spelt(cohort.by_id))
     return columns
 
@@ -102,8 +110,7 @@ def run(config: ConfigDict, workdir: Path) -> None:
     """Trains on the train split, selects on validation, and scores test once."""
     check_config(config)
     cohort = _with_sorted_classes(read_data(config))
-    train, validation, test = (cohort.part(name) for name in SPLITS)
-    black_box = None
+    test, black_box = cohort.part("test"), None
     if config.model.compare_with is not None:
         black_box = read_probabilities(Path(config.model.compare_with).expanduser(), test)
     fingerprint = cohort.fingerprint()
@@ -113,33 +120,71 @@ def run(config: ConfigDict, workdir: Path) -> None:
         cohort_columns(model, cohort)
     for warning in (earlier := earlier_model_warnings(config, fingerprint)):
         logger.warning(warning)
-    cohort = dataclasses.replace(cohort, warnings=(*cohort.warnings, *said, *earlier))
+    warnings, leaks = (*cohort.warnings, *said, *earlier), (*cohort.leaks, *earlier)
+    cohort = dataclasses.replace(cohort, warnings=warnings, leaks=leaks)
 
     model.set_params(**folder_settings(config, workdir, model.callbacks))
     if isinstance(model.class_weight, str) and len(cohort.classes) == 2:
         model.set_params(class_weight=_by_number(model.class_weight, cohort.classes))
-    held_out = validation.by_id, _labels(validation), validation.groups, validation.weights
-    with without_repeats(Table.__module__, said):  # The fit reads the same cells again.
-        model.fit(train.by_id, _labels(train), train.groups, held_out, train.weights)
+    if (workdir / _FIT).is_file() and (workdir / "model" / "model.json").is_file():
+        model = _finished_fit(model, workdir)
+    else:
+        with without_repeats(Table.__module__, said):  # The fit reads the same cells again.
+            _fit(model, cohort, config, workdir)
     if black_box is None and model.teacher_ is not None:
         black_box = model.teacher_.predict_proba(test.texts)
-    if is_writer():
-        _save(model, workdir / "model", config)
-        if model.teacher_ is not None and model.teacher is None:
-            _save(model.teacher_, workdir / "teacher", config)
     # Runs with other seeds or channels score the same test records.
     model.model_ = dataclasses.replace(model.model_, cache=states_cache(model))
     write_results(workdir, model, cohort, report=config.report.to_dict(), black_box=black_box)
 
 
+def _fit(model: CalmEstimator, cohort: Cohort, config: ConfigDict, workdir: Path) -> None:
+    """Trains the model, and saves it."""
+    train, validation = cohort.part("train"), cohort.part("validation")
+    if is_writer():
+        (workdir / _FIT).unlink(missing_ok=True)
+    held_out = validation.by_id, _labels(validation), validation.groups, validation.weights
+    model.fit(train.by_id, _labels(train), train.groups, held_out, train.weights)
+    model.leaks_ = list(cohort.give_aways)
+    if is_writer():
+        _save(model, workdir / "model", config)
+        if model.teacher_ is not None and model.teacher is None:
+            _save(model.teacher_, workdir / "teacher", config)
+        fit = {"validation_logits": model.validation_logits_, "resumed": model.resumed_from_step_}
+        write_json(workdir / _FIT, fit)
+
+
+def _finished_fit(settings: CalmEstimator, workdir: Path) -> CalmEstimator:
+    """The model that the folder holds, as `fit` left it but for any edits that were saved since."""
+    logger.info(f"The model in {workdir} is trained already, so only its outputs are written.")
+    machine, fit = setting_values(settings, machine=True), read_json(workdir / _FIT)
+    model = type(settings).load(workdir / "model", **machine)
+    model.validation_logits_ = np.array(fit["validation_logits"])
+    model.resumed_from_step_ = fit["resumed"]
+    if settings.teacher is not None or settings.variant == "distill":
+        model.teacher_ = type(settings).load(
+            model_folder(settings.teacher or workdir / "teacher"), **machine
+        )
+    return model
+
+
 def earlier_model_warnings(config: ConfigDict, data_fingerprint: str) -> list[str]:
     """A teacher or a start is known not to have seen the held-out records only from its run."""
-    return [
-        f"model.{name} does not come from a run on the same data and split. If that model was "
-        "trained on any of these validation or test records, the scores on them are too high."
-        for name in EARLIER_MODELS
-        if config.model[name] is not None and _trained_on(config.model[name]) != data_fingerprint
-    ]
+    found = []
+    for name in EARLIER_MODELS:
+        if (folder := config.model[name]) is None:
+            continue
+        if _trained_on(folder) != data_fingerprint:
+            found.append(
+                f"model.{name} does not come from a run on the same data and split. If that model "
+                "was trained on any of these validation or test records, their scores are too high."
+            )
+        elif read_model(model_folder(folder)).description["learnt_from_validation"]:
+            found.append(
+                f"model.{name} has learnt from these validation records, so their scores are too "
+                "high. The test scores are not."
+            )
+    return found
 
 
 def _trained_on(folder: str) -> str | None:

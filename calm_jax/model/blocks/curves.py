@@ -5,16 +5,19 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float, Real
+import pandas as pd
+from jaxtyping import Float, Int, Real
 from scipy import sparse
 from scipy.special import ndtr, ndtri
 
 from calm_jax.model.blocks.block import Items, Run, SparseBlock, SparsePart, TypedRecords
+from common_jax.privacy import FEWEST_PATIENTS, blurred
 
 DIRECTIONS = {"increasing": 1, "decreasing": -1}
 
 _TAILS = (0.002, 0.005, 0.01, 0.02)
 _QUANTILES = np.r_[_TAILS, np.linspace(0, 1, 31)[1:-1], 1 - np.array(_TAILS[::-1])]
+_BELOW_TIES = 1 - 1e-9  # So that the rounding of a sum of weights decides no quantile.
 # The smooth shapes that a curve is a sum of, and how far they take to turn, in standard deviations.
 _BENDS = {"bend": 1.4, "wiggle": 0.5}
 SMOOTH_ROLES = ("trend", *_BENDS)
@@ -26,7 +29,7 @@ class Curves(SparseBlock):
     """The weights are the curves' heights at their knots, one component after another.
 
     Attributes:
-        knots: quantiles of each component's training values.
+        knots: near quantiles of each component's training values, and no patient's own.
         directions: 1 for a curve that may only rise, -1 for one that may only fall, or else 0.
     """
 
@@ -40,6 +43,7 @@ class Curves(SparseBlock):
         cls,
         records: TypedRecords,
         directions: Mapping[str, int],
+        groups: Int[np.ndarray, "records"],
         weights: Float[np.ndarray, "records"],
     ) -> SparsePart:
         """The curves to fit for the components in `directions`."""
@@ -47,7 +51,8 @@ class Curves(SparseBlock):
         for name, direction in directions.items():
             values = records.values[name]
             counts = np.bincount(values.codes, weights)
-            all_knots.append(knots := _choose_knots(values.numbers, counts))
+            knots = _knots(_quantiles(values.numbers, counts), values.numbers[values.codes], groups)
+            all_knots.append(knots)
             shapes = _shapes(knots, counts @ knot_shares(values.numbers, knots), direction)
             runs += [Run(k, "numbers", name, x.shape[1], k == "ramp") for k, x in shapes.items()]
             priors.append(np.hstack([np.zeros((len(knots), 0)), *shapes.values()]))
@@ -76,19 +81,35 @@ def knot_shares(numbers: Float[np.ndarray, "texts"], knots: Any) -> sparse.csr_a
     return sparse.csr_array((shares, cells), shape=(len(numbers), last + 1))
 
 
-def _choose_knots(
+def _quantiles(
     numbers: Float[np.ndarray, "texts"], counts: Real[np.ndarray, "texts"]
-) -> Float[np.ndarray, "knots"]:
+) -> Float[np.ndarray, "points"]:
+    """All the numbers if they are few, and else quantiles, of which there are more in the tails."""
     known = ~np.isnan(numbers)
-    knots, places = np.unique(numbers[known], return_inverse=True)
-    if len(knots) <= len(_QUANTILES):
-        return knots
-    # As `np.quantile` gives them for each number repeated `counts` times.
+    distinct, places = np.unique(numbers[known], return_inverse=True)
+    if len(distinct) <= len(_QUANTILES):
+        return distinct
     reached = np.cumsum(np.bincount(places, counts[known]))
-    ranks = max(reached[-1] - 1, 0) * _QUANTILES
-    low, high = (knots[np.searchsorted(reached[:-1], ranks // 1 + x, "right")] for x in (0, 1))
-    inner = np.unique(low + (high - low) * (ranks % 1))
-    return inner if len(inner) > 1 else knots[[0, -1]]
+    inner = np.unique(
+        distinct[np.searchsorted(reached[:-1], _QUANTILES * reached[-1] * _BELOW_TIES)]
+    )
+    return inner if len(inner) > 1 else distinct[[0, -1]]
+
+
+def _knots(
+    points: Float[np.ndarray, "points"],
+    numbers: Float[np.ndarray, "records"],
+    groups: Int[np.ndarray, "records"],
+) -> Float[np.ndarray, "knots"]:
+    """The points blurred, and thinned until several patients lie between each and the next."""
+    found, knots = blurred(points, numbers, groups), list[float]()
+    for knot in np.unique(found[~np.isnan(found)]):
+        since = (numbers > knots[-1]) & (numbers <= knot) if knots else None
+        if since is None or len(pd.unique(groups[since])) >= FEWEST_PATIENTS:
+            knots.append(knot)
+        elif len(knots) > 1 and knot == found[-1]:  # The curve keeps its whole range.
+            knots[-1] = knot
+    return np.array(knots)
 
 
 def _shapes(

@@ -13,9 +13,7 @@ from calm_jax.model.blocks.block import Items, Run, Shares, SparseBlock, SparseP
 from calm_jax.model.blocks.phrases import WORD, Phrases
 from common_jax.data.columns.column import Values
 from common_jax.keys import Keys, keys_of, within
-
-# A phrase or a value has a weight only if this many groups have it, so none is one patient's own.
-FEWEST_GROUPS = 2
+from common_jax.privacy import FEWEST_PATIENTS
 
 Groups = Int[np.ndarray, "records"]
 
@@ -30,7 +28,7 @@ class Links(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class KeyedBlock(SparseBlock):
-    """`keys` are those that have a weight, in rising order."""
+    """`keys` are those that have a weight, in rising order. Several patients had each."""
 
     keys: Keys
 
@@ -85,7 +83,7 @@ class Levels(KeyedBlock):
                 off_curve = np.where(np.isnan(values.numbers), values.levels, "")
                 values = values._replace(levels=off_curve)
             marks, links = _levels(name, channel, values)
-            common = np.diff(_by_group(marks, values, groups).indptr) >= FEWEST_GROUPS
+            common = np.diff(_by_group(marks, values, groups).indptr) >= FEWEST_PATIENTS
             for role, (items, keys, _) in links.items():
                 runs[Run(role, channel, name, int(common[items].sum()))] = keys[common[items]]
         keys = np.unique(_all_of(runs))
@@ -127,7 +125,7 @@ class Words(KeyedBlock):
             phrases = records.phrases(name)
             links = _word_links(name, phrases)
             in_groups = _by_group(phrases.counts, records.values[name], groups)
-            common = np.diff(in_groups.indptr) >= FEWEST_GROUPS
+            common = np.diff(in_groups.indptr) >= FEWEST_PATIENTS
             parts.append((phrases.keys[links["parts"].items], links["parts"].keys))
             for role, found in shared.items():
                 items, keys, _ = links[role]
@@ -141,8 +139,10 @@ class Words(KeyedBlock):
             cells = np.ones(len(places)), (np.arange(len(places)), places)
             merge = sparse.csr_array(cells, (len(places), len(keys)))
             counts = np.diff((sparse.hstack([g for _, g in found]) @ merge).tocsc().indptr)
-            kept[role] = keys[counts >= FEWEST_GROUPS]
-            rarities[role] = 1 + np.log((2 + groups.max()) / (1 + counts[counts >= FEWEST_GROUPS]))
+            kept[role] = keys[counts >= FEWEST_PATIENTS]
+            rarities[role] = 1 + np.log(
+                (2 + groups.max()) / (1 + counts[counts >= FEWEST_PATIENTS])
+            )
         words, keys = map(np.concatenate, zip(*parts, strict=True))
         kept["parts"] = np.unique(keys[np.isin(words, kept["words"])])
         runs |= {Run(role, "words", "", len(keys)): keys for role, keys in kept.items()}

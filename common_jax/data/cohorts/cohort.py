@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int, Shaped
 
-from common_jax.data.cohorts.leaks import leak_warnings
+from common_jax.data.cohorts.leaks import give_aways, repeats
 from common_jax.data.columns.notation import decimal_mark, with_points
 from common_jax.data.reading.component_columns import PREPARED
 from common_jax.data.reading.limits import check_components
@@ -52,7 +52,7 @@ class Cohort(Records):
         texts: A column a component, with "" where one is missing.
         labels: Indices into `classes`; or numbers, or (event, time) pairs, as `outcome` says.
         classes: The names of the classes. Of two, the second is the positive one.
-        groups: Each record's patient, or its id where the source names none.
+        groups: Each record's patient. Where the source names none, its id or that of a copy.
         split: "train", "validation" or "test".
         subgroups: Text columns by which to break results down.
         counts: Each filter's name, and the number of records left after it.
@@ -61,6 +61,8 @@ class Cohort(Records):
         prompts: What the language model reads before a column's text, if not the column's name.
         section_report: Where the notes' text went, if they were split into sections.
         warnings: What was odd in the file, and what could flatter the scores.
+        leaks: The warnings that the splits are not apart.
+        give_aways: Those that a column tells the outcome.
         outcome: One of `OUTCOMES`.
         weights: How much each record counts, if not all alike.
     """
@@ -76,6 +78,8 @@ class Cohort(Records):
     prompts: dict[str, str] = dataclasses.field(default_factory=dict)
     section_report: str = ""
     warnings: tuple[str, ...] = ()
+    leaks: tuple[str, ...] = ()
+    give_aways: tuple[str, ...] = ()
     outcome: str = "classes"
     weights: Float[np.ndarray, " records"] | None = None
 
@@ -152,10 +156,13 @@ def checked(cohort: Cohort, origin: object) -> Cohort:
     _check_groups(cohort, origin)
     for name in SPLITS:
         _check_split(cohort, name, origin)
-    warnings = leak_warnings(cohort.texts, cohort.strata, cohort.split)
-    for warning in warnings:
+    seen = cohort.take(np.flatnonzero(cohort.split != "test"))
+    leaks = repeats(cohort.texts, cohort.groups, cohort.split)
+    telling = give_aways(seen.texts, seen.labels, seen.groups, seen.outcome)
+    for warning in (*leaks, *telling):
         logger.warning("%s", warning)
-    return dataclasses.replace(cohort, warnings=tuple(dict.fromkeys([*cohort.warnings, *warnings])))
+    warnings = tuple(dict.fromkeys([*cohort.warnings, *leaks, *telling]))
+    return dataclasses.replace(cohort, warnings=warnings, leaks=(*leaks,), give_aways=(*telling,))
 
 
 def _with_points(cohort: Cohort) -> Cohort:

@@ -1,4 +1,7 @@
-"""Warns of what would flatter a model's scores: repeated texts, and columns that tell the label."""
+"""Finds what would flatter a model's scores: repeated records, and columns that tell the outcome.
+
+The sentences name columns, counts and common words only, so a report without text may show them.
+"""
 
 import collections
 import re
@@ -6,74 +9,131 @@ from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Bool, Shaped
-from numpy.typing import ArrayLike
+from jaxtyping import Bool, Float, Shaped
 
-_LONG_TEXT = 200  # Characters. Two patients do not share so much text by chance.
-_RECORDS_A_CLASS = 500
-_FEWEST_RECORDS = 10
-_NEAR_PERFECT = 0.95  # Balanced accuracy.
-_WORD = re.compile(r"\w+")
+from common_jax.data.cohorts.copies import copy_groups
+from common_jax.privacy import FEWEST_IN_A_SUMMARY
 
+Labels = Shaped[np.ndarray, " records *parts"]
+ByRecord = Shaped[np.ndarray, " records"]
 _Marks = Bool[np.ndarray, " records"]
 
+# A repeat shares this much with another record. Fewer than this share of them hardly move a score.
+_ALIKE, _FEW_REPEATS = 0.6, 0.02
+_PATIENTS_A_CLASS, _FEWEST = 500, FEWEST_IN_A_SUMMARY + 1
+_NEAR_PERFECT, _IN_STEP = 0.95, 0.97  # Balanced accuracy, and a correlation of ranks.
+_WORD = re.compile(r"\w+")
+_NUMBER = r"^(-?[0-9]+\.?[0-9]*) ?[^\W\d]*$"
+_SPAN = "days?|weeks?|months?|years?|time"
+_FOLLOW_UP = re.compile(
+    rf"(.*\W)?(follow\W?up|fu|survival|surv|os|pfs|dfs|rfs|censor\w*)\W?({_SPAN})|"
+    rf"({_SPAN})\W(of\W)?(follow\W?up|followed|survived|survival|to\W(death|event))|"
+    r"follow\W?up|tte|aval"
+)
+_CURE = "If it is not known at the time of prediction, list it in data.exclude, or drop it from X."
 
-def leak_warnings(texts: pd.DataFrame, labels: ArrayLike, split: ArrayLike) -> list[str]:
-    """Returns a sentence for each leak. `split` holds "train", "validation" or "test" a record."""
-    labels, split = np.asarray(labels), np.asarray(split)
-    return [*_repeats(texts, split), *_give_aways(texts[split != "test"], labels[split != "test"])]
 
+def repeats(texts: pd.DataFrame, groups: ByRecord, split: ByRecord) -> list[str]:
+    """A sentence for each split that has records which an earlier split has too.
 
-def _repeats(texts: pd.DataFrame, split: Shaped[np.ndarray, " records"]) -> Iterator[str]:
-    hashes = texts.map(lambda text: hash(" ".join(text.lower().split())))
-    lengths = texts.map(len).to_numpy()
-    whole = pd.util.hash_pandas_object(hashes, index=False).to_numpy()
+    `split` holds "train", "validation" or "test" a record.
+    """
+    copies, found = copy_groups(texts, _ALIKE), []
     for name, earlier in (("validation", ["train"]), ("test", ["train", "validation"])):
         here, before = split == name, np.isin(split, earlier)
-        same = here & np.isin(whole, whole[before]) & lengths.any(axis=1)
-        seen = np.stack([np.isin(own, own[before]) for own in hashes.to_numpy().T], axis=1)
-        partly = here & ~same & (seen & (lengths >= _LONG_TEXT)).any(axis=1)
-        among = f"of {here.sum():,} {name} records"
-        cure = "If they are copies, remove them or keep them together with data.group."
-        if same.any():
-            long = (lengths[same].sum(axis=1) >= _LONG_TEXT).sum()
-            yield (
-                f"Duplicate texts across splits: {same.sum():,} {among} have the same text as a "
-                f"{' or '.join(earlier)} record. Short ones can match by chance; {long:,} have "
-                f"{_LONG_TEXT} characters or more. {cure}"
+        known, copied = (here & pd.Index(x).isin(x[before]) for x in (groups, copies))
+        among, other = f"of {here.sum():,} {name} records", " or ".join(earlier)
+        if known.any():
+            found.append(
+                f"{known.sum():,} {among} belong to a patient of the {other} records, which "
+                "flatters their scores. Keep each patient in one split."
             )
-        if partly.any():
-            yield (
-                f"Duplicate texts across splits: {partly.sum():,} {among} share a component of "
-                f"{_LONG_TEXT} characters or more with a {' or '.join(earlier)} record. {cure}"
+        elif copied.sum() > _FEW_REPEATS * here.sum():
+            found.append(
+                f"{copied.sum():,} {among} are copies or near copies of a {other} record. If they "
+                "are one patient's, that flatters their scores: keep them in one split."
             )
+    return found
 
 
-def _give_aways(texts: pd.DataFrame, labels: Shaped[np.ndarray, " records"]) -> Iterator[str]:
-    rng = np.random.default_rng(0)
-    members = [np.flatnonzero(labels == label) for label in np.unique(labels)]
-    samples = [rng.permutation(m)[:_RECORDS_A_CLASS] for m in members if len(m) >= _FEWEST_RECORDS]
-    if len(samples) < 2:
-        return
-    rows = np.concatenate(samples)
+def give_aways(texts: pd.DataFrame, labels: Labels, groups: ByRecord, outcome: str) -> list[str]:
+    """A sentence for each column that all but tells the outcome. A patient counts once."""
+    order = np.random.default_rng(0).permutation(len(texts))
+    order = order[~pd.Index(groups[order]).duplicated()]
+    classes = labels[:, 0] if outcome == "survival" else labels
+    classes = labels > np.median(labels) if outcome == "regression" else classes
+    members = [order[classes[order] == each][:_PATIENTS_A_CLASS] for each in np.unique(classes)]
+    rows, large = np.concatenate(members), [own for own in members if len(own) >= _FEWEST]
     # The second of two classes poses the same question as the first.
-    classes = [labels[rows] == labels[sample[0]] for sample in samples[len(samples) == 2 :]]
+    questions = [classes[rows] == classes[own[0]] for own in large[len(large) == 2 :]]
+    found = []
     for name, column in texts.iloc[rows].items():
-        words = [set(_WORD.findall(text.lower())) for text in column]
-        rules = ((truth, *rule) for truth in classes for rule in _rules(column, words, truth))
-        for truth, how, guess in rules:
+        numbers = pd.to_numeric(column.str.extract(_NUMBER)[0]).to_numpy(float)
+        if outcome == "classes":
+            said = _follow_up(str(name), numbers, questions)
+        else:
+            said = _in_step(numbers, labels[rows])
+        if said := said or _guess(column, numbers, questions if len(large) > 1 else []):
+            found.append(f"The column {name!r} {said}")
+    return found
+
+
+def _follow_up(name: str, numbers: Float[np.ndarray, " records"], questions: list[_Marks]) -> str:
+    """A plain name, such as "time", counts only where the positive class has shorter ones."""
+    name, known = name.casefold().replace("_", " "), ~np.isnan(numbers)
+    if len(questions) != 1 or len(np.unique(numbers[known])) < _FEWEST:
+        return ""
+    is_shorter = _correlation(numbers[known], questions[0][known]) < -4 / np.sqrt(known.sum())
+    if not (_FOLLOW_UP.fullmatch(name) or (re.fullmatch(rf"\w?(?:{_SPAN})", name) and is_shorter)):
+        return ""
+    return (
+        "looks like the time of follow-up, which an event cuts short. If it is, name it in "
+        "data.time, or use CalmSurvival; or else list it in data.exclude, or drop it from X."
+    )
+
+
+def _in_step(numbers: Float[np.ndarray, " records"], labels: Labels) -> str:
+    """A date of entry also follows the censored times, so the events' times must agree too."""
+    known = ~np.isnan(numbers)
+    if known.sum() < 2 * _FEWEST:
+        return ""
+    what, outcomes, parts = "label", labels, [known]
+    if labels.ndim > 1:
+        what, outcomes, events = "time", labels[:, 1], known & (labels[:, 0] > 0)
+        parts += [events] if events.sum() >= _FEWEST else []
+    found = [_correlation(numbers[own], outcomes[own]) for own in parts]
+    if min(map(abs, found)) < _IN_STEP:
+        return ""
+    return (
+        f"gives the {what} away: their ranks have a correlation of {found[0]:.3f} over "
+        f"{known.sum():,} patients checked. {_CURE}"
+    )
+
+
+def _correlation(first: ByRecord, second: ByRecord) -> float:
+    """Spearman's, or 0 if either never varies."""
+    ranks = pd.DataFrame({"first": first, "second": second}).rank()
+    return float(np.nan_to_num(ranks.corr().to_numpy()[0, 1]))
+
+
+def _guess(
+    column: pd.Series, numbers: Float[np.ndarray, " records"], questions: list[_Marks]
+) -> str:
+    words = [set(_WORD.findall(text.lower())) for text in column]
+    for truth in questions:
+        for how, guess in _rules(column, numbers, words, truth):
             right = guess == truth
-            accuracy = (right[truth].mean() + right[~truth].mean()) / 2
-            if accuracy >= _NEAR_PERFECT:
-                yield (
-                    f"The column {name!r} gives the label away: {how} is right for {right.sum():,} "
-                    f"of {len(rows):,} records checked. If it is not known at the time of "
-                    "prediction, leave it out of the components."
+            if (right[truth].mean() + right[~truth].mean()) / 2 >= _NEAR_PERFECT:
+                return (
+                    f"gives the label away: {how} is right for {right.sum():,} of {len(right):,} "
+                    f"patients checked. {_CURE}"
                 )
-                break
+    return ""
 
 
-def _rules(column: pd.Series, words: list[set[str]], truth: _Marks) -> Iterator[tuple[str, _Marks]]:
+def _rules(
+    column: pd.Series, numbers: Float[np.ndarray, " records"], words: list[set[str]], truth: _Marks
+) -> Iterator[tuple[str, _Marks]]:
     """Yields one-step ways to guess `truth` from the column, each with its guesses."""
     weights = np.where(truth, 1 / truth.sum(), -1 / (~truth).sum())
     codes, _ = pd.factorize(column)
@@ -84,7 +144,6 @@ def _rules(column: pd.Series, words: list[set[str]], truth: _Marks) -> Iterator[
     filled = column.ne("").to_numpy()
     yield "whether it is filled", filled == (weights[filled].sum() > 0)
 
-    numbers = pd.to_numeric(column, errors="coerce").to_numpy(dtype=float)
     if not np.isnan(numbers[filled]).any():
         values, places = np.unique(np.nan_to_num(numbers, nan=np.inf), return_inverse=True)
         gains = np.cumsum(np.bincount(places, weights, len(values)))

@@ -9,9 +9,10 @@ from typing import ClassVar
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float, Int, UInt64
+from jaxtyping import Float, Int, Shaped, UInt64
 
 from common_jax.data.cohorts.cohort import OUTCOMES, Cohort, Records, strings
+from common_jax.data.cohorts.copies import unnamed_patients
 from common_jax.data.columns.flags import read_flag
 from common_jax.data.columns.kinds import read_numbers
 from common_jax.data.funnel import Funnel
@@ -133,7 +134,6 @@ class TableSource(RecordSource):
         outcome = outcome_kind(self.outcome, self.time)
         labels, classes = self._labels(table, self.label, outcome)
         ids = strings(table.ids(self.id) if self.id else numbers[table.cells.index])
-        groups = strings(table.ids(self.group)) if self.group else ids
         texts, section_report = component_columns(table, names), ""
         for name in names:
             warn_of_odd_cells(table, texts[name].set_axis(table.cells.index))
@@ -142,13 +142,15 @@ class TableSource(RecordSource):
             sections, report = split_notes(texts[notes], self.sections or "general")
             log_report(report, path)
             texts, section_report = with_sections(texts, notes, sections), str(report)
+        split = strings(read_split(table, self.split)) if self.split else None
+        groups = strings(table.ids(self.group)) if self.group else _by_copies(ids, texts, split)
         return Cohort(
             ids=ids,
             texts=texts,
             labels=labels,
             classes=classes,
             groups=groups,
-            split=strings(read_split(table, self.split)) if self.split else hash_split(groups),
+            split=hash_split(groups) if split is None else split,
             subgroups=component_columns(table, subgroups),
             counts=funnel.counts,
             description=f"The table {path.name}, labelled by its column {self.label!r}.",
@@ -222,6 +224,16 @@ class TableSource(RecordSource):
             )
         logger.info("Components: %s", ", ".join(chosen))
         return chosen
+
+
+def _by_copies(
+    ids: Shaped[np.ndarray, " records"],
+    texts: pd.DataFrame,
+    split: Shaped[np.ndarray, " records"] | None,
+) -> Shaped[np.ndarray, " records"]:
+    """For each record, the least id among its copies. A given split is left as it is."""
+    keys = [unnamed_patients(texts), *([] if split is None else [split])]
+    return strings(pd.Series(ids).groupby(keys).transform("min"))
 
 
 def outcome_kind(outcome: str | None, time: str | None = None) -> str:

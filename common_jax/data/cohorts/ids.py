@@ -1,0 +1,125 @@
+"""Refuses a component that looks like a patient's or a record's id.
+
+A model learns an id by heart, or learns the order in which records were entered. Either way it
+scores well on known patients and fails on new ones.
+"""
+
+import re
+from collections.abc import Collection
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Int
+from numpy.typing import ArrayLike
+
+from common_jax.errors import InputError
+
+_WHO = "patient|pat|pt|subject|subj|usubj|participant|person|client|member|record|row|case|visit"
+_WHAT = f"{_WHO}|encounter|admission|hadm|stay|icustay|episode|sample|specimen|study|chart|hospital"
+# These match a whole name, in lower case and with a space between its words.
+_NAMES_AN_ID = re.compile(
+    rf"(.* )?(id|ids|identifier|mrn|ssn|uuid|guid|accession|nhs|eid|pid|uid|seqn)( \d+)?|"
+    rf"id .*|(.* )?({_WHAT}|mrn|nhs|accession) ?(id|no|nr|nbr|num|number|key|#)|"
+    rf"({_WHO}|encounter)( code)?|((first|last|full|family|patient) ?)?name|surname|index|unnamed \d+"
+)
+_WHOLE = re.compile(r"-?\d{1,30}")
+_FRACTION_OR_DATE = re.compile(r"\d+\.\d+|\d{4}-\d\d-\d\d( .*)?")
+_ROUND_OR_DATE = re.compile(r"\d+0|(19|20)\d\d[01]\d[0-3]\d")
+_CODE = re.compile(
+    r"(?=.*\d)(?=.*[A-Za-z])(?!.*[-_][A-Za-z]{3}[-_])[\w-]+|[0-9a-f]+|\d{3}-\d\d-\d{4}"
+)
+_FEWEST_IDS, _MOST_RECORDS_AN_ID, _MOST_WORDS = 10, 50, 3
+_FEWEST_TO_TELL, _LONG_NUMBER, _LONG_CODE = 20, 7, 6
+_OLDEST = 120  # A table that is sorted by age counts up too, but no further.
+# A pattern counts if chance would give it less often than e to the minus this.
+_UNLIKELY = 12
+
+
+def id_columns(texts: pd.DataFrame, labels: ArrayLike) -> dict[str, str]:
+    """The columns that look like ids, each with the reason. `labels` has a row a record."""
+    outcomes = np.asarray(labels).reshape(len(texts), -1)[:, 0]
+    found = {
+        str(name): _reason(str(name), cells[filled], outcomes[filled])
+        for name, cells in texts.items()
+        for filled in [cells.ne("").to_numpy()]
+    }
+    return {name: reason for name, reason in found.items() if reason}
+
+
+def refuse_ids(texts: pd.DataFrame, labels: ArrayLike, accepted: Collection[str]) -> None:
+    """Raises an `InputError` if a column looks like an id, and is not among the `accepted`."""
+    found = id_columns(texts.drop(columns=list(accepted)), labels)
+    if found:
+        named = "; ".join(f"{name!r}, {reason}" for name, reason in found.items())
+        first = next(iter(found))
+        raise InputError(
+            f"A column that looks like an id cannot be a component: {named}. If it names the "
+            "patient, give it as data.group, or in Python as groups, so that a patient's records "
+            "stay together. If it names the record, give it as data.id, list it in data.exclude, "
+            f"or drop it from X. If it is neither, give it a kind: model.kinds={first}=number, or "
+            f"kinds={{{first!r}: 'category'}}."
+        )
+
+
+def _reason(name: str, cells: pd.Series, outcomes: np.ndarray) -> str:
+    codes, distinct = pd.factorize(cells)
+    size, count, values = len(codes), len(distinct), [str(value) for value in distinct]
+    if count < max(_FEWEST_IDS, size / _MOST_RECORDS_AN_ID):
+        return ""
+    words = re.findall(r"[^\W\d_]+|\d+|#", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).casefold())
+    if _NAMES_AN_ID.fullmatch(" ".join(words)):
+        is_short = all(len(value.split()) <= _MOST_WORDS for value in values)
+        is_count = words[-1] != "id" and _counts_up(values, codes)
+        if is_short and not is_count and not any(map(_FRACTION_OR_DATE.fullmatch, values)):
+            return "by its name"
+    if count < _FEWEST_TO_TELL:
+        return ""
+
+    prefix = "" if _WHOLE.fullmatch(values[0]) else values[0].rstrip("0123456789")
+    digits, lengths = [x.removeprefix(prefix) for x in values], set(map(len, values))
+    is_numbered = all(x.startswith(prefix) for x in values) and " " not in prefix.rstrip()
+    if is_numbered and all(map(_WHOLE.fullmatch, digits)):
+        numbers = np.array([float(x) for x in digits])
+        if reason := _numbering(numbers, codes):
+            return reason
+        is_long = len(lengths) == 1 and len(digits[0]) >= _LONG_NUMBER
+        if is_long and not all(map(_ROUND_OR_DATE.fullmatch, digits)):
+            return "whose numbers are long, and all of one length"
+        if prefix and np.bincount(codes).max() <= max(10, size / 20):
+            return "whose values are one prefix and a number"
+        order = np.argsort(numbers[codes], kind="stable")
+    elif all(map(_CODE.fullmatch, values)) and len(lengths) == 1:
+        if min(lengths) >= _LONG_CODE and np.bincount(codes).max() <= max(10, size / 100):
+            return "whose values are long codes that seldom repeat"
+        order = np.argsort(codes, kind="stable")
+    else:
+        return ""
+    if _share_outcomes(codes[order], outcomes[order]):
+        return "whose records share an outcome wherever they share a value"
+    return ""
+
+
+def _counts_up(values: list[str], codes: Int[np.ndarray, "records"]) -> bool:
+    """Whether these are such as a patient's first, second and third visit, or days of a stay."""
+    return np.bincount(codes).max() > max(10, len(codes) / 20) and all(map(str.isdecimal, values))
+
+
+def _numbering(numbers: np.ndarray, codes: Int[np.ndarray, "records"]) -> str:
+    """Measurements repeat by chance, and unevenly. Numbers that were handed out do not."""
+    size, count = len(codes), len(numbers)
+    steps, in_runs = np.diff(numbers), (np.diff(codes) >= 0).all()
+    is_sorted = (steps > 0).all() or (steps < 0).all()
+    if count == size and (is_sorted or size**2 / (2 * np.ptp(numbers) + 2) > _UNLIKELY):
+        return "whose whole numbers are all distinct, and in order or close together"
+    if in_runs and not is_sorted and size - count > _FEWEST_TO_TELL:
+        return "whose whole numbers each fill one run of rows"
+    if in_runs and count > _OLDEST and (np.abs(steps) == 1).all() and size <= 20 * count:
+        return "whose whole numbers count up from one run of rows to the next"
+    return ""
+
+
+def _share_outcomes(codes: Int[np.ndarray, "records"], outcomes: np.ndarray) -> bool:
+    """Of sorted records, whether neighbours agree far more within a value than between two."""
+    same, differ = np.diff(codes) == 0, outcomes[1:] != outcomes[:-1]
+    expected = differ[~same].mean() * same.sum()
+    return bool(expected > 2 * _UNLIKELY and differ[same].sum() < expected / 10)
