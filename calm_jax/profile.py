@@ -118,7 +118,7 @@ class Profile:
         marked, of = own["counts"].get("spelling", (0, 0))
         if column.kind != "text" or marked <= _SELDOM * of:
             unknown = self._unknown(name, column, values, _are_short(values) & (refusals == ""))
-            said = f"has a value that fewer than {FEWEST_PATIENTS} of training's patients had"
+            said = "has a value that training never had, or had for very few patients"
             yield np.where(unknown == 1, said, "")
         if "limits" in own:
             low, high = own["limits"]

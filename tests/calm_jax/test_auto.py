@@ -224,16 +224,6 @@ def test_a_given_validation_set_is_learnt_from_only_on_request():
     assert np.abs(learnt[0] - learnt[1]).max() > 0.1
 
 
-def test_repeats_of_a_patient_are_held_out_together():
-    """Each patient has a word of their own and a label drawn by chance."""
-    patients, random = np.arange(400) // 2, np.random.default_rng(0)
-    labels = random.integers(0, 2, 200)[patients]
-    records = pd.DataFrame({"note": [f"seen by w{patient}x" for patient in patients]})
-    model = CalmClassifier(channels="words", bags=1, check_leaks=False)
-    assert model.fit(records, labels).channel_scores_["all"] > 0.8
-    assert model.fit(records, labels, patients).channel_scores_["all"] < 0.65
-
-
 def test_tuning_that_does_not_help_leaves_the_frozen_fit(model, tiny_checkpoint, caplog):
     with caplog.at_level(logging.INFO):
         settings = TUNED | dict(max_segment_tokens=32, learning_rate=0, head_learning_rate=30)

@@ -15,21 +15,22 @@ from numpy.typing import ArrayLike
 from common_jax.errors import InputError
 
 _WHO = "patient|pat|pt|subject|subj|usubj|participant|person|client|member|record|row|case|visit"
-_WHAT = f"{_WHO}|encounter|admission|hadm|stay|icustay|episode|sample|specimen|study|chart|hospital"
+_WHAT = f"{_WHO}|encounter|admission|hadm|(icu)?stay|episode|sample|specimen|study|chart|hospital"
 # These match a whole name, in lower case and with a space between its words.
 _NAMES_AN_ID = re.compile(
     rf"(.* )?(id|ids|identifier|mrn|ssn|uuid|guid|accession|nhs|eid|pid|uid|seqn)( \d+)?|"
     rf"id .*|(.* )?({_WHAT}|mrn|nhs|accession) ?(id|no|nr|nbr|num|number|key|#)|"
-    rf"({_WHO}|encounter)( code)?|((first|last|full|family|patient) ?)?name|surname|index|unnamed \d+"
+    rf"({_WHO}|encounter)( code)?|index|unnamed \d+|"
+    r"((first|last|full|family|patient) ?)?name|surname"
 )
 _WHOLE = re.compile(r"-?\d{1,30}")
 _FRACTION_OR_DATE = re.compile(r"\d+\.\d+|\d{4}-\d\d-\d\d( .*)?")
-_ROUND_OR_DATE = re.compile(r"\d+0|(19|20)\d\d[01]\d[0-3]\d")
+_DATE = re.compile(r"(19|20)\d\d[01]\d[0-3]\d")
 _CODE = re.compile(
     r"(?=.*\d)(?=.*[A-Za-z])(?!.*[-_][A-Za-z]{3}[-_])[\w-]+|[0-9a-f]+|\d{3}-\d\d-\d{4}"
 )
 _FEWEST_IDS, _MOST_RECORDS_AN_ID, _MOST_WORDS = 10, 50, 3
-_FEWEST_TO_TELL, _LONG_NUMBER, _LONG_CODE = 20, 7, 6
+_FEWEST_TO_TELL, _LONG_NUMBER, _LONG_CODE, _ICD_CATEGORY = 20, 7, 6, 3
 _OLDEST = 120  # A table that is sorted by age counts up too, but no further.
 # A pattern counts if chance would give it less often than e to the minus this.
 _UNLIKELY = 12
@@ -72,7 +73,7 @@ def _reason(name: str, cells: pd.Series, outcomes: np.ndarray) -> str:
         is_count = words[-1] != "id" and _counts_up(values, codes)
         if is_short and not is_count and not any(map(_FRACTION_OR_DATE.fullmatch, values)):
             return "by its name"
-    if count < _FEWEST_TO_TELL:
+    if count < _FEWEST_TO_TELL or all(map(_DATE.fullmatch, values)):
         return ""
 
     prefix = "" if _WHOLE.fullmatch(values[0]) else values[0].rstrip("0123456789")
@@ -83,9 +84,13 @@ def _reason(name: str, cells: pd.Series, outcomes: np.ndarray) -> str:
         if reason := _numbering(numbers, codes):
             return reason
         is_long = len(lengths) == 1 and len(digits[0]) >= _LONG_NUMBER
-        if is_long and not all(map(_ROUND_OR_DATE.fullmatch, digits)):
+        if is_long and not all(x.endswith("0") for x in digits):
             return "whose numbers are long, and all of one length"
-        if prefix and np.bincount(codes).max() <= max(10, size / 20):
+        if (
+            prefix
+            and max(lengths) > _ICD_CATEGORY
+            and np.bincount(codes).max() <= max(10, size / 20)
+        ):
             return "whose values are one prefix and a number"
         order = np.argsort(numbers[codes], kind="stable")
     elif all(map(_CODE.fullmatch, values)) and len(lengths) == 1:

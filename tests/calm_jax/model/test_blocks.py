@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.feature_extraction.text import CountVectorizer
 
-from calm_jax.model.blocks.curves import _QUANTILES, _choose_knots, knot_shares
+from calm_jax.model.blocks.curves import _QUANTILES, _knots, _quantiles, knot_shares
 from calm_jax.model.blocks.phrases import Phrases
 from common_jax.keys import keys_of
 
@@ -21,11 +21,12 @@ def test_shares_of_knots_interpolate_as_numpy_does(values, new):
     assert found == pytest.approx([np.interp(new, knots, curve), 0], abs=1e-6)
 
 
-def test_knots_are_numpys_quantiles_of_the_repeated_numbers():
+def test_knots_lie_near_numpys_quantiles_of_the_repeated_numbers():
     random = np.random.default_rng(0)
-    numbers, counts = random.lognormal(size=200), random.integers(1, 5, 200)
-    expected = np.unique(np.quantile(np.repeat(numbers, counts), _QUANTILES))
-    assert _choose_knots(numbers, counts) == pytest.approx(expected)
+    numbers, counts = random.lognormal(size=20_000), random.integers(1, 5, 20_000)
+    expected = np.quantile(np.repeat(numbers, counts), _QUANTILES)
+    found = _knots(_quantiles(numbers, counts), numbers, np.arange(20_000))
+    assert found == pytest.approx(expected, rel=0.02)
 
 
 @given(st.lists(st.lists(st.sampled_from(["No", "no", "rash", "38.5"]), min_size=1), min_size=1))
