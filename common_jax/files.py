@@ -1,11 +1,11 @@
-"""Files that are either written whole or left as they were."""
+"""Files that are their owner's alone, and are either written whole or left as they were."""
 
 import contextlib
 import errno
 import io
 import json
 import os
-import shutil
+import stat
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
@@ -23,22 +23,24 @@ _TEMPORARY_PATTERN = f".{'[0-9a-f]' * 32}.tmp"
 def atomic_file(path: str | Path) -> Iterator[BinaryIO]:
     """A file that replaces `path` in one step when the block ends, and is dropped if it fails.
 
-    The folder is created if need be. As with `open`, a link is followed and a file that is there
-    keeps its permissions.
+    The folder is created if need be, and a link is followed. Only its owner can read the file,
+    unless it replaces one that was shared with a group and closed to everyone else.
     """
     path = Path(path).expanduser()
     target = Path(os.path.realpath(path))
-    # The tempfile module would make a file that only its owner can read.
     temporary = target.parent / f".{uuid.uuid4().hex}.tmp"
     with _writing(path):
         # The rename would put a file in the place of a device or a pipe.
         if path.exists() and not path.is_file():
             raise OSError(errno.EINVAL, "It is a folder, a device or a pipe")
-        target.parent.mkdir(parents=True, exist_ok=True)
+        make_folder(target.parent)
         file = io.BufferedWriter(_Draft(temporary, path))
     try:
         with contextlib.suppress(OSError):  # there is no such file, or the disk has no permissions
-            shutil.copymode(target, temporary)
+            earlier = target.stat()
+            if not earlier.st_mode & stat.S_IRWXO:
+                os.fchown(file.fileno(), -1, earlier.st_gid)
+                os.fchmod(file.fileno(), stat.S_IMODE(earlier.st_mode))
         yield file
         with _writing(path):
             file.flush()
@@ -50,6 +52,33 @@ def atomic_file(path: str | Path) -> Iterator[BinaryIO]:
         with contextlib.suppress(InputError, OSError):
             file.close()
         temporary.unlink(missing_ok=True)
+
+
+def make_folder(folder: Path) -> None:
+    """Creates the folder and its missing parents, each for its owner alone."""
+    missing = [level for level in (folder, *folder.parents) if not level.is_dir()]
+    for level in reversed(missing):
+        level.mkdir(0o700, exist_ok=True)
+
+
+def close_if_empty(folder: Path) -> None:
+    """Makes an empty folder that is about to take outputs its owner's alone."""
+    with contextlib.suppress(OSError):  # there is none yet, or it is someone else's
+        # The sticky bit marks a folder that is meant for everyone, as /tmp is.
+        if not any(folder.iterdir()) and not folder.stat().st_mode & stat.S_ISVTX:
+            _close(folder)
+
+
+def close_tree(folder: Path) -> None:
+    """Makes what another library has written in `folder` its owner's alone."""
+    for path in (folder, *folder.rglob("*")):
+        with contextlib.suppress(OSError):  # the disk has no permissions
+            _close(path)
+
+
+def private_opener(path: str, flags: int) -> int:
+    """An `opener` for `open`, under which a new file is its owner's alone."""
+    return os.open(path, flags, 0o600)
 
 
 def remove_drafts(folder: Path) -> None:
@@ -100,12 +129,16 @@ class _Draft(io.FileIO):
     """Names its own write errors, so that other errors in the caller's block stay as they are."""
 
     def __init__(self, temporary: Path, destination: Path) -> None:
-        super().__init__(temporary, "xb")
+        super().__init__(temporary, "xb", opener=private_opener)
         self._destination = destination
 
     def write(self, content: Any) -> int:
         with _writing(self._destination):
             return super().write(content)
+
+
+def _close(path: Path) -> None:
+    path.chmod(stat.S_IMODE(path.stat().st_mode) & ~(stat.S_IRWXG | stat.S_IRWXO))
 
 
 @contextlib.contextmanager

@@ -36,6 +36,10 @@ def main() -> None:
     # As an exception, SIGTERM lets the unfinished output be cleared away.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     request = _MODEL.request()
+    if _GRAPHS.value:
+        from common_jax.files import close_if_empty
+
+        close_if_empty(Path(_GRAPHS.value).expanduser())
     given = {flag.name: flag.value for flag in (_CHUNK, _GRAPHS) if flag.value}
     count = model_side(request.stored.kind, "stored").predict(request, output, **given)
     logger.info(f"Wrote {count:,} predictions to {output}.")

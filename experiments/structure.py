@@ -51,6 +51,7 @@ _language_model = define_language_model_flags()
 
 def main() -> None:
     from common_jax.data.cohorts.clinstructor.structuring import Job, run_structure
+    from common_jax.files import close_if_empty
 
     given = [flag.name for flag in (_SAMPLE, _KEEP, _SEED) if flag.present]
     if given and _QUESTIONS.value != "propose":
@@ -64,7 +65,8 @@ def main() -> None:
         data_options=roles | _reading_options(),
         **{f.name: f.value for f in asking},
     )
-    run_structure(job, Settings(**_language_model()), Path(_WORKDIR.value).expanduser())
+    close_if_empty(workdir := Path(_WORKDIR.value).expanduser())
+    run_structure(job, Settings(**_language_model()), workdir)
 
 
 if __name__ == "__main__":

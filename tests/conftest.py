@@ -40,6 +40,24 @@ def caches_of_this_run(tmp_path_factory):
         yield
 
 
+@pytest.fixture
+def open_umask():
+    """A umask that hides nothing."""
+    earlier = os.umask(0)
+    yield
+    os.umask(earlier)
+
+
+@pytest.fixture
+def home_without_a_cache(tmp_path, monkeypatch):
+    """The empty home folder of a user who has asked for no cache."""
+    (home := tmp_path / "home").mkdir()
+    monkeypatch.setenv("HOME", str(home))
+    for name in ("CALM_CACHE", "XDG_CACHE_HOME"):
+        monkeypatch.delenv(name, raising=False)
+    return home
+
+
 @pytest.fixture(scope="session")
 def real_data():
     folder = os.environ.get("CALM_TEST_DATA")

@@ -15,7 +15,7 @@ from common_jax.backbones.checkpoints.hub import Checkpoint
 from common_jax.backbones.classic.spec import ClassicSpec
 from common_jax.backbones.lora import LoraSpec
 from common_jax.errors import InputError
-from common_jax.files import write_bytes, write_json
+from common_jax.files import close_if_empty, write_bytes, write_json
 
 
 def write_adapters(
@@ -55,7 +55,7 @@ def write_adapters(
         "bias": "none",
         "inference_mode": True,
     }
-    folder = Path(folder).expanduser()
+    close_if_empty(folder := Path(folder).expanduser())
     content = safetensors.numpy.save(tensors, metadata={"format": "pt"})
     write_bytes(folder / "adapter_model.safetensors", content)
     write_json(folder / "adapter_config.json", config | targets)

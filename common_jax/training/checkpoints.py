@@ -13,7 +13,7 @@ import os
 import re
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -25,7 +25,7 @@ from jax.experimental import multihost_utils
 
 from common_jax import migrate
 from common_jax.errors import InputError
-from common_jax.files import plain_value
+from common_jax.files import close_if_empty, close_tree, make_folder, plain_value
 from common_jax.migrate import FORMAT_VERSION
 from common_jax.settings import Folder, declarations
 from common_jax.training.identity import Identity, as_json, differences
@@ -121,8 +121,8 @@ class Checkpoints:
         again = max(repeats, default=0) + 1
         path = self.folder / (f"step-{step:09d}" if again == 1 else f"step-{step:09d}-{again}")
         try:
-            self.folder.mkdir(parents=True, exist_ok=True)
-            checkpointer.save(path, arrays, force=True, custom_metadata=metadata)
+            with _privately(path):
+                checkpointer.save(path, arrays, force=True, custom_metadata=metadata)
         except Exception as error:  # Each kind of storage has errors of its own.
             kept = f"the previous checkpoint, {self._sound[-1].name}" if self._sound else "step 0"
             logger.warning(
@@ -188,6 +188,19 @@ def locate(folder: Folder) -> epath.Path:
             "Mount that storage, and give its path."
         )
     return epath.Path(f"gs://{url[2]}")
+
+
+@contextlib.contextmanager
+def _privately(checkpoint: epath.Path) -> Iterator[None]:
+    """Makes the folder, and closes to others what the block writes. A bucket has its own rules."""
+    if os.fspath(checkpoint).startswith("gs://"):
+        checkpoint.parent.mkdir(parents=True, exist_ok=True)
+        yield
+        return
+    close_if_empty(Path(checkpoint.parent))
+    make_folder(Path(checkpoint.parent))
+    yield
+    close_tree(Path(checkpoint))
 
 
 def _children(folder: epath.Path) -> list[epath.Path]:
@@ -268,7 +281,8 @@ def _checkpointer() -> Any:
     own = jax.process_index()
     alone = ocp.options.MultiprocessingOptions(primary_host=own, active_processes={own})
     handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
-    return ocp.Checkpointer(handler, multiprocessing_options=alone)
+    private = ocp.options.FileOptions(path_permission_mode=0o700)
+    return ocp.Checkpointer(handler, multiprocessing_options=alone, file_options=private)
 
 
 def _unless_abandoned(report: Callable[[Any], object], unraisable: Any) -> None:

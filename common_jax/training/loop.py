@@ -6,6 +6,7 @@ import itertools
 import logging
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any, Protocol
 
 import jax
@@ -15,6 +16,7 @@ from jaxtyping import Array, Float
 from tqdm import tqdm
 
 from common_jax.errors import TrainingError
+from common_jax.files import close_if_empty, close_tree, make_folder
 from common_jax.training.checkpoints import Checkpoints
 from common_jax.training.mesh import replicate
 from common_jax.training.signals import StopRequest, exception_for, sigterm_as_exit
@@ -294,9 +296,13 @@ def _trace_steps(batches: Iterator[Batch], folder: str) -> Iterator[Batch]:
     options = jax.profiler.ProfileOptions()
     options.python_tracer_level = 0  # every Python call of a compilation would swamp the trace
     perfetto = jax.process_count() == 1  # Its writer refuses a folder with several hosts' traces.
+    traces = Path(folder, "plugins", "profile")
+    close_if_empty(Path(folder))
+    make_folder(traces)
     with jax.profiler.trace(folder, create_perfetto_trace=perfetto, profiler_options=options):
         yield from early[-_TRACED_STEPS:]
         jax.block_until_ready(jax.live_arrays())
+    close_tree(traces)
     viewers = "XProf or Perfetto" if perfetto else "XProf"
     logger.info(f"Wrote a trace to {folder}. Open it with {viewers}.")
     yield from batches

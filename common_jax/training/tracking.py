@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from common_jax.files import close_if_empty, make_folder, private_opener
 from common_jax.settings import Folder, Rule, or_none
 
 logger = logging.getLogger(__name__)
@@ -26,6 +27,7 @@ class TensorBoard:
     def __init__(self, folder: Folder) -> None:
         self.path = Path(folder, f"events.out.tfevents.{time.time():.0f}.{os.getpid()}")
         self._failed = False
+        close_if_empty(self.path.parent)
 
     def __call__(self, step: int, figures: Mapping[str, float]) -> None:
         from tensorboardX.proto import event_pb2, summary_pb2
@@ -36,8 +38,8 @@ class TensorBoard:
         summary: Any = summary_pb2.Summary(value=values)
         event = event_pb2.Event(wall_time=time.time(), step=step, summary=summary)
         try:
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-            with self.path.open("ab") as file:
+            make_folder(self.path.parent)
+            with open(self.path, "ab", opener=private_opener) as file:
                 file.write(_record(event.SerializeToString()))
         except OSError as error:
             self._failed = True

@@ -5,7 +5,14 @@ import numpy as np
 import pytest
 
 from common_jax.errors import InputError
-from common_jax.files import atomic_file, read_json, remove_drafts, write_json, write_text
+from common_jax.files import (
+    atomic_file,
+    close_if_empty,
+    read_json,
+    remove_drafts,
+    write_json,
+    write_text,
+)
 
 
 def test_text_is_written_as_utf8_with_its_line_ends_into_a_new_folder(tmp_path):
@@ -15,10 +22,37 @@ def test_text_is_written_as_utf8_with_its_line_ends_into_a_new_folder(tmp_path):
     assert list(path.parent.iterdir()) == [path]
 
 
-def test_permissions_are_those_of_any_new_file(tmp_path):
-    (tmp_path / "ordinary").touch()
-    write_text(tmp_path / "ours", "")
-    assert (tmp_path / "ours").stat().st_mode == (tmp_path / "ordinary").stat().st_mode
+def mode(path):
+    return path.stat().st_mode & 0o7777
+
+
+def test_what_is_new_is_private_from_its_first_byte_and_the_folder_above_stays(
+    tmp_path, open_umask
+):
+    tmp_path.chmod(0o755)
+    path = tmp_path / "a" / "b" / "ours"
+    with atomic_file(path):
+        assert [mode(draft) for draft in path.parent.iterdir()] == [0o600]
+    assert [mode(each) for each in (path, *path.parents[:3])] == [0o600, 0o700, 0o700, 0o755]
+
+
+@pytest.mark.parametrize(("before", "after"), [(0o644, 0o600), (0o664, 0o600), (0o640, 0o640)])
+def test_a_replaced_file_stays_shared_only_with_a_chosen_group(tmp_path, before, after):
+    (path := tmp_path / "report.html").touch()
+    path.chmod(before)
+    write_text(path, "new")
+    assert mode(path) == after
+
+
+@pytest.mark.parametrize(
+    ("before", "holds", "after"), [(0o755, [], 0o700), (0o755, ["x"], 0o755), (0o1777, [], 0o1777)]
+)
+def test_only_an_empty_folder_that_is_not_for_everyone_is_closed(tmp_path, before, holds, after):
+    tmp_path.chmod(before)
+    for name in holds:
+        (tmp_path / name).touch()
+    close_if_empty(tmp_path)
+    assert mode(tmp_path) == after
 
 
 def test_a_private_file_stays_private_and_a_link_to_it_stays_a_link(tmp_path):
