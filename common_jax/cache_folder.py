@@ -1,11 +1,51 @@
-"""Where results that can be made again are kept between runs."""
+"""Where results that can be made again are kept.
 
+What comes from records goes to `$CALM_CACHE`, or else to the folder of the run or sweep that is
+under way. With neither, it never reaches a disk.
+"""
+
+import contextlib
 import os
+from collections.abc import Iterator
+from contextvars import ContextVar
 from pathlib import Path
+
+# Stands for this process's memory, in place of a folder.
+MEMORY = Path(":memory:")
+
+_OF_THE_JOB: ContextVar[tuple[Path, bool]] = ContextVar("cache", default=(MEMORY, False))
 
 
 def cache_folder() -> Path:
-    """`$CALM_CACHE`, or else `calm-jax` in the user's cache folder."""
-    if chosen := os.environ.get("CALM_CACHE"):
-        return Path(chosen).expanduser()
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "calm-jax"
+    """The place for texts' vectors and for a language model's replies. It may be `MEMORY`."""
+    return _chosen_folder() or _OF_THE_JOB.get()[0]
+
+
+def cohorts_folder() -> Path | None:
+    """The place for copies of whole cohorts with their notes, if there is one."""
+    return cache_folder() / "cohorts" if _chosen_folder() or _OF_THE_JOB.get()[1] else None
+
+
+def programs_folder() -> Path:
+    """The place for compiled programs: in `$CALM_CACHE`, or else in the user's cache."""
+    users = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "calm-jax"
+    return (_chosen_folder() or users) / "programs"
+
+
+@contextlib.contextmanager
+def caching_in(workdir: Path, *, cohorts: bool) -> Iterator[None]:
+    """Gives the block a cache in `workdir`, unless it is part of a larger job that has one.
+
+    `cohorts` suits a job that reads the same data many times.
+    """
+    outer = _OF_THE_JOB.get()
+    token = _OF_THE_JOB.set((workdir / "cache", cohorts) if outer[0] == MEMORY else outer)
+    try:
+        yield
+    finally:
+        _OF_THE_JOB.reset(token)
+
+
+def _chosen_folder() -> Path | None:
+    chosen = os.environ.get("CALM_CACHE")
+    return Path(chosen).expanduser() if chosen else None

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from absl import flags
 
+from common_jax.cache_folder import caching_in
 from common_jax.errors import InputError
 from experiments.command_line.command import enable_compilation_cache, run_command
 from experiments.command_line.config_flag import ConfigFlag
@@ -24,6 +25,7 @@ _FOLDS = flags.DEFINE_integer("folds", 5, "Each patient is tested in one of them
 
 
 def main() -> None:
+    from common_jax.files import close_if_empty
     from experiments.running.run_folder import resumed_config
     from experiments.sweeps.fold_tables import OUTPUTS, write_tables
     from experiments.sweeps.trials import run_trial
@@ -36,12 +38,13 @@ def main() -> None:
     warn_of_idle_keys(_CONFIG.given_keys, [config])
     check_folder(folder, OUTPUTS, config.data.path)
     enable_compilation_cache()
-    runs = [
-        run_trial(
-            config, {"fold": fold, "folds": _FOLDS.value}, config.seed, folder / f"fold-{fold}"
-        )
-        for fold in range(1, _FOLDS.value + 1)
-    ]
+    close_if_empty(folder)
+    folds = _FOLDS.value
+    with caching_in(folder, cohorts=True):
+        runs = [
+            run_trial(config, {"fold": fold, "folds": folds}, config.seed, folder / f"fold-{fold}")
+            for fold in range(1, folds + 1)
+        ]
     logger.info(f"Over the folds:\n{write_tables(runs, folder)}")
 
 

@@ -12,6 +12,7 @@ from typing import Any
 from absl import flags
 from ml_collections import ConfigDict
 
+from common_jax.cache_folder import caching_in
 from common_jax.errors import InputError
 from experiments.command_line.command import enable_compilation_cache, numbers, run_command
 from experiments.command_line.config_flag import ConfigFlag
@@ -60,6 +61,7 @@ def main() -> None:
         if flag.value and key in _CONFIG.given_keys:
             raise InputError(f"--{flag.name} takes the place of --config.{key}. Give one of them.")
     folder = Path(_WORKDIR.value or f"runs/{_CONFIG.name}-sweep").expanduser()
+    from common_jax.files import close_if_empty
     from experiments.running.run_folder import resumed_config
     from experiments.sweeps import calm, thcm
 
@@ -70,7 +72,9 @@ def main() -> None:
     config = resumed_config(config, _CONFIG.chosen_keys, begun)
     seeds = numbers("seeds", _SEEDS.value or [config.seed], int)
     enable_compilation_cache()
-    sweep(config, seeds, folder)
+    close_if_empty(folder)
+    with caching_in(folder, cohorts=True):
+        sweep(config, seeds, folder)
     logger.info(f"The tables are in {folder / 'tables.md'}")
 
 

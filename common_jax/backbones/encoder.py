@@ -23,7 +23,8 @@ from common_jax.backbones.encoding import Network, encode, encode_tokens
 from common_jax.backbones.lora import LoraSpec
 from common_jax.backbones.packing import PrefixTree, Segment
 from common_jax.backbones.tokenizing import Piece
-from common_jax.backbones.vector_cache import LostTokens, VectorCache
+from common_jax.backbones.vector_cache import LostTokens, VectorCache, VectorsInMemory
+from common_jax.cache_folder import MEMORY
 from common_jax.errors import InputError
 from common_jax.training.memory import memory_advice
 from common_jax.training.mesh import AXES, make_mesh, mesh_platform, replicate, shard_count
@@ -35,6 +36,7 @@ Line = tuple[str, str]  # a lead, such as "Age:", and the text that is read afte
 Offsets = Int[np.ndarray, "tokens 2"]
 States = Float[np.ndarray, "texts hidden"]
 Advance = Callable[[float], None]  # notes that a share of a block has been read
+_Cache = VectorCache | VectorsInMemory
 
 # At about four characters a token, a block fills two dozen rows on each shard.
 _BLOCK_CHARACTERS_PER_ROW_TOKEN = 96
@@ -101,7 +103,7 @@ class Encoder:
             pooling: "mean" averages the text's own tokens, or gives zeros if it has none, and
                 reads a long text in pieces. "token" takes the state of a decoder's last token or
                 of BERT's first, and truncates a long text with a warning.
-            cache: a folder that keeps the base model's states. It is not used with adapters.
+            cache: a folder, or `MEMORY`, that keeps the base model's states. Adapters use none.
             progress: show a bar on a terminal.
         """
         lines = [(lead, text) for lead, texts in columns for text in texts]
@@ -182,8 +184,9 @@ class Encoder:
         axes = [execution.mesh.shape[axis] for axis in AXES]
         options = {name: getattr(execution, name) for name in ("dtype", "attention", "remat")}
         options |= {"num_layers": backbone.spec.depth, "revision": backbone.revision}
-        fields = self.lora, self.token_budget, self.adapters
-        return _reopen, (backbone.name, axes, options, fields, self.fingerprint)
+        fields, fingerprint = (self.lora, self.token_budget, self.adapters), self.fingerprint
+        options["lenient"] = backbone.misread
+        return _reopen, (backbone.name, axes, options, fields, fingerprint)
 
     @property
     def _budget(self) -> int:
@@ -197,17 +200,17 @@ class Encoder:
         network = backbone.network(self.lora if adapters else None)
         return network, {"params": backbone.weights, "lora": adapters}
 
-    def _open_cache(self, root: Path | None, pooling: str, limit: int) -> VectorCache | None:
+    def _open_cache(self, root: Path | None, pooling: str, limit: int) -> _Cache | None:
         # Hosts may see different folders, so the first one's cache serves them all.
         other_host = self.backbone.execution.mesh.is_multi_process and jax.process_index() != 0
         if root is None or self.adapters or other_host:
             return None
-        folder = Path(root).expanduser() / f"{pooling}-states-v{CACHE_VERSION}"
-        return VectorCache(folder, model=json.dumps([*self.fingerprint, limit]))
+        model = json.dumps([*self.fingerprint, limit])
+        if root == MEMORY:
+            return VectorsInMemory(pooling + model)
+        return VectorCache(Path(root).expanduser() / f"{pooling}-states-v{CACHE_VERSION}", model)
 
-    def _recall(
-        self, cache: VectorCache | None, lines: Sequence[Line]
-    ) -> tuple[States, LostTokens]:
+    def _recall(self, cache: _Cache | None, lines: Sequence[Line]) -> tuple[States, LostTokens]:
         """The cached states, and the tokens that each text lost; -1 where the cache has none."""
         states = _zero_states(len(lines), self.backbone.spec.hidden)
         lost = np.full(len(lines), -1, np.int32)

@@ -1,4 +1,4 @@
-"""Asks a language model for JSON, many times over, and keeps its replies on disk."""
+"""Asks a language model for JSON, many times over, and keeps its replies."""
 
 import collections
 import concurrent.futures
@@ -6,15 +6,16 @@ import dataclasses
 import hashlib
 import json
 import logging
+import threading
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from tqdm import tqdm
 
-from common_jax.cache_folder import cache_folder
+from common_jax.cache_folder import MEMORY, cache_folder
 from common_jax.errors import InputError
-from common_jax.files import write_text
+from common_jax.files import close_if_empty, make_folder, write_text
 from common_jax.language_model.connection import (
     Connection,
     Rejected,
@@ -28,6 +29,7 @@ from common_jax.language_model.settings import Settings
 FORMAT_VERSION = 1  # Of the cache.
 
 _MOST_UNANSWERED_IN_A_ROW = 25
+_MOST_REPLIES_IN_MEMORY = 2**17
 
 logger = logging.getLogger(__name__)
 
@@ -70,11 +72,11 @@ def call_key(body: Mapping[str, Any]) -> str:
 class ReplyCache:
     """Holds no prompt. Replies quote the notes, so only the folder's owner can read them."""
 
-    def __init__(self, folder: str | Path | None) -> None:
-        root = Path(folder).expanduser() if folder else cache_folder() / "replies"
+    def __init__(self, root: Path) -> None:
         self._folder = root / f"v{FORMAT_VERSION}"
         try:
-            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            close_if_empty(root)
+            make_folder(self._folder)
         except OSError as error:
             raise InputError(
                 f"Cannot keep replies in {root}: {error.strerror}. Set cache to another folder."
@@ -97,6 +99,25 @@ class ReplyCache:
         return self._folder / key[:2] / f"{key}.json"
 
 
+class RepliesInMemory:
+    """A `ReplyCache` that ends with the process. No pickle of a client holds its replies."""
+
+    _replies: ClassVar = collections.OrderedDict[str, Reply]()
+    _lock: ClassVar = threading.Lock()
+
+    def get(self, key: str) -> Reply | None:
+        return self._replies.get(key)
+
+    def put(self, key: str, reply: Reply) -> None:
+        with self._lock:
+            self._replies[key] = reply
+            if len(self._replies) > _MOST_REPLIES_IN_MEMORY:
+                self._replies.popitem(last=False)
+
+
+_Cache = ReplyCache | RepliesInMemory
+
+
 class Client:
     """Checks the settings at once, and connects only for a reply that is not in the cache."""
 
@@ -110,7 +131,7 @@ class Client:
         Raises:
             ServerError: The server is down, refuses access, redirects or fails on every call.
         """
-        cache, connection = ReplyCache(self.settings.cache), Connection(self._url, self.settings)
+        cache, connection = self._cache(), Connection(self._url, self.settings)
         pool = concurrent.futures.ThreadPoolExecutor(self.settings.concurrency)
         results: list[Any] = []
         unanswered = 0
@@ -138,11 +159,17 @@ class Client:
             connection.close()
         return results
 
+    def _cache(self) -> _Cache:
+        if self.settings.cache:
+            return ReplyCache(Path(self.settings.cache).expanduser())
+        root = cache_folder()
+        return RepliesInMemory() if root == MEMORY else ReplyCache(root / "replies")
+
     def _submitted(
         self,
         requests: Iterable[Request],
         pool: concurrent.futures.Executor,
-        cache: ReplyCache,
+        cache: _Cache,
         connection: Connection,
     ) -> Iterator[concurrent.futures.Future[Any]]:
         """Runs a bounded way ahead of its reader, so that a cohort's prompts are never all held.
@@ -187,7 +214,7 @@ class Client:
         self,
         body: dict[str, Any],
         schema: Mapping[str, Any],
-        cache: ReplyCache,
+        cache: _Cache,
         connection: Connection,
     ) -> Any:
         """At temperature 0 the same call gets the same reply, so each retry changes the call."""

@@ -7,10 +7,11 @@ import json
 import logging
 import os
 import random
+import re
 import threading
 import time
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NoReturn
 
 import httpx2
 
@@ -22,9 +23,12 @@ _FIRST_PAUSE = 0.5
 _LONGEST_PAUSE = 30.0
 _LONGEST_RETRY_AFTER = 3600.0
 _MOST_BYTES = 8 * 2**20
+_MOST_QUOTED = 300
+# A word, or an escape such as \n or \u00e9, which JSON and Python write for part of a text.
+_WORD = re.compile(r"\\+(?:u[0-9a-fA-F]{4}|x[0-9a-fA-F]{2}|\w)|\w+")
 _BUSY = (408, 409, 425, 429)
 _BAD_REQUEST = (400, 413, 422)
-_RESUME = "Finished calls are cached, so the same command goes on from here."
+_RESUME = "A run, or any job with a cache folder, keeps its finished calls and goes on from here."
 _EXAMPLE = "http://127.0.0.1:8000/v1"
 _OPT_IN = (
     "Run a model on this machine or, if your data's terms allow it, set allow_remote. "
@@ -115,9 +119,9 @@ class Connection:
 
     def _post(self, body: Mapping[str, Any]) -> Reply:
         response, text = self._exchange("POST", self._url, json.dumps(body))
-        if self._key and not response.is_success:
-            text = text.replace(self._key, "[key]")
-        self._check_status(response, text)
+        if not response.is_success:
+            text = text.replace(self._key, "[key]") if self._key else text
+            self._raise_for(response, _without_notes(text, body))
         try:
             return Reply.from_completion(json.loads(text))
         except (ValueError, LookupError, TypeError):
@@ -139,11 +143,9 @@ class Connection:
                     raise Unanswered(f"the reply exceeds {_MOST_BYTES // 2**20} MiB")
         return response, content.decode(errors="replace")
 
-    def _check_status(self, response: httpx2.Response, text: str) -> None:
+    def _raise_for(self, response: httpx2.Response, text: str) -> NoReturn:
         status = response.status_code
-        if response.is_success:
-            return
-        said = f"HTTP {status} {' '.join(text.split())[:300]}".strip()
+        said = f"HTTP {status} {text}".strip()
         if status in _BUSY or response.is_server_error:
             self._honour(response.headers.get("Retry-After", ""))
             raise Unanswered(said)
@@ -167,6 +169,18 @@ class Connection:
         if seconds >= 10 and time.monotonic() > self._quiet_until:
             logger.info("The server asks to wait %.0f s.", seconds)
         self._quiet_until = max(self._quiet_until, time.monotonic() + seconds)
+
+
+def _without_notes(complaint: str, body: Mapping[str, Any]) -> str:
+    """The start of a server's complaint, less any word of the prompt, which it may have echoed."""
+    # The instructions and the example, which come first, are our own.
+    sent = " ".join(message["content"] for message in body["messages"][3:]).casefold()
+
+    def masked(word: re.Match[str]) -> str:
+        return "…" if word[0].startswith("\\") or word[0].casefold() in sent else word[0]
+
+    start = " ".join(complaint.split())[:_MOST_QUOTED]
+    return re.sub(r"…(\W*…)+", "…", _WORD.sub(masked, start))
 
 
 def retry_seconds(retry_after: str) -> float:

@@ -22,7 +22,8 @@ class Settings:
         attempts: How often to send a call that the server fails, and how many replies to ask for
             before giving up on a valid one.
         max_tokens: The longest first reply. It is doubled after one that is cut off.
-        cache: The folder of replies; by default one in the user's cache.
+        cache: The folder of replies. By default it is in `$CALM_CACHE` or the run's folder, and
+            with neither they stay in memory.
         reasoning_effort: How much a reasoning model thinks before it answers: "none", "low",
             "medium", "high" or another level that its server knows. None leaves it to the server.
     """

@@ -26,7 +26,7 @@ _SERVER_HELP = {
     "timeout": "Seconds to wait for one reply.",
     "attempts": "Tries for a failed call, and for an invalid reply.",
     "max_tokens": "The longest first reply; doubled if it is cut off.",
-    "cache": "The folder in which replies are kept.",
+    "cache": "A folder in which to keep the replies, which quote the notes.",
     "reasoning_effort": "For a model that thinks: none, low, medium or high.",
 }
 

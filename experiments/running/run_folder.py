@@ -157,6 +157,11 @@ def check_outputs(folder: Path, config: ConfigDict) -> None:
     if _earlier_config(folder) is None:  # No run has come as far as its outputs here.
         written |= {name: lambda _: False for name in written if name != _CONFIG}
     outputs.check_folder(folder, written)
+    if _has_edits(folder / "model"):
+        raise InputError(
+            f"{folder / 'model'} holds a model with your edits, which this run would replace. "
+            "Move that folder, or choose another --workdir."
+        )
     # A run clears its earlier figures away, which come after its predictions.
     if figures and not (folder / "predictions.csv").exists():
         raise InputError(
@@ -199,6 +204,13 @@ def claim_folder(folder: Path, config: ConfigDict, data_fingerprint: str) -> Non
         }
         if record != earlier:
             write_json(folder / _CONFIG, record)
+
+
+def _has_edits(model: Path) -> bool:
+    try:
+        return bool(read_model(model).description.get("edits"))
+    except InputError:  # There is none, or it is damaged.
+        return False
 
 
 def _default_values(method: str) -> dict[str, Any]:

@@ -11,7 +11,9 @@ from pathlib import Path
 import filelock
 from ml_collections import ConfigDict
 
+from common_jax.cache_folder import caching_in
 from common_jax.errors import InputError
+from common_jax.files import close_if_empty, make_folder
 from common_jax.training.memory import memory_advice
 from experiments.command_line.command import TOO_LITTLE_MEMORY, model_side
 from experiments.command_line.outputs import begins, check_folder
@@ -37,7 +39,7 @@ def run_config(config: ConfigDict, workdir: Path) -> bool:
         on_writer(lambda: take_folder(held))
         try:
             # The estimators name the setting for each stage of their own work.
-            with memory_advice(TOO_LITTLE_MEMORY):
+            with memory_advice(TOO_LITTLE_MEMORY), caching_in(workdir, cohorts=False):
                 run(config, workdir)
         except AlreadyFinished:
             logger.info(
@@ -60,8 +62,10 @@ def folder_lock(folder: Path) -> Iterator[None]:
     # Its holder may empty or remove it while it is being read.
     check_folder(folder, {path.name: begins(r"process \d+ on |$")})
     created = [level for level in (folder, *folder.parents) if not os.path.lexists(level)]
-    lock = filelock.FileLock(path, timeout=0, fallback_to_soft=False, on_acquired=_sign)
+    lock = filelock.FileLock(path, timeout=0, mode=0o600, fallback_to_soft=False, on_acquired=_sign)
     try:
+        close_if_empty(folder)
+        make_folder(folder)
         lock.acquire()
     except filelock.Timeout:
         raise InputError(

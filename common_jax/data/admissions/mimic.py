@@ -79,7 +79,7 @@ class MimicAdmissions(AdmissionOptions):
         note_categories: MIMIC-III's categories; by default all but discharge summaries.
         notes: The file or folder of the notes, if they are not with the other tables. A folder
             that has both BHC and MIMIC-IV's discharge notes gives BHC's.
-        cache: Keep a copy of a cohort's notes, so that the next run need not search for them.
+        cache: Whether a sweep's folder, or `$CALM_CACHE`, may keep a copy of a cohort's notes.
     """
 
     note_categories: str | Sequence[str] = ()

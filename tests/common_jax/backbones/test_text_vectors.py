@@ -51,6 +51,27 @@ def test_each_distinct_text_is_encoded_once_across_runs(folder, expected, tmp_pa
     assert first.encode([]).shape == (0, 32)
 
 
+def test_unasked_a_process_encodes_each_text_once_and_writes_nothing(
+    tmp_path, embedded, home_without_a_cache, monkeypatch
+):
+    one, other = (save_bert(tmp_path / f"bert-{seed}", seed) for seed in (101, 102))
+    monkeypatch.chdir(home_without_a_cache)
+    expected = TextEncoder(one, cache=False).encode(TEXTS)
+    TextEncoder(one).encode(TEXTS[:4])[:] = 0
+    np.testing.assert_allclose(TextEncoder(one).encode(TEXTS[::-1]), expected[::-1], atol=1e-5)
+    TextEncoder(other).encode(TEXTS)
+    assert embedded == [5, 3, 2, 5]
+    assert not list(home_without_a_cache.iterdir())
+
+
+def test_memory_forgets_its_oldest_vectors(tmp_path, embedded, home_without_a_cache, monkeypatch):
+    monkeypatch.setattr("common_jax.backbones.vector_cache._MOST_BYTES_IN_MEMORY", 2 * 32 * 4)
+    encoder = TextEncoder(save_bert(tmp_path / "bert", seed=103))
+    for texts in (["a"], ["b"], ["c"], ["b", "c"], ["a"]):
+        encoder.encode(texts)
+    assert embedded == [1, 1, 1, 1]
+
+
 def test_the_cache_holds_no_text_and_is_private(folder, tmp_path):
     TextEncoder(folder, cache=tmp_path).encode(TEXTS)
     [file] = cache_files(tmp_path)

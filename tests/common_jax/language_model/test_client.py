@@ -1,5 +1,8 @@
 import email.utils
 import itertools
+import json
+import pickle
+import re
 import socket
 import stat
 import threading
@@ -167,6 +170,29 @@ def test_a_rejected_note_fails_alone_and_at_once(tmp_path):
         replies = ask(server.settings(tmp_path), ["long", "short"])
     assert replies == [Failure("HTTP 400 context length exceeded"), {"echo": "short"}]
     assert len(server.calls) == 2
+
+
+@pytest.mark.parametrize("status", [422, 500])
+@pytest.mark.parametrize("quote", [json.dumps, ascii, lambda note: note[:13] + "..."])
+def test_a_note_that_the_server_echoes_is_not_repeated(tmp_path, status, quote):
+    def respond(call):
+        return Response(f"Exceeds 4096 tokens: {quote(call.prompt)}".encode(), status)
+
+    with MockServer(respond) as server:
+        (failure,) = ask(server.settings(tmp_path), ["Zoë\nQuillfeather, born 1931-07-02"])
+    assert re.findall(r"\w+", failure.reason) == ["HTTP", str(status), "Exceeds", "4096", "tokens"]
+
+
+def test_unasked_replies_stay_in_memory_and_out_of_a_pickle(home_without_a_cache, monkeypatch):
+    monkeypatch.chdir(home_without_a_cache)
+    with MockServer(echo) as server:
+        client = Client(server.settings(None))
+        for _ in range(2):
+            request = Request("Echo.", ("x", {"echo": "x"}), "Quillfeather", SCHEMA)
+            assert client.ask([request]) == [{"echo": "Quillfeather"}]
+    assert len(server.calls) == 1
+    assert b"Quillfeather" not in pickle.dumps(client)
+    assert not list(home_without_a_cache.iterdir())
 
 
 def test_a_cut_off_reply_is_never_used_and_gets_twice_the_room(tmp_path):
