@@ -1,13 +1,14 @@
 """The Long Clinical Document benchmark: discharge notes, labelled by death after discharge."""
 
 import dataclasses
+import itertools
 import logging
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Shaped
+from jaxtyping import Bool, Shaped
 
 from common_jax.data.cohorts.cohort import Cohort, strings
 from common_jax.data.cohorts.table import RecordSource, read_flags
@@ -49,17 +50,21 @@ class LcdSource(RecordSource):
         split = np.repeat(list(FILE_NAMES), [len(table) for table in tables])
         label = self._label(tables[0])
         labels = np.concatenate([read_flags(table, label) for table in tables])
+        patients = _patients(path / METADATA, ids)
+        kept = _in_last_split(patients, split)
+        if not kept.all():
+            funnel.count("not of a patient in a later split", kept.sum().item())
         notes = (note for table in tables for note in component_columns(table, ["text"])["text"])
-        texts, report = split_notes(notes, self.sections)
+        texts, report = split_notes(itertools.compress(notes, kept), self.sections)
         log_report(report, path)
         synthetic = is_synthetic(path)
         return Cohort(
-            ids=ids,
+            ids=ids[kept],
             texts=texts,
-            labels=labels,
+            labels=labels[kept],
             classes=("survived", "died"),
-            groups=_patients(path / METADATA, ids, split),
-            split=split,
+            groups=patients[kept],
+            split=split[kept],
             subgroups=pd.DataFrame(index=texts.index),
             counts=funnel.counts,
             description=_SYNTHETIC if synthetic else _REAL.format(LABELS[label]),
@@ -86,9 +91,7 @@ class LcdSource(RecordSource):
         )
 
 
-def _patients(
-    path: Path, ids: Shaped[np.ndarray, " notes"], split: Shaped[np.ndarray, " notes"]
-) -> Shaped[np.ndarray, " notes"]:
+def _patients(path: Path, ids: Shaped[np.ndarray, " notes"]) -> Shaped[np.ndarray, " notes"]:
     """Each note's patient, from an object such as {"NOTE": {"subject_id": 1}}."""
     if not path.exists():
         logger.warning(
@@ -98,20 +101,19 @@ def _patients(
         return ids
     metadata = read_json(path)
     found = []
-    for note in ids.tolist():
+    for number, note in enumerate(ids.tolist(), 1):
         entry = metadata.get(note) if isinstance(metadata, dict) else None
         if not isinstance(entry, dict) or entry.get("subject_id") is None:
             raise InputError(
-                f"{path} gives no subject_id for the note {note!r}. Use the file that the "
-                "benchmark's script wrote with these notes."
+                f"{path} gives no subject_id for note {number:,} of {len(ids):,}. Use the file "
+                "that the benchmark's script wrote with these notes."
             )
         found.append(str(entry["subject_id"]))
-    patients, parts = pd.Series(found), pd.Series(split)
-    shared = parts.groupby(patients).transform("nunique") > 1
-    if shared.any():
-        logger.warning(
-            f"{path}: {patients[shared].nunique():,} patients have notes in more than one split, "
-            "which may flatter the scores. The split is kept, so that they compare with published "
-            "ones."
-        )
-    return strings(patients.mask(shared, patients + " in " + parts))
+    return strings(found)
+
+
+def _in_last_split(
+    patients: Shaped[np.ndarray, " notes"], split: Shaped[np.ndarray, " notes"]
+) -> Bool[np.ndarray, " notes"]:
+    """Marks each patient's notes in the last split that has any, so the test notes all stay."""
+    return pd.Series(split).groupby(patients).transform("last").to_numpy() == split

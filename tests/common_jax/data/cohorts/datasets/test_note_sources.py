@@ -85,12 +85,20 @@ def test_lcd_reads_the_sex_the_patient_and_each_of_its_labels(tmp_path, days):
         read_cohort("lcd", tmp_path, label="died")
 
 
+def test_lcd_keeps_every_test_note_and_no_earlier_split_has_its_patient(tmp_path):
+    shared = {59: 0, 58: 21, 22: 1}  # test with train, test with validation, validation with train
+    write_lcd(tmp_path, "out_hospital_mortality_30", lambda n: shared.get(n, n))
+    cohort, kept = read_cohort("lcd", tmp_path), [n for n in range(60) if n not in (0, 1, 21)]
+    assert cohort.ids.tolist() == [f"x{n}" for n in kept]
+    assert cohort.labels.tolist() == [n % 2 for n in kept]
+    assert cohort.texts["sex"].tolist() == ["FMM"[n % 3] for n in kept]
+    assert cohort.counts[-1] == ("not of a patient in a later split", 57)
+
+
 def test_lcd_says_what_is_wrong_with_its_patients(tmp_path, caplog):
-    write_lcd(tmp_path, "out_hospital_mortality_30", lambda n: n % 59)
-    assert read_cohort("lcd", tmp_path).split[[0, 59]].tolist() == ["train", "test"]
-    assert "1 patients have notes in more than one split" in caplog.text
+    write_lcd(tmp_path, "out_hospital_mortality_30", lambda n: n)
     (tmp_path / "metadata.json").write_text("{}")
-    with pytest.raises(InputError, match="no subject_id for the note 'x0'"):
+    with pytest.raises(InputError, match="no subject_id for note 1 of 60"):
         read_cohort("lcd", tmp_path)
     (tmp_path / "metadata.json").unlink()
     assert len(set(read_cohort("lcd", tmp_path).groups)) == 60
