@@ -19,7 +19,7 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 
 from common_jax import migrate
 from common_jax.errors import InputError
-from common_jax.files import plain_value, read_json, write_bytes, write_json
+from common_jax.files import close_if_empty, plain_value, read_json, write_bytes, write_json
 from common_jax.migrate import FORMAT_VERSION
 
 _KINDS = {"calm": ("CALM", "CalmClassifier"), "thcm": ("THCM-CAL", "ThcmPredictor")}
@@ -32,18 +32,23 @@ _RESTORE = "Restore it from a copy, or train again."
 
 @dataclasses.dataclass(frozen=True)
 class Base:
-    """The pretrained checkpoint that a model stands on."""
+    """The pretrained checkpoint that a model stands on.
+
+    Attributes:
+        lenient: the model may have been trained on a misreading of it, which loading must keep.
+    """
 
     name: str
     revision: str | None
     weights_fingerprint: str
     tokenizer_fingerprint: str
+    lenient: bool = False
 
     @classmethod
     def of(cls, backbone: Any) -> Self:
         """Describes a loaded decoder or BERT."""
-        tokenizer = backbone.tokenizer.fingerprint()
-        return cls(backbone.name, backbone.revision, backbone.fingerprint, tokenizer)
+        fingerprints = backbone.fingerprint, backbone.tokenizer.fingerprint()
+        return cls(backbone.name, backbone.revision, *fingerprints, backbone.misread)
 
     def mismatch(self, other: "Base") -> str | None:
         """The first fingerprint that differs; None for the same checkpoint, under whatever name."""
@@ -124,6 +129,7 @@ def write_model(
     }
     envelope = json.loads(json.dumps(fields, allow_nan=False, default=plain_value))
     weights = _weights_path(folder, weights_sha256)
+    close_if_empty(folder)
     write_bytes(weights, content)
     write_json(folder / _DESCRIPTION, envelope | {"sha256": _checksum(envelope)})
     for replaced in set(folder.glob(_WEIGHTS_PATTERN)) - {weights}:
@@ -145,10 +151,11 @@ def read_model(folder: str | os.PathLike[str], kind: str | None = None) -> Store
         raise InputError(f"{path} is missing or damaged: {error.strerror}. {_RESTORE}") from error
     if hashlib.sha256(content).hexdigest() != envelope["weights_sha256"]:
         raise InputError(f"{path} is damaged: its checksum has changed. {_RESTORE}")
-    base = Base(**envelope["backbone"]) if envelope["backbone"] else None
+    version, base = envelope["format_version"], envelope["backbone"]
+    base = Base(**migrate.base(version, base)) if base else None
     arrays = unflatten_dict(dict(sorted(safetensors.numpy.load(content).items())), sep="/")
     stored, reader = migrate.Model(envelope["model"], arrays), envelope["reader"]
-    description, arrays, changes = migrate.model(envelope["format_version"], found, stored, reader)
+    description, arrays, changes = migrate.model(version, found, stored, reader)
     said = (f"The model in {folder} is from an earlier release. {change}" for change in changes)
     return StoredModel(folder, found, base, description, arrays, reader, checksum, tuple(said))
 

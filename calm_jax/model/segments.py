@@ -231,7 +231,7 @@ def _join(
         for parts in distinct:
             ids = tokenizer.join([records.segments[part] for part in parts])
             lost.append(max(len(ids) - limit, 0))
-            segments.append(np.delete(ids, slice(limit - 1, -1)) if lost[-1] else ids)
+            segments.append(tokenizer.shorten(ids, limit) if lost[-1] else ids)
     return Segmented(segments, index), np.array(lost, np.int64)
 
 

@@ -13,6 +13,7 @@ from jax.sharding import Mesh
 from jaxtyping import Float, Int
 
 from common_jax.backbones.checkpoints.hub import Checkpoint
+from common_jax.backbones.checkpoints.support import check_support
 from common_jax.backbones.classic.network import ClassicTransformer
 from common_jax.backbones.classic.spec import ClassicSpec, classic_type, is_bert, read_classic_spec
 from common_jax.backbones.classic.weights import classic_fingerprint, read_classic_weights
@@ -43,10 +44,16 @@ class Backbone:
     weights: Weights = dataclasses.field(repr=False)
     revision: str | None = None
     fingerprint: str = ""
+    checkpoint: Checkpoint | None = dataclasses.field(default=None, repr=False)
 
     @functools.cached_property
     def tokenizer(self) -> SegmentTokenizer:
-        return _tokenizer(Checkpoint(self.name, self.revision), self.spec)
+        return _tokenizer(self.checkpoint or Checkpoint(self.name, self.revision), self.spec)
+
+    @property
+    def misread(self) -> bool:
+        """Whether `lenient` let a fault pass. Load `tokenizer` first, to include its faults."""
+        return bool(self.checkpoint and self.checkpoint.forgiven)
 
     @property
     def default_token_budget(self) -> int:
@@ -138,6 +145,7 @@ def load_backbone(
     remat: bool | None = None,
     revision: str | None = None,
     token_budget: int | None = None,
+    lenient: bool = False,
 ) -> Backbone:
     """Loads a decoder, such as Qwen3, Gemma 3, Phi-3.5 or Llama, or a BERT, without torch.
 
@@ -151,8 +159,10 @@ def load_backbone(
             where an accelerator would lack the memory otherwise.
         revision: the Hub commit; by default, the newest.
         token_budget: the tokens in a device's row; by default, what suits the device.
+        lenient: for a stored model that may have been trained on a misreading of the checkpoint,
+            which is then kept, with a warning.
     """
-    checkpoint = Checkpoint(name_or_folder, revision)
+    checkpoint = Checkpoint(name_or_folder, revision, lenient)
     memory = {"remat": remat, "token_budget": token_budget}
     return _load(checkpoint, num_layers, mesh=mesh, dtype=dtype, attention=attention, **memory)
 
@@ -208,7 +218,8 @@ def _load(checkpoint: Checkpoint, num_layers: int | None, **settings: Any) -> Ba
     if isinstance(spec, DecoderSpec):
         weights, fingerprint = read_weights(checkpoint, spec, execution)
         logger.info(f"Loaded {spec.depth} layers of {checkpoint.name} {execution}.")
-        return Backbone(checkpoint.name, spec, execution, weights, checkpoint.revision, fingerprint)
+        name, revision = checkpoint.name, checkpoint.revision
+        return Backbone(name, spec, execution, weights, revision, fingerprint, checkpoint)
     if (repeats := execution.mesh.shape["tensor"]) > 1:
         logger.warning(
             f"This model's matrices are not split, so the {repeats} devices of the tensor axis "
@@ -219,6 +230,7 @@ def _load(checkpoint: Checkpoint, num_layers: int | None, **settings: Any) -> Ba
 
 
 def _read_spec(checkpoint: Checkpoint, num_layers: int | None) -> ClassicSpec | DecoderSpec:
+    check_support(checkpoint, causal=not is_bert(checkpoint.settings))
     read = read_classic_spec if classic_type(checkpoint.settings) else read_spec
     try:
         return read(checkpoint.settings, num_layers)

@@ -1,7 +1,8 @@
-"""THCM-CAL's frozen encoder: a text's [CLS] vector, computed once and kept on disk."""
+"""THCM-CAL's frozen encoder: a text's [CLS] vector, computed once."""
 
+import functools
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import jax
@@ -27,8 +28,9 @@ class TextEncoder:
     Args:
         name: a Hugging Face Hub name, or a folder with the same files.
         num_layers: keep only the first layers.
-        cache: a folder; True for `$CALM_CACHE` or `~/.cache/calm-jax`; False for none.
+        cache: a folder; True for `$CALM_CACHE`, or else the run's folder or memory; False for none.
         revision: the Hub commit; by default, the newest.
+        lenient: as in `load_backbone`.
     """
 
     def __init__(
@@ -37,18 +39,22 @@ class TextEncoder:
         num_layers: int | None = None,
         cache: str | os.PathLike[str] | bool = True,
         revision: str | None = None,
+        *,
+        lenient: bool = False,
     ) -> None:
         # Hosts may find different texts in their caches, so none may wait for another.
         mesh = make_mesh(devices=jax.local_devices())
-        bert = load_bert(Checkpoint(name, revision), num_layers, mesh=mesh, dtype="float32")
+        checkpoint = Checkpoint(name, revision, lenient)
+        bert = load_bert(checkpoint, num_layers, mesh=mesh, dtype="float32")
         self._encoder = Encoder(bert)
         self._arguments = bert.name, num_layers, cache, bert.revision
         self.name, self.revision, self.fingerprint = bert.name, bert.revision, bert.fingerprint
         self.hidden, self.tokenizer = bert.spec.hidden, bert.tokenizer
+        self.misread = bert.misread
         self._cache = None if cache is False else cache_folder() if cache is True else Path(cache)
 
-    def __reduce__(self) -> tuple[type, tuple]:
-        return type(self), self._arguments
+    def __reduce__(self) -> tuple[Callable, tuple]:
+        return functools.partial(type(self), lenient=self.misread), self._arguments
 
     def encode(self, texts: Sequence[str]) -> Float[np.ndarray, "texts hidden"]:
         """Each text's vector, in float32."""

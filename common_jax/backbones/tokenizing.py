@@ -1,13 +1,14 @@
 """Texts to segments of token ids, for decoders and for BERT.
 
-A decoder's segment is a BOS where the tokenizer adds one, the text's tokens and an EOS. BERT's is
-[CLS], the text's tokens and [SEP].
+A decoder's segment is the text's tokens within those that its tokenizer sets around a text, and
+ends with an EOS if the tokenizer appends nothing. BERT's is [CLS], the text's tokens and [SEP].
 """
 
 import dataclasses
 import functools
 import hashlib
 import json
+import logging
 import re
 import sys
 from collections.abc import Iterator, Sequence
@@ -15,12 +16,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Int
-from tokenizers import Tokenizer
+from tokenizers import Tokenizer, normalizers
 
 from common_jax.backbones.checkpoints.hub import Checkpoint
 from common_jax.backbones.packing import Segment
 from common_jax.errors import InputError
-from common_jax.files import read_json
+
+logger = logging.getLogger(__name__)
 
 _TEXTS_AT_ONCE = 4096
 _BARE = {
@@ -35,6 +37,9 @@ _PROBE = (
     "Pt's BP 128/76,  SpO2 94%;\tCafé-au-lait NAÏVE\n\n   hydrochlorothiazide 12.5 µg ﬁbrosis 20250"
 )
 _BERT_PROBE = "No Fever; Ménière's disease, BP 120/80 [SEP] 5.0mg 肺炎"
+_MARKER = re.compile(r"\[.*\]|<.*>")  # such as [CLS] and <S>, whose capitals say nothing of case
+# An uncased vocabulary may have had a few words added. A cased one has the alphabet at least.
+_WORDS_PER_STRAY_CAPITAL = 2000
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -66,6 +71,7 @@ class SegmentTokenizer:
     _positions = sys.maxsize  # no segment is longer, whatever a call allows
 
     def __init__(self, checkpoint: Checkpoint) -> None:
+        lower_first, _ = _read_settings(checkpoint)
         tokenizer = self._tokenizer = _transformers_tokenizer(checkpoint)
         added = tokenizer.added_tokens_decoder.items()
         special = {index for index, token in added if token.special}.union(
@@ -74,12 +80,10 @@ class SegmentTokenizer:
         # Given no tokenizer files, transformers builds one that knows only its special tokens.
         if len(tokenizer) <= len(special):
             raise InputError(f"{checkpoint.name} has no tokenizer. Add its tokenizer.json.")
-        if tokenizer.eos_token_id is None:
-            raise InputError(f"The tokenizer of {checkpoint.name} has no EOS token to pool at.")
+        if lower_first:
+            _lower_first(_backend(tokenizer), checkpoint)
+        self._start, self._end = _frame(tokenizer, checkpoint)
         self._special = special - {tokenizer.unk_token_id}
-        framed, bare = tokenizer.encode("a"), tokenizer.encode("a", add_special_tokens=False)
-        self._start = framed[:1] if framed[0] == tokenizer.bos_token_id != bare[0] else []
-        self._end = [tokenizer.eos_token_id]
 
     def fingerprint(self) -> str:
         """A hash of the vocabulary, of the tokens around a segment, and of a fixed text's."""
@@ -101,11 +105,16 @@ class SegmentTokenizer:
 
     def join(self, segments: Sequence[Segment]) -> Int[np.ndarray, "_"]:
         """One segment with the texts of these, a line each. It begins as the first one does."""
-        parts = [segments[0][:-1]]
+        end = -len(self._end)
+        parts = [segments[0][:end]]
         for segment in segments[1:]:
-            parts += [self._line_break, segment[len(self._start) : -1]]
-        parts.append(segments[-1][-1:])
+            parts += [self._line_break, segment[len(self._start) : end]]
+        parts.append(self._end)
         return np.concatenate([np.asarray(part, np.int32) for part in parts])
+
+    def shorten(self, segment: Int[np.ndarray, "length"], limit: int) -> Int[np.ndarray, "_"]:
+        """The segment within `limit` tokens. It loses its text's last ones, and keeps its end."""
+        return np.delete(segment, slice(limit - len(self._end), -len(self._end)))
 
     def pieces(self, lead: str, texts: Sequence[str], max_tokens: int) -> list[list[Piece]]:
         """Each text in consecutive segments of at most `max_tokens`, which all begin with `lead`.
@@ -163,12 +172,11 @@ class SegmentTokenizer:
     def _encode(self, texts: Sequence[str]) -> list[list[int]]:
         return self._tokenizer(list(texts), **_BARE)["input_ids"]
 
+    def _spelling(self, token: int) -> str:
+        return self._tokenizer.convert_ids_to_tokens(token)
+
     def _locate(self, texts: list[str]) -> Iterator[_Located]:
-        if not self._tokenizer.is_fast:
-            raise InputError(
-                f"The tokenizer of {self._tokenizer.name_or_path} does not say where its tokens "
-                "lie in a text. Add its tokenizer.json."
-            )
+        _backend(self._tokenizer)  # Refuses one that gives no offsets.
         found = self._tokenizer(texts, return_offsets_mapping=True, **_BARE)
         return map(_Located, found["input_ids"], found["offset_mapping"])
 
@@ -179,7 +187,7 @@ class SegmentTokenizer:
         for token, (start, stop) in zip(*located, strict=True):
             at = -1
             if token in self._special:
-                at = text.find(self._tokenizer.convert_ids_to_tokens(token), start, stop)
+                at = text.find(self._spelling(token), start, stop)
             for letter, part in self._spell_out(token):
                 spelt.ids.append(part)
                 spelt.offsets.append((start, stop) if at < 0 else (at + letter, at + letter + 1))
@@ -189,7 +197,7 @@ class SegmentTokenizer:
         """(letter's place, token) pairs: some vocabularies reach a special token as a word."""
         if token not in self._special:
             return [(0, token)]
-        letters = self._encode(list(self._tokenizer.convert_ids_to_tokens(token)))
+        letters = self._encode(list(self._spelling(token)))
         return [(place, part) for place, ids in enumerate(letters) for part in ids]
 
 
@@ -199,7 +207,17 @@ class BertTokenizer(SegmentTokenizer):
     _pieces_are_closed = True
 
     def __init__(self, checkpoint: Checkpoint, max_tokens: int) -> None:
-        self._tokenizer = _stored_tokenizer(checkpoint) or _converted_tokenizer(checkpoint)
+        lower_first, settings = _read_settings(checkpoint)
+        stored = _stored_tokenizer(checkpoint, settings)
+        self._tokenizer = stored or _converted_tokenizer(checkpoint, settings)
+        if lower_first:
+            _lower_first(self._tokenizer, checkpoint)
+        elif (stored or settings.get("do_lower_case")) and _loses_case(self._tokenizer):
+            logger.warning(
+                f"The tokenizer of {checkpoint.name} asks for lower case, although its vocabulary "
+                "has capitals. If the model was trained with them, set do_lower_case to false in "
+                "its tokenizer_config.json."
+            )
         self._tokenizer.no_padding()
         self._tokenizer.no_truncation()
         self._tokenizer.encode_special_tokens = True
@@ -210,7 +228,7 @@ class BertTokenizer(SegmentTokenizer):
             )
         frame = self._tokenizer.encode("").ids
         self._start, self._end, self._positions = frame[:1], frame[1:], max_tokens
-        self._special = set()  # WordPiece splits "[SEP]" at its brackets
+        self._special = set(frame)
 
     def _probed_ids(self) -> list[Any]:
         return [self._tokenizer.encode(_BERT_PROBE).ids]
@@ -218,6 +236,9 @@ class BertTokenizer(SegmentTokenizer):
     def _encode(self, texts: Sequence[str]) -> list[list[int]]:
         found = self._tokenizer.encode_batch_fast(list(texts), add_special_tokens=False)
         return [encoding.ids for encoding in found]
+
+    def _spelling(self, token: int) -> str:
+        return self._tokenizer.id_to_token(token)
 
     def _locate(self, texts: list[str]) -> Iterator[_Located]:
         found = self._tokenizer.encode_batch(texts, add_special_tokens=False)
@@ -236,7 +257,65 @@ def _piece_stop(text: str, offsets: Int[np.ndarray, "tokens 2"], start: int, roo
     return next(between_words, cuts[0] if cuts else start + room)
 
 
-def _transformers_tokenizer(checkpoint: Checkpoint) -> Any:
+def _read_settings(checkpoint: Checkpoint) -> tuple[bool, dict[str, Any]]:
+    """Whether sentence-transformers lower-cases each text first, and the tokenizer's settings."""
+    lower_first = checkpoint.optional_settings("sentence_bert_config.json").get("do_lower_case")
+    settings = checkpoint.optional_settings("tokenizer_config.json")
+    if settings.get("auto_map"):
+        checkpoint.refuse(
+            "the auto_map of its tokenizer_config.json tokenises with code of its own",
+            "Use a checkpoint without that.",
+        )
+    return bool(lower_first), settings
+
+
+def _frame(tokenizer: Any, checkpoint: Checkpoint) -> tuple[list[int], list[int]]:
+    """The tokens before and after a decoder's text."""
+    framed, bare = tokenizer.encode("a"), tokenizer.encode("a", add_special_tokens=False)
+    first = next(at for at in range(len(framed) + 1) if framed[at : at + len(bare)] == bare)
+    start, end = framed[:first], framed[first + len(bare) :]
+    bos = start[:1] if start[:1] == [tokenizer.bos_token_id] else []
+    eos = [] if tokenizer.eos_token_id is None else [tokenizer.eos_token_id]
+    if not (end or eos):
+        raise InputError(f"The tokenizer of {checkpoint.name} has no EOS token to pool at.")
+    if start != bos and checkpoint.forgives("texts lacked its tokenizer's opening tokens"):
+        start = bos
+    other_end = "texts ended with eos_token, not its tokenizer's end, which only EOS pooling reads"
+    if not end or (end != eos and checkpoint.forgives(other_end)):
+        end = eos
+    return start, end
+
+
+def _lowers(tokenizer: Tokenizer) -> bool:
+    return bool(tokenizer.normalizer) and tokenizer.normalizer.normalize_str("A").endswith("a")
+
+
+def _lower_first(tokenizer: Tokenizer, checkpoint: Checkpoint) -> None:
+    fault = "texts kept their case, against its sentence_bert_config.json"
+    if not _lowers(tokenizer) and not checkpoint.forgives(fault):
+        steps = filter(None, [normalizers.Lowercase(), tokenizer.normalizer])
+        tokenizer.normalizer = normalizers.Sequence(list(steps))
+
+
+def _loses_case(tokenizer: Tokenizer) -> bool:
+    """Whether it lower-cases texts for a vocabulary that has capitals."""
+    if not _lowers(tokenizer):
+        return False
+    words = tokenizer.get_vocab(with_added_tokens=False)
+    capitals = sum(word != word.lower() and not _MARKER.fullmatch(word) for word in words)
+    return capitals > len(words) // _WORDS_PER_STRAY_CAPITAL
+
+
+def _backend(tokenizer: Any) -> Tokenizer:
+    if not tokenizer.is_fast:
+        raise InputError(
+            f"The tokenizer of {tokenizer.name_or_path} is a {type(tokenizer).__name__}, which "
+            "does not say where its tokens lie in a text. Use a checkpoint with a tokenizer.json."
+        )
+    return tokenizer.backend_tokenizer
+
+
+def _transformers_tokenizer(checkpoint: Checkpoint, **overrides: Any) -> Any:
     """A checkpoint's tokenizer as transformers reads it, offline once it has been downloaded."""
     import transformers
 
@@ -249,22 +328,21 @@ def _transformers_tokenizer(checkpoint: Checkpoint) -> Any:
             revision=checkpoint.revision,
             local_files_only=checkpoint.has_tokenizer_on_disk,
             trust_remote_code=False,
+            **overrides,
         )
     except Exception as error:  # each backend raises types of its own
         raise InputError(f"Could not load the tokenizer of {checkpoint.name}: {error}") from error
 
 
-def _stored_tokenizer(checkpoint: Checkpoint) -> Any:
+def _stored_tokenizer(checkpoint: Checkpoint, settings: dict[str, Any]) -> Any:
     """tokenizer.json, unless the settings override it. It spares transformers' slow import."""
-    config = checkpoint.find_tokenizer_file("tokenizer_config.json")
-    path = checkpoint.find_tokenizer_file("tokenizer.json")
+    path = checkpoint.find_optional("tokenizer.json")
     if path is None:
         return None
     try:
         tokenizer = Tokenizer.from_file(str(path))
     except Exception as error:  # the library raises no narrower type
         raise InputError(f"{path} is damaged ({error}). Download it again.") from error
-    settings = read_json(config) if config else {}
     overrides = {
         "lowercase": settings.get("do_lower_case"),
         "strip_accents": settings.get("strip_accents"),
@@ -277,12 +355,17 @@ def _stored_tokenizer(checkpoint: Checkpoint) -> Any:
     return tokenizer if agrees else None
 
 
-def _converted_tokenizer(checkpoint: Checkpoint) -> Any:
+def _converted_tokenizer(checkpoint: Checkpoint, settings: dict[str, Any]) -> Any:
     # These come before vocab.txt, whose presence says that the download is complete.
     for optional in ("special_tokens_map.json", "added_tokens.json"):
-        checkpoint.find_tokenizer_file(optional)
+        checkpoint.find_optional(optional)
     if not checkpoint.find_any("vocab.txt", "tokenizer.json"):
         raise InputError(
             f"{checkpoint.name} has no tokenizer. Add its tokenizer.json or vocab.txt."
         )
-    return _transformers_tokenizer(checkpoint).backend_tokenizer
+    tokenizer = _backend(_transformers_tokenizer(checkpoint))
+    # Unless it is told, transformers lower-cases for any vocabulary.
+    guessed_wrong = "do_lower_case" not in settings and _loses_case(tokenizer)
+    if guessed_wrong and not checkpoint.forgives("texts were lower-cased for a cased vocabulary"):
+        return _backend(_transformers_tokenizer(checkpoint, do_lower_case=False))
+    return tokenizer

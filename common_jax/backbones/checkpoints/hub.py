@@ -1,5 +1,6 @@
 """The files of a Hugging Face checkpoint, from a folder or from the Hub."""
 
+import logging
 import os
 import re
 from pathlib import Path
@@ -8,10 +9,16 @@ from typing import Any
 from common_jax.errors import InputError
 from common_jax.files import read_json
 
+logger = logging.getLogger(__name__)
+
 _CONFIG = "config.json"
-# Either set shows that the tokenizer has been downloaded: its settings are fetched first, and
+# Any set shows that the tokenizer has been downloaded: its settings are fetched first, and
 # older BERTs have none.
-_WHOLE_TOKENIZERS = (("tokenizer_config.json", "tokenizer.json"), ("vocab.txt",))
+_WHOLE_TOKENIZERS = (
+    ("tokenizer_config.json", "tokenizer.json"),
+    ("tokenizer_config.json", "vocab.json", "merges.txt"),
+    ("vocab.txt",),
+)
 
 
 class Checkpoint:
@@ -21,9 +28,17 @@ class Checkpoint:
         name: the Hub name, or the folder's absolute path.
         revision: the Hub commit; None for a folder.
         settings: the content of `config.json`.
+        forgiven: the faults that a `lenient` checkpoint has let pass. It is opened for a stored
+            model whose weights may have been fitted to such a misreading.
     """
 
-    def __init__(self, name_or_folder: str | os.PathLike[str], revision: str | None = None) -> None:
+    def __init__(
+        self,
+        name_or_folder: str | os.PathLike[str],
+        revision: str | None = None,
+        lenient: bool = False,
+    ) -> None:
+        self._lenient, self.forgiven = lenient, list[str]()
         name, folder = os.fspath(name_or_folder), Path(name_or_folder).expanduser()
         self._folder = folder.resolve() if name and folder.is_dir() else None
         if self._folder is None and re.fullmatch(r"bert-(base|large)-[a-z-]+", name):
@@ -39,9 +54,27 @@ class Checkpoint:
         self._local = config.parent
         # Every later file comes from the same commit, and from the cache with no connection.
         self.revision = None if self._folder else config.parent.name
-        self.settings: dict[str, Any] = read_json(config)
-        if not isinstance(self.settings, dict):
-            raise InputError(f"{config} is not a JSON object. Use the checkpoint's own file.")
+        self.settings = _read_object(config)
+
+    def forgives(self, fault: str) -> bool:
+        """Whether to go on misreading the checkpoint in this way. If so, it says so once."""
+        if self._lenient and fault not in self.forgiven:
+            self.forgiven.append(fault)
+            logger.warning(
+                f"This model was trained by an earlier release, which misread {self.name}: "
+                f"{fault}. It predicts as it did. Retrain it to be rid of the fault."
+            )
+        return self._lenient
+
+    def refuse(self, fault: str, cure: str) -> None:
+        """Raises `InputError` for something that would change the states, and that we lack."""
+        if not self.forgives(fault):
+            raise InputError(f"{self.name} is not supported: {fault}. {cure}")
+
+    def optional_settings(self, filename: str) -> dict[str, Any]:
+        """The content of a JSON file that the checkpoint need not have."""
+        path = self.find_optional(filename)
+        return _read_object(path) if path else {}
 
     def file(self, filename: str) -> Path:
         """The local path of a file that the checkpoint must have."""
@@ -60,10 +93,10 @@ class Checkpoint:
 
     @property
     def has_tokenizer_on_disk(self) -> bool:
-        """If so, the Hub need not be asked for the optional files that a tokenizer may have."""
+        """If so, the Hub need not be asked for the optional files, which were fetched before."""
         return any(all(map(self._on_disk, files)) for files in _WHOLE_TOKENIZERS)
 
-    def find_tokenizer_file(self, filename: str) -> Path | None:
+    def find_optional(self, filename: str) -> Path | None:
         """`find`, with no connection once the tokenizer has been downloaded."""
         return self._on_disk(filename) if self.has_tokenizer_on_disk else self.find(filename)
 
@@ -90,6 +123,12 @@ class Checkpoint:
 
     def _on_disk(self, filename: str) -> Path | None:
         return self._local / filename if (self._local / filename).is_file() else None
+
+
+def _read_object(path: Path) -> dict[str, Any]:
+    if not isinstance(content := read_json(path), dict):
+        raise InputError(f"{path} is not a JSON object. Use the checkpoint's own file.")
+    return content
 
 
 def _status(error: BaseException) -> int | None:

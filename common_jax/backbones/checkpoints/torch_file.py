@@ -21,7 +21,17 @@ _STORAGE_TYPES = {
     "BFloat16Storage": "bfloat16",
     "DoubleStorage": "float64",
     "LongStorage": "int64",
+    "IntStorage": "int32",
+    "ShortStorage": "int16",
+    "CharStorage": "int8",
+    "ByteStorage": "uint8",
+    "BoolStorage": "bool",
+    "ComplexFloatStorage": "complex64",
+    "ComplexDoubleStorage": "complex128",
+    "UntypedStorage": "uint8",
 }
+# These have no storage type of their own, so each tensor names its type.
+_NEWER_TYPES = ("uint16", "uint32", "uint64", "float8_e4m3fn", "float8_e5m2")
 
 
 class _View(NamedTuple):
@@ -29,6 +39,7 @@ class _View(NamedTuple):
     offset: int
     shape: tuple[int, ...]
     strides: tuple[int, ...]
+    dtype: str | None = None
 
 
 class _Unpickler(pickle.Unpickler):
@@ -37,11 +48,13 @@ class _Unpickler(pickle.Unpickler):
         self.types: dict[str, np.dtype] = {}
 
     def find_class(self, module: str, name: str) -> Any:
-        if module == "torch" and name in _STORAGE_TYPES:
-            return _STORAGE_TYPES[name]
+        if module in ("torch", "torch.storage") and name in (*_STORAGE_TYPES, *_NEWER_TYPES):
+            return _STORAGE_TYPES.get(name, name)
         known = {
             "collections.OrderedDict": collections.OrderedDict,
-            "torch._utils._rebuild_tensor_v2": lambda *arguments: _View(*arguments[:4]),
+            "torch._utils._rebuild_tensor": _View,
+            "torch._utils._rebuild_tensor_v2": lambda *parts: _View(*parts[:4]),
+            "torch._utils._rebuild_tensor_v3": lambda *parts: _View._make([*parts[:4], parts[6]]),
             "torch._utils._rebuild_parameter": lambda tensor, *_: tensor,
         }
         if f"{module}.{name}" not in known:
@@ -61,7 +74,8 @@ def read_torch_file(path: Path) -> dict[str, np.ndarray]:
             zipped = file.read(2) == b"PK"
             file.seek(0)
             views, storages = _read_zip(file) if zipped else _read_stream(file)
-        return {name: _tensor(view, storages[view.storage]) for name, view in views.items()}
+        tensors = {name: view for name, view in views.items() if isinstance(view, _View)}
+        return {name: _tensor(view, storages[view.storage]) for name, view in tensors.items()}
     except Exception as error:  # a damaged pickle can raise any type
         raise InputError(
             f"Cannot read {path}: {error}. Download it again, or convert it to safetensors with "
@@ -94,8 +108,7 @@ def _read_stream(file: IO[bytes]) -> tuple[dict[str, _View], dict[str, np.ndarra
 
 def _tensor(view: _View, storage: np.ndarray) -> np.ndarray:
     # Unlike as_strided, this constructor refuses a view that reaches outside its buffer.
-    size = storage.itemsize
-    strides = [stride * size for stride in view.strides]
-    return np.ndarray(
-        view.shape, storage.dtype, storage.view(np.uint8), view.offset * size, strides
-    )
+    dtype = jnp.dtype(view.dtype or storage.dtype)
+    strides = [stride * dtype.itemsize for stride in view.strides]
+    start = view.offset * dtype.itemsize
+    return np.ndarray(view.shape, dtype, storage.view(np.uint8), start, strides)

@@ -117,6 +117,13 @@ CLASSIC_FAMILIES = {
         outer_norm="encoder.ln",
     ),
 }
+# transformers takes these keys too, in place of GPT-2's own.
+_SYNONYMS = {
+    "n_embd": "hidden_size",
+    "n_head": "num_attention_heads",
+    "n_layer": "num_hidden_layers",
+    "n_positions": "max_position_embeddings",
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -167,14 +174,11 @@ def read_classic_spec(settings: Mapping[str, Any], num_layers: int | None = None
     values: dict[str, Any] = {"model_type": classic_type(settings)}
     family = CLASSIC_FAMILIES[values["model_type"]]
     for field, (key, default) in family.settings.items():
+        key = _SYNONYMS[key] if _SYNONYMS.get(key) in settings else key
         value = values[field] = settings.get(key, default)
         if not _is_usable(value, default):
             raise InputError(f"{key} = {value!r} in config.json is not supported.")
     values |= family.derived(settings, values)
-    plain = {"position_embedding_type": "absolute", "is_decoder": None, "quantization_config": None}
-    for key, expected in plain.items():
-        if (settings.get(key) or expected) != expected:
-            raise InputError(f"A model with {key} = {settings[key]!r} is not supported.")
     spec = ClassicSpec(**values, head_dim=values["hidden"] // values["heads"])
     if spec.hidden % spec.heads:
         raise InputError(f"{spec.heads} heads do not divide hidden_size = {spec.hidden}.")

@@ -68,4 +68,5 @@ def _opener(checkpoint: Checkpoint, spec: ClassicSpec) -> OpenTensor:
         name = stored.removeprefix(spec.family.prefix)
         return re.sub(r"\.beta$", ".bias", re.sub(r"\.gamma$", ".weight", name))
 
-    return tensor_opener(checkpoint, current_name, pickled=True)
+    used = {name for names, _ in _sources(spec).values() for name in names}
+    return tensor_opener(checkpoint, current_name, used, pickled=True)

@@ -187,9 +187,6 @@ def _text_config(settings: Mapping[str, Any]) -> Any:
         config = AutoConfig.for_model(**copy.deepcopy(dict(settings))).get_text_config()
     except Exception as error:  # its validators raise many types
         raise InputError(f"transformers rejects the model's config.json: {error}") from error
-    for key in ("quantization_config", "attn_logit_softcapping", "use_bidirectional_attention"):
-        if settings.get(key) or getattr(config, key, None):
-            raise InputError(f"Models with {key} are not supported. Use a checkpoint without it.")
     return config
 
 

@@ -57,7 +57,8 @@ def read_weights(
     Each device's part of a tensor is read on its own, and only the files that hold the layers
     asked for are downloaded.
     """
-    open_tensor, weights = tensor_opener(checkpoint, lambda name: _PREFIX.sub("", name)), {}
+    used = {stored_name(path, spec, shape[0])[0] for path, shape in weight_shapes(spec).items()}
+    open_tensor, weights = tensor_opener(checkpoint, lambda name: _PREFIX.sub("", name), used), {}
     digest = hashlib.sha256(json.dumps(spec.fingerprinted_settings()).encode())
     for path, wanted in sorted(flatten_dict(abstract_weights(spec, execution)).items()):
         name, first_row, stored_rows = stored_name(path, spec, wanted.shape[0])

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
-from tokenizers import Tokenizer, models, normalizers
+from tokenizers import Tokenizer, models, normalizers, processors
 
 from common_jax.backbones.backbone import load_without_weights
 from common_jax.backbones.checkpoints.hub import Checkpoint
@@ -70,6 +70,17 @@ def test_a_special_token_that_is_also_a_word_is_spelt_out(tmp_path):
     (pieces,) = tokenizer_in(tmp_path).pieces("", ["a</s>a"], 4)
     assert own_tokens(pieces) == [6, 2, 3, 4, 5, 6]
     assert covered("a</s>a", pieces) == list("a</s>a")
+
+
+def test_a_berts_closing_token_that_is_also_a_word_is_spelt_out(tmp_path):
+    pieces = [("</s>", 0.0), ("<s>", 0.0), *((letter, -5.0) for letter in "</s>a")]
+    unigram = Tokenizer(models.Unigram(pieces))
+    frame = [("</s>", 0), ("<s>", 1)]
+    unigram.post_processor = processors.TemplateProcessing("<s> $A </s>", None, frame)
+    unigram.save(str(save_bert(tmp_path) / "tokenizer.json"))
+    tokenizer = load_without_weights(tmp_path)[1]
+    assert tokenizer.tokenize(["a</s>"], 20)[0][0].tolist() == [1, 6, 2, 3, 4, 5, 0]
+    assert covered("a</s>a", tokenizer.pieces("", ["a</s>a"], 20)[0]) == list("a</s>a")
 
 
 def test_truncation_keeps_the_eos_and_is_counted(tiny_checkpoint):
