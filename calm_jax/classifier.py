@@ -81,7 +81,7 @@ class CalmClassifier(ClassifierMixin, CalmEstimator):
         monotone: for a component of numbers, "increasing" or "decreasing".
         learn_from_validation: unless fine-tuning is kept, fit the channels to a given validation
             set too. Its scores are then cross-validated. Records that `fit` holds out always count.
-        cache_dir: where frozen mean states are kept. None is the user's cache; False keeps none.
+        cache_dir: keeps frozen mean states. None is `$CALM_CACHE`, or memory; False keeps none.
         class_weight: "balanced", or a weight by class, which multiplies each record's. Risks are
             then those of the reweighted population.
         callbacks: functions of a step's number and a dict of its figures, called as training goes.

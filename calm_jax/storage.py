@@ -37,7 +37,10 @@ _ATTRIBUTES = ("history", "selected_epoch", "channel_scores", "learnt_from_valid
 
 @memory_advice("Keep fewer layers (num_layers), or split the weights (fsdp_axis, tensor_axis).")
 def open_encoder(
-    settings: Settings, revision: str | None = None, loaded: Backbone | None = None
+    settings: Settings,
+    revision: str | None = None,
+    loaded: Backbone | None = None,
+    lenient: bool = False,
 ) -> Encoder:
     """The base checkpoint, unless it is `loaded`, with the adapters that the settings describe."""
     backbone = loaded or load_backbone(
@@ -49,6 +52,7 @@ def open_encoder(
         attention=settings.attention,
         remat=settings.remat,
         token_budget=settings.token_budget,
+        lenient=lenient,
     )
     lora = lora_spec(
         backbone.spec,
@@ -122,7 +126,7 @@ def restore(
         machine = machine | {"backbone": name}
     check_settings(estimator := kind(**(described["settings"] | machine)))
     if stored.base is not None:
-        encoder = open_encoder(estimator, revision, loaded)
+        encoder = open_encoder(estimator, revision, loaded, stored.base.lenient)
         stored.check_base(Base.of(encoder.backbone))
 
     columns, encoded = Columns.restored(described["columns"]), described["encoded_components"]

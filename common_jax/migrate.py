@@ -80,6 +80,11 @@ def model(version: int, kind: str, stored: Model, reader: Mapping[str, Any] | No
     return _calm_in_blocks(_complete_calm(stored, reader), reader["options"] if reader else {})
 
 
+def base(version: int, stored: Json) -> Json:
+    """A model's base checkpoint. Before format 3, some were misread in training."""
+    return stored if version >= 3 else stored | {"lenient": True}
+
+
 def _complete_calm(stored: Model, reader: Mapping[str, Any] | None) -> Model:
     """Fills in what format 1 lacks, and says what the model now reads otherwise."""
     settings, changes = stored.description["settings"], []

@@ -76,7 +76,7 @@ class ThcmPredictor(Settings, BaseEstimator):
         keywords: the section score's, in place of the built-in list.
         validation_fraction: the share of patients that `fit` holds out if given no `validation`.
         calibration_share: the share of held-out patients who calibrate; the rest stop training.
-        cache_dir: where BERT's vectors are kept. None is the user's cache; False keeps none.
+        cache_dir: where BERT's vectors are kept. None is `$CALM_CACHE`, or memory; False is none.
         data_axis: devices that split the patients; by default, all that `fsdp_axis` leaves.
         fsdp_axis: more devices that split the patients.
         checkpoint_dir: save progress here, and resume from what the same fit left here.
@@ -236,7 +236,7 @@ class ThcmPredictor(Settings, BaseEstimator):
         encode = base = None
         if self.use_bert or "backbone" in changes:
             self.backbone, revision = stored.base_location(changes.get("backbone"))
-            encode, base = self._open_bert(revision)
+            encode, base = self._open_bert(revision, bool(stored.base and stored.base.lenient))
             stored.check_base(base)
         self._adopt(*storage.restore_model(stored, self, encode), base, stored.reader)
         self._fitted_settings = stored.description["settings"]
@@ -257,9 +257,9 @@ class ThcmPredictor(Settings, BaseEstimator):
         table = plain_table(stored["source"], options)
         return table if isinstance(rows, Admissions) else table.fitted_to(as_frame(rows))
 
-    def _open_bert(self, revision: str | None = None) -> tuple[Encode, Base]:
+    def _open_bert(self, revision: str | None = None, lenient: bool = False) -> tuple[Encode, Base]:
         cache = True if self.cache_dir is None else self.cache_dir
-        encoder = TextEncoder(self.backbone, self.num_layers, cache, revision=revision)
+        encoder = TextEncoder(self.backbone, self.num_layers, cache, revision, lenient=lenient)
         return encoder.encode, Base.of(encoder)
 
     def _adopt(
