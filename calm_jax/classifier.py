@@ -59,8 +59,8 @@ class CalmClassifier(ClassifierMixin, CalmEstimator):
             with a warning that counts such texts.
         max_record_tokens: the same for a black box's record, or a pair of texts; by default, all
             that the backbone can read.
-        check_leaks: warn of texts that validation repeats, of columns that tell the label, and
-            that a `teacher` or `init_from` may have been trained on held-out records.
+        check_leaks: refuse columns that look like ids. Warn of records that validation repeats, of
+            columns that tell the label, and that a `teacher` or `init_from` may know held-out ones.
         share_prefixes: False trains on the paper's packing, which computes every token.
         token_budget: the most tokens that a device takes at once; by default, what fits.
         dtype: "auto" is bfloat16 on accelerators and float32 on CPU.
@@ -82,9 +82,11 @@ class CalmClassifier(ClassifierMixin, CalmEstimator):
         learn_from_validation: unless fine-tuning is kept, fit the channels to a given validation
             set too. Its scores are then cross-validated. Records that `fit` holds out always count.
         cache_dir: keeps frozen mean states. None is `$CALM_CACHE`, or memory; False keeps none.
-        class_weight: "balanced", or a weight by class, which multiplies each record's. Risks are
-            then those of the reweighted population.
+        class_weight: "balanced", or a weight by class, which multiplies each record's in the loss.
+            Risks stay those of the records as they were given.
         callbacks: functions of a step's number and a dict of its figures, called as training goes.
+        weights_are_counts: a weight is how many times a record occurred. By default weights are
+            relative, so that their scale changes nothing.
 
     Attributes:
         classes_: the sorted labels.
@@ -95,7 +97,9 @@ class CalmClassifier(ClassifierMixin, CalmEstimator):
         history_: loss, validation AUC-PR and throughput of each epoch.
         selected_epoch_: the epoch whose weights are kept; 0 if fine-tuning did not help.
         kinds_: each component's kind; empty for the paper's model.
-        channel_scores_: cross-validated AUC-PR with all channels, and without each.
+        channel_scores_: AUC-PR with all channels, and without each, on the folds that chose the
+            penalties. Where the signal is weak, it is corrected for that choice.
+        leaks_: a sentence for each column that all but gave the label away.
         validation_logits_: the validation records' logits, without edits, and from folds that left
             them out if `learnt_from_validation_`. Only `fit` sets it.
         file_reader_: the `source` and `options` with which a run read its file, or None.

@@ -54,6 +54,14 @@ _NUMBERS = (
     "counts as missing, and one in a contradicting unit is refused. Retrain the model if its data "
     "had dates, stages such as T4b, mixed units or decimal marks, or many words among numbers."
 )
+_FEW_PATIENTS = (
+    "It holds words and values of as few as two patients, and its intervals of influence can leave "
+    "out zero for noise. Retrain the model before you share it, or rely on those intervals."
+)
+_CLASS_WEIGHT = (
+    "It was trained with class_weight, so its risks are those of the reweighted classes. Retrain "
+    "the model, or recalibrate it."
+)
 _EDITS = "An edit that sets a value now reaches all its spellings. There is no need to retrain."
 _CELLS = "Cells such as {} are now read as what they mean. Retrain the model if its data had any."
 _CELLS_BY_OPTION = {
@@ -153,6 +161,8 @@ def _calm_in_blocks(stored: Model, options: Mapping[str, Any]) -> Model:
         new["known"] = np.unique(np.concatenate([arrays["profile"]["known"], *levels]))
         parts = {name: _profiled(own) for name, own in profile["components"].items()}
         profile = profile | {"components": parts}
+    changes += [_FEW_PATIENTS] if features or profile else []
+    changes += [_CLASS_WEIGHT] if old["settings"]["class_weight"] else []
     if features and features["axes"]:
         changes.append(_NUMBERS.format(list(features["axes"])))
     if any(edit["action"] == "set" for edit in old["edits"]["log"]):

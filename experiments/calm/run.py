@@ -155,7 +155,7 @@ def _fit(model: CalmEstimator, cohort: Cohort, config: ConfigDict, workdir: Path
 
 
 def _finished_fit(settings: CalmEstimator, workdir: Path) -> CalmEstimator:
-    """The model that the folder holds, as `fit` left it but for any edits that were saved since."""
+    """The model that the folder holds, as `fit` left it."""
     logger.info(f"The model in {workdir} is trained already, so only its outputs are written.")
     machine, fit = setting_values(settings, machine=True), read_json(workdir / _FIT)
     model = type(settings).load(workdir / "model", **machine)

@@ -1,6 +1,7 @@
 """Your own table, with a column for each component, or with a column of notes to split.
 
-    python -m experiments.run --config=calm_table.py:FILE --config.data.label=COLUMN
+    python -m experiments.run --config=calm_table.py:FILE --config.data.label=COLUMN \\
+        --config.data.group=PATIENT_COLUMN
 
 Add `--config.data.text=COLUMN` to split that column into its sections. For a quantity, add
 `--config.data.outcome=regression`; for a time to the labelled event, `--config.data.time=COLUMN`.

@@ -44,6 +44,7 @@ OUTPUTS = {
         "predictions.csv": outputs.begins(r"id,.*,intercept[,:]"),
         "patients.csv": outputs.begins(r"id,patient\r\n"),
         "teacher/model.json": _STORED_MODEL,
+        "fit.json": outputs.begins(r'\{\s*"validation_logits"'),
     },
     "thcm": {
         **_EVERY_RUNS,
@@ -141,8 +142,6 @@ def dotted(settings: Mapping[str, Any]) -> dict[str, Any]:
 def check_outputs(folder: Path, config: ConfigDict) -> None:
     """Refuses a folder in which this run would write over its input, or over anyone else's file."""
     written = dict(OUTPUTS[config.method])
-    if config.data.source == "table" and not config.data.get("group"):
-        written.pop("patients.csv", None)
     if config.model.get("variant") != "distill" or config.model.get("teacher"):
         written.pop("teacher/model.json", None)
     if config.model.get("recipe") == "paper":
@@ -272,7 +271,7 @@ def _check_report(folder: Path, earlier: dict[str, Any], settings: dict[str, Any
     written, asked = (run_identity({"report": each.get("report")}) for each in (earlier, settings))
     if changed := differences(written, asked, lacking=written | asked):
         raise InputError(
-            f"{folder} holds a finished run with another {', '.join(changed)}. To write its model, "
+            f"{folder} holds a finished run with another {', '.join(changed)}. To write its "
             f"predictions and report again, with no training, delete {folder / _METRICS} and "
             "repeat the command."
         )
