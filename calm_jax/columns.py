@@ -27,7 +27,7 @@ from common_jax.errors import InputError
 logger = logging.getLogger(__name__)
 
 _PLAIN = re.compile(r"-?[0-9]+(?:\.[0-9]+)?")
-_PADDED = re.compile(r"-?(?:0[0-9][0-9.]*|[0-9]+\.[0-9]*0)")
+_PADDED = re.compile(r"-?(?:0[0-9]+(?:\.[0-9]+)?|[0-9]+\.[0-9]*0)")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -98,7 +98,7 @@ class Columns:
                 if "decimal" not in other:
                     refuse_other_mark(table, name, mark)
             elif not self.typed or column.has_numbers:
-                _warn_of_zeros(cells, column.zeros)
+                cells = _with_zeros_of_training(cells, column.zeros)
             if (self.options | other).get("decimal") == "comma":  # type: ignore[operator]
                 cells = with_points(cells, mark)
             if self.has_curve(name) and mark != column.decimal:
@@ -144,7 +144,7 @@ class Columns:
 
 
 def _table(texts: pd.DataFrame) -> Table:
-    return Table("X", texts, "record", ReadOptions(**texts.attrs.get(PREPARED, {})))
+    return Table.of_texts(texts, ReadOptions(**texts.attrs.get(PREPARED, {})))
 
 
 def _has_zeros(cells: pd.Series) -> bool | None:
@@ -153,16 +153,15 @@ def _has_zeros(cells: pd.Series) -> bool | None:
     return any(map(_PADDED.fullmatch, numbers)) if 2 * len(numbers) > len(values) else None
 
 
-def _warn_of_zeros(cells: pd.Series, trained_with_zeros: bool | None) -> None:
-    """To a model that reads digits as text, 4.30 is not 4.3."""
+def _with_zeros_of_training(cells: pd.Series, trained_with_zeros: bool | None) -> pd.Series:
+    """To a model that reads digits as text, 4.30 is not 4.3. Lost zeros cannot be restored."""
     filled = [text for text in cells.tolist() if text]
     if trained_with_zeros and filled and all(isinstance(text, NumberText) for text in filled):
         logger.warning(
             f"{cells.name!r} was trained on as text with zeros, such as 007 or 5.00, which "
             "numbers lose. Give it as text, as read_csv(..., dtype=str) does."
         )
-    elif trained_with_zeros is False and any(map(_PADDED.fullmatch, filled)):
-        logger.warning(
-            f"{cells.name!r} holds numbers with zeros, such as 007 or 5.00, that they lacked in "
-            "training, so the model reads them as other text. Write them as in training."
-        )
+    if trained_with_zeros is not False:
+        return cells
+    texts = [component_text(float(x)) if len(x) < 16 and _PADDED.fullmatch(x) else x for x in cells]
+    return pd.Series(texts, cells.index, object, cells.name)

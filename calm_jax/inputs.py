@@ -24,6 +24,7 @@ from common_jax.data.reading.cells import (
 )
 from common_jax.data.reading.component_columns import PREPARED, warn_of_odd_cells
 from common_jax.data.reading.limits import WidthCheck, check_columns, check_components
+from common_jax.data.reading.quoting import listed_columns
 from common_jax.data.reading.table_file import Table, frame_table
 from common_jax.errors import InputError
 
@@ -280,8 +281,8 @@ def _select(table: pd.DataFrame, names: Sequence[str], are_dicts: bool = False) 
     may_lack = are_dicts and set(header) <= {column for each in found.values() for column in each}
     if (missing := [name for name in names if not found[name]]) and not may_lack:
         raise InputError(
-            f"X lacks the column(s) {missing} that the model was trained on; it has {header}. "
-            "Add them, left empty where there is no text."
+            f"X lacks the column(s) {missing} that the model was trained on. "
+            f"{listed_columns(header)}. Add them, left empty where there is no text."
         )
     if not names:
         raise InputError("X has no columns. It needs one for each component.")

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from common_jax.data.reading.cells import find_column
+from common_jax.data.reading.quoting import described
 from common_jax.data.reading.read_options import ReadOptions
 from common_jax.data.reading.table_file import delimited_rows
 from common_jax.errors import InputError
@@ -52,7 +53,8 @@ def note_events(
     columns = ("HADM_ID", "CATEGORY", "ISERROR", *names)
     for line, (admission, category, mark, *cells) in stream_columns(path, columns, options):
         if (is_error := _IS_ERROR.get(whole_number(mark).lower())) is None:
-            raise InputError(f"{path}, line {line}: ISERROR is {mark!r}. Write 1 or nothing.")
+            said = described(mark)
+            raise InputError(f"{path}, line {line}: ISERROR is {said}. Write 1 or nothing.")
         yield whole_number(admission), category.lower(), is_error, cells
 
 

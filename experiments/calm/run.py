@@ -101,8 +101,8 @@ def cohort_columns(settings: CalmEstimator, cohort: Cohort) -> Columns:
     check_named_components(settings, list(cohort.texts))
     refuse_ids(cohort.texts, cohort.labels, resolve(settings).kinds)
     parts = map(cohort.part, SPLITS[: 1 + settings.learn_from_validation])
-    columns = fit_columns(settings, [(x.by_id.map(component_text), x.groups) for x in parts])
-    columns.read(columns.spelt(cohort.by_id))
+    columns = fit_columns(settings, [(x.by_place.map(component_text), x.groups) for x in parts])
+    columns.read(columns.spelt(cohort.by_place))
     return columns
 
 
@@ -143,8 +143,8 @@ def _fit(model: CalmEstimator, cohort: Cohort, config: ConfigDict, workdir: Path
     train, validation = cohort.part("train"), cohort.part("validation")
     if is_writer():
         (workdir / _FIT).unlink(missing_ok=True)
-    held_out = validation.by_id, _labels(validation), validation.groups, validation.weights
-    model.fit(train.by_id, _labels(train), train.groups, held_out, train.weights)
+    held_out = validation.by_place, _labels(validation), validation.groups, validation.weights
+    model.fit(train.by_place, _labels(train), train.groups, held_out, train.weights)
     model.leaks_ = list(cohort.give_aways)
     if is_writer():
         _save(model, workdir / "model", config)

@@ -55,7 +55,7 @@ def predict(request: Request, output: Path, chunk_rows: int = 2048) -> int:
         outcome, intercept = model.model_.outcome, np.atleast_1d(model.intercept_)
         with tqdm(unit=" records", disable=None) as bar:
             for index, records in enumerate(itertools.chain([first], chunks)):
-                values = model.contributions(records.by_id).to_numpy()
+                values = model.contributions(records.by_place).to_numpy()
                 values = values.reshape(len(records), len(model.terms_), outcome.outputs)
                 table = prediction_table(
                     outcome, records.ids, None, intercept, model.terms_, values
@@ -149,12 +149,12 @@ def _table_options(request: Request, source: str, options: dict[str, Any]) -> di
     if not options.get("label"):
         raise InputError("This model was not trained from a file. Name the outcome with --label.")
     reading = ReadOptions(**{name: options[name] for name in OPTION_TYPES if name in options})
-    header = next(table_chunks(request.input, reading, rows=1))
+    header = next(table_chunks(request.input, reading, rows=50))
     for name in ("label", "time"):
         if options.get(name) and not header.has(options[name]):
             raise InputError(
-                f"{request.input} has no {name} column {options[name]!r}. Its columns are "
-                f"{', '.join(header.cells)}. Name the right one with --{name}."
+                f"{request.input} has no {name} column {options[name]!r}. "
+                f"{header.listed_columns}. Name the right one with --{name}."
             )
     for name in _OPTIONAL_COLUMNS:
         if (own := options.get(name)) and name not in given:
@@ -180,13 +180,14 @@ def _with_classes_of(stored: StoredModel, cohort: Cohort, path: Path) -> Cohort:
     if len(classes) in (0, 2) and len(cohort.classes) == len(classes):
         return cohort
     if len(cohort.classes) == 1:
-        raise InputError(f"{path}: all records have one class, {cohort.classes[0]!r}. Give both.")
+        raise InputError(f"{path}: all records have one class. Give both.")
     places = pd.Index([name.casefold() for name in classes]).get_indexer(
         pd.Index([name.casefold() for name in cohort.classes])
     )
     if (places < 0).any():
         raise InputError(
-            f"{path} has the label {cohort.classes[places.argmin()]!r}, and the model's classes "
-            f"are {classes}. Rename it or remove its rows, or list the positive ones in --positive."
+            f"{path}, {cohort.place((cohort.labels == places.argmin()).argmax())}: the label is "
+            f"none of the model's classes, {classes}. Rename it or remove its rows, or list the "
+            "positive ones in --positive."
         )
     return dataclasses.replace(cohort, classes=tuple(classes), labels=places[cohort.labels])

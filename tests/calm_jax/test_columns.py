@@ -11,6 +11,7 @@ import pytest
 from scipy.special import expit
 
 from calm_jax import CalmClassifier, CalmRegressor, CalmSurvival
+from calm_jax.columns import Columns
 from common_jax.errors import InputError
 
 QUICK = dict(channels=("numbers", "words"), bags=1, check_leaks=False, verbose=False)
@@ -156,9 +157,23 @@ def test_a_unit_that_training_did_not_write_is_read(model):
 
 def test_a_contradicting_unit_is_refused_and_listed(model):
     X = WARD[:4].assign(weight=["70 kg", "154 lb", "80", "190 lb"])
-    with pytest.raises(InputError, match=r"'lb'.*'kg'.*stay 1, stay 3"):
+    with pytest.raises(InputError, match=r"'lb'.*'kg'.*records 1, 3"):
         model.predict_proba(X)
     assert model.check(X)["record"].tolist() == ["stay 1", "stay 3"]
+
+
+def test_a_code_for_a_missing_number_does_not_bend_the_curve():
+    random = np.random.default_rng(3)
+    size, absent = random.integers(10, 300, 1200), random.random(1200) < 0.2
+    y = random.random(1200) < np.where(absent, 0.1, expit((size - 150) / 40))
+    found = risks(np.where(absent, 999, size), [150, 299, 330, 999], y=y)
+    assert found == pytest.approx([0.5, 0.97, 0.98, 0.1], abs=0.07)
+
+
+def test_a_model_that_reads_digits_as_text_drops_zeros_that_training_lacked():
+    columns = Columns.fit(pd.DataFrame({"k": ["4.3", "5", "12"]}), typed=False, measured=False)
+    spelt = columns.spelt(pd.DataFrame({"k": ["4.30", "05", "12.0", "10"]}))
+    assert spelt["k"].tolist() == ["4.3", "5", "12", "10"]
 
 
 def test_a_file_in_another_notation_is_refused(model):

@@ -82,10 +82,8 @@ def test_other_columns_keep_their_yes_and_no(caplog):
     assert not caplog.text
 
 
-@pytest.mark.parametrize(("trained", "given"), [(["5.00", "2.50"], [2.5]), ([5, 2.5], ["2.50"])])
-def test_zeros_that_differ_from_training_get_a_warning_where_digits_are_text(
-    caplog, trained, given
-):
+def test_zeros_that_numbers_have_lost_get_a_warning_where_digits_are_text(caplog):
+    trained, given = ["5.00", "2.50"], [2.5]
     fitted(dose=trained)(pd.DataFrame({"dose": given}))
     assert not caplog.text
     reader_of(pd.DataFrame({"dose": trained}), measured=False)(pd.DataFrame({"dose": given}))

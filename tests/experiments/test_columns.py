@@ -86,6 +86,6 @@ def test_predict_and_explain_say_what_check_finds(stored, tmp_path, caplog):
 
 def test_another_unit_among_the_test_records_is_refused_before_training(tmp_path):
     weights = WRITTEN["weight"].mask(WRITTEN.index == 3, "154 lb")  # The id 4 falls in test.
-    with pytest.raises(InputError, match=r"record 4: 'weight' is '154 lb'"):
+    with pytest.raises(InputError, match=r"t.csv, line 5: 'weight' .* in 'lb'"):
         run(tmp_path, WRITTEN.assign(weight=weights))
     assert not (tmp_path / "model").exists()

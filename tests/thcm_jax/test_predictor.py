@@ -146,7 +146,7 @@ def test_a_prediction_does_not_depend_on_other_patients_or_the_order_of_rows(mod
 
 
 def test_ids_come_back_as_given_from_any_spelling_of_their_column(model):
-    rows = pd.DataFrame({"Patient ID": [9.0, None, 10.0, 8.0], "time": [1, None, 1, "soon"]})
+    rows = pd.DataFrame({"Patient ID": [9.0, None, 10.0, 8.0], "time": [1, None, 1, "NA"]})
     found = model.predict_proba(rows.assign(codes=["4019", None, "311", "311"]))
     assert found.index.tolist() == [9.0, 10.0]
     assert found[["4019", "311"]].idxmax(axis=1).tolist() == ["4019", "311"]

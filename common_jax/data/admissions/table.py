@@ -15,7 +15,7 @@ from common_jax.data.admissions.tidy import AdmissionOptions, Admissions, assemb
 from common_jax.data.disk_groups import grouped_on_disk
 from common_jax.data.funnel import Funnel
 from common_jax.data.icd.code_systems import AS_WRITTEN
-from common_jax.data.icd.normalising import WrittenCode, is_prose, split_codes
+from common_jax.data.icd.normalising import WrittenCode, is_prose, may_have_lost_zeros, split_codes
 from common_jax.data.reading.cells import (
     NumberText,
     cell_text,
@@ -107,22 +107,17 @@ class AdmissionTable(AdmissionOptions):
         named = any(matching_columns([column], name) for name in self._code_names([column]))
         if not named and self._number(column) is None:
             return None
-        warned = False
 
         def checked(cell: Any) -> Any:
-            nonlocal warned
             cell = sorted(cell, key=str) if isinstance(cell, set | frozenset) else cell
             for code in cell if pd.api.types.is_list_like(cell) else [cell]:
                 if not isinstance(code, numbers.Number | NumberText) or pd.isna(code):
                     continue
-                problem = f"the code {code} is a number, and numbers lose their zeros"
-                if "." in cell_text(code):
-                    raise InputError(f"{problem} (038.9, 250.00). {_AS_TEXT}")
-                if not warned:
-                    warned = True
-                    logger.warning(
-                        f"In the column {column!r}, {problem}: 0389 (septicemia) would be read as "
-                        f"389 (hearing loss). {_AS_TEXT}"
+                text, in_icd = cell_text(code), self.code_system != AS_WRITTEN
+                if "." in text or (in_icd and may_have_lost_zeros(text)):
+                    raise InputError(
+                        f"{column!r} has a code that is stored as a number, and may have lost "
+                        f"zeros, as 0389 (septicemia) and 250.00 do. {_AS_TEXT}"
                     )
             return cell
 
@@ -158,11 +153,13 @@ class AdmissionTable(AdmissionOptions):
             )
         rows, funnel = pd.concat(parts.values(), ignore_index=True), Funnel(origin)
         funnel.count("rows", len(rows))
-        if self.split and (mixed := rows.groupby("patient_id")["split"].nunique() > 1).any():
-            raise InputError(
-                f"{origin}: the files put patient {mixed.idxmax()!r} in different splits. Keep "
-                "each patient in one."
-            )
+        if self.split:
+            mixed = rows["split"] != rows.groupby("patient_id")["split"].transform("first")
+            if mixed.any():
+                raise InputError(
+                    f"{rows['place'][mixed.idxmax()]}: an earlier file puts that patient in "
+                    "another split. Keep each patient in one."
+                )
         admissions = assemble(rows, funnel, origin, description, self.rule)
         return dataclasses.replace(admissions, synthetic=self.synthetic)
 
@@ -181,6 +178,7 @@ class AdmissionTable(AdmissionOptions):
                 "time": times,
                 "codes": codes,
                 "note": notes.map(component_text),
+                "place": [f"{table.path}, {table.unit} {place}" for place in table.cells.index],
             }
         )
         if self.split:
@@ -275,9 +273,9 @@ def _optional_column(table: Table, name: str, usual_name: str) -> pd.Series:
     if name != usual_name or table.has(name):
         return table.column(name)
     logger.warning(
-        "%s has no column %r, so no admission has one. Its columns are %s; if one of them is "
-        "meant, rename it, or name it in data.%s.",
-        *(table.path, name, ", ".join(table.cells), usual_name),
+        "%s has no column %r, so no admission has one. %s. If one of them is meant, rename it, or "
+        "name it in data.%s.",
+        *(table.path, name, table.listed_columns, usual_name),
     )
     return pd.Series("", table.cells.index, dtype=str, name=name)
 

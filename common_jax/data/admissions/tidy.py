@@ -14,6 +14,7 @@ from common_jax.data.cohorts.cohort import strings
 from common_jax.data.funnel import Funnel
 from common_jax.data.icd.code_systems import ICD9, CodeRule
 from common_jax.data.icd.normalising import BARE, UNKNOWN, normalise_codes
+from common_jax.data.reading.quoting import listed_values, shared_values
 from common_jax.data.reading.read_options import ReadOptions
 from common_jax.data.splits import check_split_name, hash_split
 
@@ -134,7 +135,7 @@ def assemble(
     """Orders a source's rows, normalises their codes, and logs what was odd.
 
     `rows` has `patient_id`, `time` (missing where unreadable), `codes` (lists of `WrittenCode`),
-    `note` and, if the source has one, `split`.
+    `note` and, if the source has them, `split` and a `place` for messages.
     """
     timed = rows[rows["time"].notna()]
     cure = "Write times as 2024-01-31, or as numbers that give the admissions' order."
@@ -144,6 +145,7 @@ def assemble(
         funnel.count("with a time of their own", len(table))
     if "split" not in table:
         table["split"] = hash_split(table["patient_id"])
+    places = table.get("place")
     table = table[["patient_id", "time", "codes", "note", "split"]].assign(written=table["codes"])
     found = {
         _UNREADABLE: len(rows) - len(timed),
@@ -159,7 +161,7 @@ def assemble(
         origin=str(origin),
         warnings=tuple(warnings),
     )
-    return _with_codes(admissions, rule)
+    return _with_codes(admissions, rule, places)
 
 
 def _with_descriptions(admissions: Admissions, rule: CodeRule) -> Admissions:
@@ -174,25 +176,38 @@ def _with_descriptions(admissions: Admissions, rule: CodeRule) -> Admissions:
     if bare:
         logger.warning(
             f"{admissions.origin}: code_descriptions lacks {len(bare):,} of {len(occurrences):,} "
-            f"codes, such as {bare[0]!r}. BERT reads those as the code alone."
+            f"codes: {_listed(bare, admissions.table)}. BERT reads those as the code alone."
         )
     remarks = dict(admissions.remarks) | {BARE: int(occurrences[bare].sum())}
     return dataclasses.replace(admissions, code_rule=rule, remarks=tuple(remarks.items()))
 
 
-def _with_codes(admissions: Admissions, rule: CodeRule) -> Admissions:
+def _with_codes(
+    admissions: Admissions, rule: CodeRule, places: pd.Series | None = None
+) -> Admissions:
     table = admissions.table
     found = normalise_codes(table["written"].tolist(), rule)
-    advice = f"They are kept as written; the commonest are {', '.join(found.unknown[:5])}."
+    table = table.assign(codes=pd.Series(found.codes, table.index, object))
+    advice = f"They are kept as written: {_listed(found.unknown, table)}."
+    if found.unknown and places is not None:
+        first = next(row for row, codes in enumerate(found.codes) if found.unknown[0] in codes)
+        advice += f" The commonest is in the admission at {places.iloc[first]}."
     _log(admissions.origin, found.counts, {UNKNOWN: advice}, found.warnings)
     return dataclasses.replace(
         admissions,
-        table=table.assign(codes=pd.Series(found.codes, table.index, object)),
+        table=table,
         remarks=tuple((dict(admissions.remarks) | found.counts).items()),
         code_rule=found.rule,
         undescribed=found.undescribed,
         warnings=tuple(dict.fromkeys([*admissions.warnings, *found.warnings])),
     )
+
+
+def _listed(codes: Sequence[str], table: pd.DataFrame) -> str:
+    """Names those of `codes` that enough patients have."""
+    held = table[["patient_id", "codes"]][: len(table) if codes else 0].explode("codes")
+    held = held[held["codes"].isin(codes)]
+    return listed_values(codes, shared_values(held["codes"], held["patient_id"]))
 
 
 def _log(

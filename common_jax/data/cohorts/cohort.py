@@ -15,6 +15,7 @@ from common_jax.data.cohorts.leaks import give_aways, repeats
 from common_jax.data.columns.notation import decimal_mark, with_points
 from common_jax.data.reading.component_columns import PREPARED
 from common_jax.data.reading.limits import check_components
+from common_jax.data.reading.quoting import Places, quoted, shared_values
 from common_jax.data.reading.read_options import ReadOptions
 from common_jax.data.reading.table_file import Table
 from common_jax.data.source_options import logged_warnings
@@ -33,14 +34,25 @@ class Records:
 
     ids: Shaped[np.ndarray, " records"]
     texts: pd.DataFrame
+    places: pd.Index | None = dataclasses.field(default=None, kw_only=True)  # `Table.places`
 
     def __len__(self) -> int:
         return len(self.ids)
 
     @property
     def by_id(self) -> pd.DataFrame:
-        """`texts`, indexed so that a message or a report names a record by its id."""
+        """`texts`, indexed so that a report names a record by its id."""
         return self.texts.set_axis(pd.Index(self.ids))
+
+    @property
+    def by_place(self) -> pd.DataFrame:
+        """`texts`, indexed so that a message names a record's line, or else its number from 1."""
+        numbers = pd.RangeIndex(1, len(self) + 1, name=Places("The records", "record"))
+        return self.texts.set_axis(numbers if self.places is None else self.places)
+
+    def place(self, row: Any) -> str:
+        index = self.by_place.index
+        return f"{index.name.unit} {index[row]}"
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -106,6 +118,7 @@ class Cohort(Records):
             self,
             weights=None if self.weights is None else self.weights[rows],
             ids=self.ids[rows],
+            places=self.by_place.index[rows],
             texts=self.texts.iloc[rows].reset_index(drop=True),
             labels=self.labels[rows],
             groups=self.groups[rows],
@@ -131,12 +144,11 @@ def strings(values: Iterable[object]) -> Shaped[np.ndarray, " records"]:
 
 def check_ids(ids: Shaped[np.ndarray, " records"], origin: object) -> None:
     """Raises an `InputError` if an id occurs twice."""
-    repeats = ids[pd.Index(ids).duplicated()]
-    if len(repeats):
+    if len(repeats := np.flatnonzero(pd.Index(ids).duplicated())):
         raise InputError(
-            f"{origin}: the id {str(repeats[0])!r} occurs more than once ({len(repeats):,} "
-            "repeats in all). Give each record an id of its own; a column that names the patient "
-            "belongs in data.group."
+            f"{origin}: the id of record {repeats[0] + 1:,} occurs more than once "
+            f"({len(repeats):,} repeats in all). Give each record an id of its own; a column that "
+            "names the patient belongs in data.group."
         )
 
 
@@ -146,7 +158,7 @@ def checked(cohort: Cohort, origin: object) -> Cohort:
     cohort = _with_points(cohort)
     present = np.unique(cohort.labels)
     if cohort.outcome == "classes" and len(present) < 2:
-        found = " ".join(repr(cohort.classes[label]) for label in present)
+        found = " ".join(_class_named(cohort, label) for label in present)
         raise InputError(
             f"{origin}: all {len(cohort):,} records have a single class, {found}. Training needs "
             "records of at least two classes."
@@ -170,7 +182,7 @@ def _with_points(cohort: Cohort) -> Cohort:
     options = ReadOptions(**cohort.texts.attrs.get(PREPARED, {}))
     if options.decimal != "comma":
         return cohort
-    table = Table("The cohort", cohort.by_id, "record", options)
+    table = Table.of_texts(cohort.by_place, options)
     with logged_warnings() as logged:
         marks = {name: decimal_mark(table, name) for name in cohort.texts}
     texts = cohort.texts.assign(**{x: with_points(cohort.texts[x], marks[x]) for x in marks})
@@ -183,10 +195,17 @@ def _check_groups(cohort: Cohort, origin: object) -> None:
     if len(shared):
         names = " and ".join(np.unique(cohort.split[cohort.groups == shared[0]]))
         raise InputError(
-            f"{origin}: the patient {shared[0]!r} is in {names} ({len(shared):,} patients are in "
-            "more than one split), which would flatter the scores. Keep each patient's records "
-            "in one split."
+            f"{origin}: the patient of {cohort.place((cohort.groups == shared[0]).argmax())} is in "
+            f"{names} ({len(shared):,} patients are in more than one split), which would flatter "
+            "the scores. Keep each patient's records in one split."
         )
+
+
+def _class_named(cohort: Cohort, label: int) -> str:
+    """A label that few patients share may be a name or an id, in the wrong column."""
+    name, rows = cohort.classes[label], np.flatnonzero(cohort.labels == label)
+    said = quoted(name, shared_values([name] * len(rows), cohort.groups[rows]))
+    return said or (f"of {cohort.place(rows[0])}" if len(rows) else f"number {label + 1}")
 
 
 def _check_split(cohort: Cohort, name: str, origin: object) -> None:
@@ -209,17 +228,17 @@ def _check_split(cohort: Cohort, name: str, origin: object) -> None:
                 "To predict a quantity, as CalmRegressor does, set data.outcome=regression. For a "
                 "time to an event, name the event in data.label and the time in data.time."
             )
-        if len(ids := cohort.ids[cohort.labels == lacking]) == 1:
+        if len(rows := np.flatnonzero(cohort.labels == lacking)) == 1:
             raise InputError(
-                f"{origin}: the {name} split has no record of the class "
-                f"{cohort.classes[lacking]!r}, whose only record has the id {str(ids[0])!r}. If "
-                "that row is a total or a remark, remove it; if not, add records of the class, "
-                "or predict some classes against the rest with data.positive."
+                f"{origin}: the {name} split lacks the class whose only record is "
+                f"{cohort.place(rows[0])}. If that row is a total or a remark, remove it; if not, "
+                "add records of the class, or predict some classes against the rest with "
+                "data.positive."
             )
         raise InputError(
-            f"{origin}: the {name} split has no record of the class {cohort.classes[lacking]!r}, "
-            f"which has {(cohort.labels == lacking).sum():,} in all. Add records, merge rare "
-            "classes with data.positive, or give a split that has every class in each part."
+            f"{origin}: the {name} split has no record of the class "
+            f"{_class_named(cohort, lacking)}, which has {len(rows):,} in all. Add records, merge "
+            "rare classes with data.positive, or give a split that has every class in each part."
         )
-    by_class = ", ".join(f"{c}: {n:,}" for c, n in zip(cohort.classes, sizes, strict=True))
+    by_class = ", ".join(f"class {_class_named(cohort, c)}: {n:,}" for c, n in enumerate(sizes))
     logger.info("%s split: %s records (%s)", name, f"{sizes.sum():,}", by_class)

@@ -115,7 +115,8 @@ def _notation(options: Mapping[str, Any]) -> dict[str, str]:
 
 def _in_pieces(records: Records, rows: int, options: Mapping[str, Any]) -> Iterator[Records]:
     """Streams records that had to be read at once."""
+    places = records.by_place.index
     for first in range(0, len(records), rows):
         texts = records.texts.iloc[first : first + rows].reset_index(drop=True)
         texts.attrs[PREPARED] = _notation(options)
-        yield Records(records.ids[first : first + rows], texts)
+        yield Records(records.ids[first : first + rows], texts, places=places[first : first + rows])

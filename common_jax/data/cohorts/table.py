@@ -31,10 +31,13 @@ from common_jax.data.reading.cells import (
 )
 from common_jax.data.reading.component_columns import component_columns, warn_of_odd_cells
 from common_jax.data.reading.limits import check_columns, check_components
+from common_jax.data.reading.quoting import listed_values, shared_values
 from common_jax.data.reading.read_options import ReadOptions
 from common_jax.data.reading.table_file import Table, read_table, table_chunks
 from common_jax.data.splits import hash_split, read_split
 from common_jax.errors import InputError
+
+_FEW_VALUES = 8
 
 logger = logging.getLogger(__name__)
 
@@ -84,7 +87,7 @@ class RecordSource(ReadOptions):
             ids = table.ids(name) if name else range(count + 1, count + len(table) + 1)
             count += len(table)
             empty += texts.eq("").all(axis=1).sum()
-            yield Records(strings(ids), texts)
+            yield Records(strings(ids), texts, places=table.places)
         if not count:
             raise InputError(f"{origin} has no records. Add a row a record under the header.")
         if blank:
@@ -119,15 +122,15 @@ class TableSource(RecordSource):
         funnel.count("rows", len(table), "Add a row a record under the header.")
         if not self.label:
             raise InputError(
-                f"{path}: name the column to predict with --config.data.label=NAME. The columns "
-                f"are {', '.join(table.cells)}."
+                f"{path}: name the column to predict with --config.data.label=NAME. "
+                f"{table.listed_columns}."
             )
         table = table.without_blank_rows()
         if len(table) < funnel.counts[0][1]:
             funnel.count("rows that are not blank", len(table))
 
         numbers = pd.Series(range(1, len(table) + 1), table.cells.index)
-        table = chosen_rows(table, self.where, funnel)
+        table = chosen_rows(table, self.where, funnel, self.group)
 
         subgroups = _column_names(table, self.subgroups)
         names = self._component_names(table, subgroups)
@@ -138,14 +141,15 @@ class TableSource(RecordSource):
         for name in names:
             warn_of_odd_cells(table, texts[name].set_axis(table.cells.index))
         if self.text:
-            notes = table.column(self.text).name
-            sections, report = split_notes(texts[notes], self.sections or "general")
+            notes, patients = table.column(self.text).name, groups if self.group else None
+            sections, report = split_notes(texts[notes], self.sections or "general", patients)
             log_report(report, path)
             texts, section_report = with_sections(texts, notes, sections), str(report)
         split = strings(read_split(table, self.split)) if self.split else None
         groups = strings(table.ids(self.group)) if self.group else _by_copies(ids, texts, split)
         return Cohort(
             ids=ids,
+            places=table.places,
             texts=texts,
             labels=labels,
             classes=classes,
@@ -166,14 +170,14 @@ class TableSource(RecordSource):
 
     def _labels(self, table: Table, label: str, outcome: str) -> tuple[np.ndarray, tuple[str, ...]]:
         if outcome == "classes":
-            return read_labels(table, label, self.positive)
+            return read_labels(table, label, self.positive, self.group)
         if outcome == "regression":
             return read_quantities(table, label), ()
         if not self.time:
             raise InputError("A survival outcome needs data.time, the column of follow-up times.")
         times = read_quantities(table, self.time, "Count times from the start of follow-up.")
         events = (
-            read_labels(table, label, self.positive)[0]
+            read_labels(table, label, self.positive, self.group)[0]
             if self.positive
             else read_flags(table, label, events=True)
         )
@@ -256,7 +260,7 @@ def _column_names(table: Table, names: str | Sequence[str]) -> list[str]:
 
 
 def read_labels(
-    table: Table, name: str, positive: object = None
+    table: Table, name: str, positive: object = None, group: str | None = None
 ) -> tuple[Int[np.ndarray, " records"], tuple[str, ...]]:
     """Returns each row's class number, and the classes. Of two, the second is the positive one."""
     column = table.filled(name)
@@ -272,7 +276,7 @@ def read_labels(
     order = sorted(spellings, key=lambda key: key.zfill(20) if key.isdecimal() else key)
 
     where = f"{table.path}: the column {column.name!r}"
-    found = ", ".join(repr(spellings[key][:40]) for key in order[:8])
+    found = _listed_cells(table, keys.map(spellings), group)
     wanted = _key(cell_text(positive))
     if wanted and (len(order) > 2 or ("," in wanted and wanted not in order)):
         chosen = {wanted} if wanted in order else {_key(label) for label in wanted.split(",")}
@@ -296,6 +300,14 @@ def read_labels(
         )
     numbers = keys.map({key: number for number, key in enumerate(order)})
     return numbers.to_numpy(dtype=np.int64), tuple(spellings[key] for key in order)
+
+
+def _listed_cells(table: Table, cells: pd.Series, group: str | None) -> str:
+    """A column's values, for a message. Without patients, only a column of few is quoted."""
+    counts = cells.value_counts()
+    patients = table.column(group) if group else cells.index
+    shared = shared_values(cells, patients) if group or len(counts) <= _FEW_VALUES else ()
+    return listed_values(sorted(counts.index), shared)
 
 
 def read_flags(table: Table, name: str, events: bool = False) -> Int[np.ndarray, " records"]:
@@ -350,7 +362,7 @@ def read_weights(table: Table, name: str) -> Float[np.ndarray, " records"]:
     return weights
 
 
-def chosen_rows(table: Table, where: str | None, funnel: Funnel) -> Table:
+def chosen_rows(table: Table, where: str | None, funnel: Funnel, group: str | None = None) -> Table:
     """The rows in which `where`, as "COLUMN=VALUE" or "COLUMN=A,B", holds; without it, all."""
     if not where:
         return table
@@ -359,6 +371,6 @@ def chosen_rows(table: Table, where: str | None, funnel: Funnel) -> Table:
         raise InputError(f"where is {where!r}. Write it as COLUMN=VALUE, or COLUMN=A,B.")
     cells = table.column(name.strip()).map(component_text)
     kept = cells.isin([component_text(value) for value in (values, *values.split(","))])
-    found = ", ".join(map(repr, cells.unique()[:8]))
+    found = _listed_cells(table, cells, group)
     funnel.count(f"with {where}", int(kept.sum()), f"That column holds {found}.")
     return dataclasses.replace(table, cells=table.cells[kept])

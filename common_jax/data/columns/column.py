@@ -46,9 +46,6 @@ class Distinct(NamedTuple):
         """How many cells have a digit."""
         return int(self.counts[[any(map(str.isdigit, text)) for text in self.texts]].sum())
 
-    def first(self, marks: Bool[np.ndarray, "texts"]) -> str:
-        return self.texts[marks.argmax()]
-
     def cells_with(self, marks: Sequence[Any] | Bool[np.ndarray, "texts"]) -> pd.Series:
         """Marks the cells whose text is marked."""
         return pd.Series(np.array([bool(mark) for mark in marks], bool)[self.codes])

@@ -10,15 +10,17 @@ import pandas as pd
 from jaxtyping import Bool
 
 from common_jax.data.columns.column import Column, Distinct, Value
-from common_jax.data.columns.notation import quantity
+from common_jax.data.columns.notation import quantity, unit_named
 from common_jax.data.reading.cells import NumberText, cell_text
 from common_jax.data.reading.table_file import Table
 from common_jax.data.reading.times import (
+    DAY_NUMBER_OF_1970,
     checked_order,
     days_since_1970,
     evident_order,
     moment_of,
     spelt_date,
+    spreadsheet_day,
 )
 
 _YEAR_DAYS = 365.2425
@@ -64,10 +66,11 @@ class Date(Column):
 
     @classmethod
     def claims(cls, distinct: Distinct) -> Bool[np.ndarray, "texts"]:
-        """Marks the texts that are dates in some order."""
+        """Marks the texts that are dates in some order, and a spreadsheet's days among those."""
         texts, orders = map(_date_text, distinct.texts), ("dmy", "mdy", "ymd")
         found = [text and any(moment_of(text, x, _FAR_AHEAD) for x in orders) for text in texts]
-        return np.array(list(map(bool, found)), bool)
+        marks = np.array(list(map(bool, found)), bool)
+        return marks | (marks.any() & np.array([bool(spreadsheet_day(x)) for x in distinct.texts]))
 
     @classmethod
     def fit(cls, table: Table, name: str) -> Self:
@@ -79,7 +82,9 @@ class Date(Column):
         short = [a is not None and a != b for a, b in zip(early, late, strict=True)]
         years = np.array([moment.year for moment in late if moment])
         if not any(short):
-            return cls(order=order, last_year=int(np.median(years)) + 50 if len(years) else 2068)
+            return cls(
+                order=order, last_year=_rounded(np.median(years) + 50 if len(years) else 2068)
+            )
         # The years lie together, so the century turns in the widest gap between them.
         ends = np.unique(years % 100)
         gaps = np.diff(ends, append=ends[0] + 100)
@@ -89,7 +94,7 @@ class Date(Column):
         whole = [each.year for each, cut in zip(late, short, strict=True) if each and not cut]
         limit = int(np.median(whole)) + 50 if whole else datetime.date.today().year + _YEARS_AHEAD
         latest = limit - (limit - ends[gaps.argmax()]) % 100
-        return cls(order=order, last_year=int(latest + gaps.max() // 2))
+        return cls(order=order, last_year=_rounded(latest + gaps.max() / 2))
 
     def in_iso(self, cells: pd.Series, order: str) -> pd.Series:
         """The cells of a file with another `order` than training's, as 2024-01-31."""
@@ -97,6 +102,8 @@ class Date(Column):
         return cells.map(lambda text: cell_text(moments[text] or text))
 
     def value(self, text: str) -> Value:
+        if day := spreadsheet_day(text):
+            return Value(1970 + (day - DAY_NUMBER_OF_1970) / _YEAR_DAYS)
         found = {order: _moment(text, order, self.last_year) for order in ("dmy", "mdy")}
         if self.order:
             moment = _moment(text, self.order, self.last_year)
@@ -147,7 +154,7 @@ class Duration(Column):
         number, unit = found.number(self.decimal), days_in(f"1 {found.unit}")
         if unit or (not found.unit and (self.in_days or not number)):
             return Value(number * (unit or 1), found.bound)
-        written = f"is in {found.unit!r}" if found.unit else "has no unit"
+        written = f"is in {unit_named(found.unit)}" if found.unit else "has no unit"
         refusal = f"{written}, in a column of durations. Write it as 3 days or 12 hours"
         return super().value(text)._replace(refusal=refusal)
 
@@ -172,6 +179,17 @@ def days_in(text: str) -> float | None:
         days += (1 if parts else sign) * (hours * 3600 + minutes * 60 + seconds) / 86_400
     left = _CLOCK.sub("", _PART.sub("", rest)).replace("and", "")
     return days if (parts or clock) and re.fullmatch(r"-?[\s,+]*", left) else None
+
+
+def as_day_number(text: str) -> Value:
+    """A date as a spreadsheet's count of days."""
+    value = Date().value(text)
+    return value._replace(number=(value.number - 1970) * _YEAR_DAYS + DAY_NUMBER_OF_1970)
+
+
+def _rounded(year: float) -> int:
+    """To five years, so that a model holds no patient's own."""
+    return 5 * round(year / 5)
 
 
 def _date_text(text: str) -> str:

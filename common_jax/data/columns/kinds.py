@@ -1,5 +1,7 @@
 """Decides what kind of column each one is, from all its cells."""
 
+import dataclasses
+import logging
 import re
 from collections.abc import Mapping
 
@@ -10,7 +12,7 @@ from jaxtyping import Bool, Float
 from common_jax.data.columns.column import Category, Column, Constant, Distinct, Text, Values
 from common_jax.data.columns.dates import Date, Duration, days_in
 from common_jax.data.columns.notation import quantity
-from common_jax.data.columns.numbers import Number, are_codes
+from common_jax.data.columns.numbers import Number, are_codes, are_day_numbers, is_named_as_date
 from common_jax.data.reading.table_file import Table
 
 KINDS: Mapping[str, type[Column]] = {
@@ -23,12 +25,16 @@ _SEVERAL_NUMBERS = re.compile(r"\W*\d[\d.,]*\s*[/\\|x:;,'+-]\s*\d.{0,20}")
 _STARTS_WITH_NUMBER = re.compile(r"\W*\d\S{0,20}(?: \S{1,12}){0,2}")
 _NAMED_ROWS = 5
 
+logger = logging.getLogger(__name__)
+
 
 def infer_kind(table: Table, name: str, short_answers: str = "category") -> type[Column]:
     """The kind that a column's cells show. `short_answers` is that of a few short values."""
     distinct = Distinct.of(table.column(name))
     if len(set(distinct.texts)) < 2:
         return Constant
+    if is_named_as_date(name) and are_day_numbers(distinct):
+        return Date
     claims = {kind: kind.claims(distinct) for kind in (Date, Duration, Number)}  # type: ignore[attr-defined]
     kind = max(claims, key=lambda each: distinct.counts[claims[each]].sum())
     is_measured = _are_measurements(distinct, claims[kind])
@@ -43,8 +49,15 @@ def warn_of_unread_numbers(table: Table, name: str, column: Column) -> None:
     """Says so if cells that hold numbers will have no place on a curve. It refuses two units."""
     distinct = Distinct.of(cells := table.column(name))
     if column.has_numbers:
-        off = np.isnan(refuse_unread(table, name, column).numbers)
+        values = refuse_unread(table, name, column)
+        off = np.isnan(values.numbers)
         off &= [any(map(str.isdigit, text)) for text in distinct.texts]
+        if isinstance(column, Number) and column.missing_codes:
+            off &= ~np.isin(values.levels, list(map(repr, column.missing_codes)))
+            codes = " and ".join(f"{code:g}" for code in column.missing_codes)
+            logger.info(
+                f"{name!r} has {codes} apart from its other numbers: a code, off the curve."
+            )
         remark = (
             f"has digits but is no {column.kind}, in {distinct.counts[off].sum():,} cells. Each "
             "such value is a level of its own, off the curve."
@@ -88,7 +101,9 @@ def read_numbers(table: Table, name: str, cure: str) -> Float[np.ndarray, "recor
     # Times that all have one unit become days too, as another file's may have several.
     timed = Duration.claims(distinct) | [":" not in x and bool(days_in(x)) for x in distinct.texts]
     kind = Duration if 2 * distinct.counts[timed].sum() > len(cells) else Number
-    values = refuse_unread(table, name, column := kind.fit(table, name))
+    if isinstance(column := kind.fit(table, name), Number):
+        column = dataclasses.replace(column, missing_codes=(), day_numbers=False)
+    values = refuse_unread(table, name, column)
     if isinstance(column, Duration) and not column.in_days:
         said = "is converted to days. So are predictions and the times that they are for."
         table.warn(cells, distinct.cells_with(timed), said)

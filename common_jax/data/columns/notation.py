@@ -10,6 +10,7 @@ import pandas as pd
 from common_jax.data.columns.column import Distinct
 from common_jax.data.reading.cells import NumberText, component_text
 from common_jax.data.reading.table_file import Table
+from common_jax.data.reading.units import is_listed_unit, is_unit, plain_unit
 from common_jax.errors import InputError
 
 MARKS = {"point": ".", "comma": ","}
@@ -66,16 +67,6 @@ _DIGITS_OF_UNITS = re.compile(r"(?<=[a-z]/)[\d.]+|per \d+|(?<=[mho])\^?[23]|[a-z
 _SCORE = re.compile(r"\s*(?:/|out of)\s*(5|10|15|30|100)")
 # A letter straight after a whole number makes a label, such as 2B, unless it is one of these.
 _LETTER_UNITS = "cdfghklmsuy"
-# The usual units, each with its other spellings. Any other is known only by a slash in it.
-_UNITS = (
-    *("% percent", "c celsiu", "f fahrenheit", "/min bpm beats/min breaths/min b/min", "mmhg"),
-    *("kg kilo kilogram", "g gm gram", "mg milligram", "ug", "lb pound", "oz ounce", "stone"),
-    *("m metre meter", "cm centimetre centimeter", "mm", "in inch inche", "ft feet", "kpa"),
-    *("l litre liter", "dl", "ml cc", "ul mm3 cumm", "l/min lpm", "x10^9/l k/ul thou/ul /nl"),
-    *("year y yr yo y.o y/o", "month mo", "week wk", "day d", "hour h hr", "min minute"),
-    *("s sec second", "u iu unit units", "mmol"),
-)
-_SYNONYMS = {spelling: each.split()[0] for each in _UNITS for spelling in each.split()}
 
 _BEFORE, _AFTER = "(?:[<>≤≥]=? ?)?[+-]?", "(?:[eE][+-]?[0-9]+| ?%)?"
 _GROUP = "[. '\u2009\u202f][0-9]{3}"
@@ -168,17 +159,9 @@ def quantity(text: str) -> Quantity | None:
     return found if np.isfinite(found.number(".")) else None
 
 
-def plain_unit(unit: str) -> str:
-    """One name for the spellings of a unit, such as µg/mL, mcg/ml and (ug per millilitre)."""
-    plain = re.sub(r"[()\[\]°:=]|(?<=m)\^|^(?:deg(?:rees?)?|o)(?=[cf]$)|^cells(?=/|per)", "", unit)
-    plain = re.sub(r"μ|mc(?=[glm])", "u", re.sub(r"per(?!cent)", "/", plain))
-    plain = "/".join(_SYNONYMS.get(part, part) for part in plain.split("/"))
-    return _SYNONYMS.get(plain, plain)
-
-
-def is_unit(plain: str) -> bool:
-    """Whether this is surely a unit. Other words after a number may be one too."""
-    return plain in _SYNONYMS or bool(re.match(r"(?:x10\^\d+)?\D*/[a-z]", plain))
+def unit_named(unit: str) -> str:
+    """A unit for a message. Other words after a number may be a name."""
+    return repr(unit) if is_listed_unit(unit) else "an unknown unit"
 
 
 def _plain(text: str) -> str:
@@ -225,9 +208,10 @@ def decimal_mark(table: Table, name: str) -> str:
     reaches_hundreds = bool(((clear >= 100) & (clear < 1000) & (clear % 111 > 0)).any())
     shown = [mark for mark in ".," if counts[mark] > STRAYS * distinct.numeric]
     if len(shown) > 1 or (shown and not option and _contradicts(shown[0], doubtful, clear)):
+        other = cells.index[distinct.cells_with(showing[shown[-1]]).argmax()]
         cure = (
-            f"The column also has {distinct.first(showing[shown[-1]])!r}, so this mark could be "
-            "for decimals or thousands. Use one decimal mark in it."
+            f"Its mark could be for decimals or thousands, since {table.unit} {other} has a "
+            f"decimal {'point' if shown[-1] == '.' else 'comma'}. Use one mark in the column."
         )
         table.refuse(cells, distinct.cells_with(ambiguous), cure)
 
@@ -239,16 +223,12 @@ def decimal_mark(table: Table, name: str) -> str:
     if not shown and (mark == "," if pointed else mark == "." and not reaches_hundreds):
         sign = "point" if pointed else "comma"
         remark = (
-            f"holds values such as {distinct.first(ambiguous)!r}, whose {sign} is read as marking "
-            f"thousands. If it marks decimals, set data.decimal={sign}, or store the column as "
-            "numbers."
+            f"has three digits after a {sign}, and that {sign} is read as marking thousands. If it "
+            f"marks decimals, set data.decimal={sign}, or store the column as numbers."
         )
         table.warn(cells, distinct.cells_with(ambiguous), remark, "thousands")
     if (slips := showing["," if mark == "." else "."]).any():
-        remark = (
-            f"is {distinct.first(slips)!r}, with another decimal mark than the rest of the "
-            "column. Check that it is no slip."
-        )
+        remark = "has another decimal mark than the rest of the column. Check that it is no slip."
         table.warn(cells, distinct.cells_with(slips), remark, "stray mark")
     return mark
 

@@ -18,21 +18,21 @@ from common_jax.data.columns.column import (
     Distinct,
     Value,
 )
-from common_jax.data.columns.notation import (
-    STRAYS,
-    Quantity,
-    decimal_mark,
-    is_unit,
-    plain_unit,
-    quantity,
-)
+from common_jax.data.columns.dates import as_day_number
+from common_jax.data.columns.notation import STRAYS, Quantity, decimal_mark, quantity, unit_named
+from common_jax.data.reading.quoting import are_shared
 from common_jax.data.reading.table_file import Table
+from common_jax.data.reading.times import spreadsheet_day
+from common_jax.data.reading.units import is_listed_unit, is_unit, plain_unit
 from common_jax.keys import keys_of
 
 # Squares of larger numbers overflow.
 LARGEST = 1e150
 
 _MOST_CODED = 12
+_MISSING_CODES = (-9999, -999, -99, -9, -1, 99, 99.9, 999, 999.9, 9999, 99999)
+# 1980 in a spreadsheet. As a count of SAS's or Stata's, from 1960, it would lie in the future.
+_RECENT_DAY_NUMBER = 29_221
 _TIMES = {"year", "month", "week", "day", "hour", "min"}
 # Beside these units, a capital H or L is one too. Elsewhere it flags a high or a low result.
 _RELATIVES = {"h": ("h", "hr", "hour", "min", "minute", "d", "day"), "l": ("l", "ml", "dl", "cc")}
@@ -45,6 +45,10 @@ _PLACES = {"ward", "bed", "bay", "room", "unit", "site", "clinic", "hospital", "
 _LETTERED_CODE = re.compile(r"[A-Z]\d{2,}(?:\.\d+)?")
 # Among a few values, 2C is a stage. So are 2c and 2+, if there is a plain 2 to tell them from.
 _STAGE, _GRADE = re.compile(r"\d[A-GI-KM-Z]"), re.compile(r"\d[a-z+]")
+_ONE_UNIT = (
+    "Units are never converted, so give them all in one. If these are no units, set the kind to "
+    "category"
+)
 _PADDED_CODE = re.compile(r"0\d{2,}(?:\.\d+)?")
 
 
@@ -53,19 +57,26 @@ class Number(Column):
     """Units are never converted: a number in another one is refused.
 
     Attributes:
-        unit_keys: the hashes of the spellings of its unit. They are text, since JSON's readers
-            may round a number of 64 bits.
-        unit: the unit's name, unless only one cell wrote it, which may be one patient's own words.
+        unit_keys: the hash of its unit, by which a model may know that without its name. It is
+            text, since JSON's readers may round a number of 64 bits.
+        unit: the unit's name, if it is a usual one or many records wrote it. Other words after a
+            number may be one patient's own.
+        unnamed: most of its few numbers had such a word, so any unknown one counts as its unit.
         coded: its values may stand for categories, so each has a level besides its number.
         bare_only: a time with a unit is a level, as "6 months" is among ages that have none.
+        missing_codes: numbers such as 999 and -1 that lay apart from the rest. Each is a level.
+        day_numbers: its values could be a spreadsheet's days, so a date is read as one.
     """
 
     kind, has_numbers = "number", True
 
     unit_keys: Sequence[str] = ()
     unit: str = ""
+    unnamed: bool = False
     coded: bool = False
     bare_only: bool = False
+    missing_codes: Sequence[float] = ()
+    day_numbers: bool = False
 
     @classmethod
     def claims(cls, distinct: Distinct) -> Bool[np.ndarray, "texts"]:
@@ -102,19 +113,36 @@ class Number(Column):
         if bare_only := are_times and (other_size or len(units) > 1):
             unit, written = "", written & False
         elif other_size and len(units) == 1:
+            exact = written & [not each.bound for each in found]
+            if (~written).sum() > _MOST_CODED and _lie_apart(values[exact], values[~written]):
+                cure = (
+                    f"It is in {unit_named(unit)}, and the column's bare numbers are of quite "
+                    "another size. Convert these cells, or write the unit in all."
+                )
+                table.refuse(cells, cells_with(exact), cure)
             remark = (
                 "has a unit, which is taken to hold for the column's bare numbers too, though "
                 "those are of another size. If it does not, convert these cells."
             )
             table.warn(cells, cells_with(written), remark)
+        unnamed = False
+        if unit and not (is_listed_unit(unit) or are_shared(writers, counts.sum())):
+            others = np.array([plain_unit(each.unit) in units for each in found]) & ~written
+            cure = f"Other numbers of the column have another unit. {_ONE_UNIT}."
+            table.refuse(cells, cells_with(others), cure)
+            unit, unnamed = "", bool(writers > counts.sum() / 2)
         sizes = len(np.unique(values))
         may_be_codes = sizes * FEWEST_REPEATS <= counts.sum() and _CODE_WORDS & set(_words_of(name))
+        coded = bool((values == values.round()).all() and (sizes <= _MOST_CODED or may_be_codes))
         return cls(
             decimal=decimal,
-            unit_keys=sorted({_key(each.unit) for each in itertools.compress(found, written)}),
-            unit=unit if writers > 1 else "",
-            coded=bool((values == values.round()).all() and (sizes <= _MOST_CODED or may_be_codes)),
+            unit_keys=[_key(unit)] if unit else [],
+            unit=unit,
+            unnamed=unnamed,
+            coded=coded,
             bare_only=bool(bare_only),
+            missing_codes=[] if coded else _missing_codes(values),
+            day_numbers=are_day_numbers(distinct),
         )
 
     @property
@@ -127,8 +155,9 @@ class Number(Column):
 
     def value(self, text: str) -> Value:
         if (found := quantity(text)) is None:
-            return super().value(text)
-        number = found.number(self.decimal)
+            return as_day_number(text) if self.day_numbers else super().value(text)
+        if (number := found.number(self.decimal)) in self.missing_codes and not found.bound:
+            return Value(level=repr(number))
         unit, doubt = found.unit, "has a remark, which is not read" if found.remark else ""
         if found.flagged and not any(map(self._has_unit, _RELATIVES[found.after.strip("([])")])):
             unit = found.before
@@ -139,16 +168,17 @@ class Number(Column):
             if self.unit_keys:
                 trained = f"is in {self.unit!r}" if self.unit else "has another unit"
                 refusal = (
-                    f"is in {unit!r}, but the column that the model learns from {trained}. Units "
-                    "are never converted, so give them all in one. If these are no units, set the "
-                    "kind to category"
+                    f"is in {unit_named(unit)}, but the column that the model learns from "
+                    f"{trained}. {_ONE_UNIT}"
                 )
                 return super().value(text)._replace(refusal=refusal)
-            doubt = f"is in {unit!r}, which is taken for the unit that training did not write"
+            doubt = f"is in {unit_named(unit)}, taken for the unit that training did not write"
         return Value(number, found.bound or (repr(number) if self.coded else ""), doubt)
 
     def _has_unit(self, unit: str) -> bool:
         plain = plain_unit(unit)
+        if self.unnamed:
+            return not is_listed_unit(plain)
         return plain == self.unit or any(_key(each) in self.unit_keys for each in (unit, plain))
 
 
@@ -222,6 +252,32 @@ def are_codes(name: str, distinct: Distinct) -> bool:
         return padded == len(written) or max(sizes) > 10 * min(sizes)
     are_whole = all(size.is_integer() for size in sizes)
     return words[-1] in _CODE_WORDS and (are_whole or 2 * len(sizes) < counts.sum())
+
+
+def are_day_numbers(distinct: Distinct) -> bool:
+    """Whether a column's numbers could all be dates that a spreadsheet has saved as its days."""
+    days = [spreadsheet_day(text) for text in distinct.texts if any(map(str.isdigit, text))]
+    return all(days) and max(filter(None, days), default=0) >= _RECENT_DAY_NUMBER
+
+
+def is_named_as_date(name: str) -> bool:
+    words = set(_words_of(name))
+    is_dated = any(re.fullmatch("dob|(?:admit|birth)?date(?:time)?", word) for word in words)
+    return is_dated and not words & (_QUANTITY_WORDS - {"of", "at"})
+
+
+def _missing_codes(values: Float[np.ndarray, "numbers"]) -> list[float]:
+    """The codes that are the only negative numbers, or thrice the size of any measurement."""
+    rest = np.setdiff1d(values, _MISSING_CODES)
+    if len(rest) < _MOST_CODED:
+        return []
+    found = (float(code) for code in _MISSING_CODES if code in values)
+    return [code for code in found if code < 0 <= rest[0] or abs(code) >= 3 * abs(rest).max() > 3]
+
+
+def _lie_apart(some: Float[np.ndarray, "some"], others: Float[np.ndarray, "others"]) -> bool:
+    a, b = (abs(each[each != 0]) for each in (some, others))
+    return bool(len(a) and len(b) and (a.min() >= 3 * b.max() or b.min() >= 3 * a.max()))
 
 
 def _differ_in_size(some: Float[np.ndarray, "some"], others: Float[np.ndarray, "others"]) -> bool:

@@ -93,6 +93,11 @@ def split_codes(cell: str) -> list[str]:
     return [code for code in _SEPARATORS.split(_NO_CODE.sub(" ", cell)) if code.strip(".")]
 
 
+def may_have_lost_zeros(code: str) -> bool:
+    """Whether zeros before these digits make an ICD-9 code, as they make 0389 of 389."""
+    return any(_is_known(code.zfill(width), 9) for width in range(max(len(code), 3) + 1, 6))
+
+
 def is_prose(cell: str) -> bool:
     """Whether a cell has a phrase, or a word and a number that may be no code, as "Type 2" has."""
     parts = split_codes(cell)

@@ -138,6 +138,12 @@ def heading_key(heading: str) -> str:
     return " ".join(heading.casefold().replace("_", " ").split()).strip(" -:")
 
 
+def has_only_usual_words(key: str) -> bool:
+    """Whether a heading has no word but those of known headings, and so names nobody."""
+    words = re.findall(r"[^\W_]+", key)
+    return all(x.isalpha() and (_NAME_WORD.fullmatch(x) or _FIELD_WORD.fullmatch(x)) for x in words)
+
+
 def heading_set(spec: HeadingSpec) -> Headings:
     """Returns a built-in set by name, or makes one from names, synonyms or a JSON file."""
     if isinstance(spec, Headings):

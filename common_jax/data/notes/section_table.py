@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import itertools
 import logging
 from collections.abc import Iterable, Sequence
 
@@ -13,6 +14,7 @@ from common_jax.data.notes.headings import (
     DISCHARGE,
     Headings,
     HeadingSpec,
+    has_only_usual_words,
     heading_key,
     heading_set,
 )
@@ -27,6 +29,7 @@ from common_jax.data.notes.layout import (
 )
 from common_jax.data.reading.cells import find_column
 from common_jax.data.reading.component_columns import component_columns
+from common_jax.data.reading.quoting import are_shared, described
 from common_jax.data.reading.table_file import Table
 from common_jax.errors import InputError
 
@@ -84,6 +87,8 @@ class SectionReport:
             is left out, are here too.
         unknown: For each unknown heading, the notes that have it.
         ending: The same for those that ended an admission section, whose text is left out.
+        first: For each of either, the first note that has it, from 1.
+        patients: For each of either, its patients, where those are known.
     """
 
     headings: Headings
@@ -94,8 +99,10 @@ class SectionReport:
     characters: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
     unknown: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
     ending: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
+    first: dict[str, int] = dataclasses.field(default_factory=dict)
+    patients: dict[str, set[object]] = dataclasses.field(default_factory=dict)
 
-    def split(self, note: str) -> dict[str, str]:
+    def split(self, note: str, patient: object = None) -> dict[str, str]:
         """Returns the text of each section of `note`."""
         sections, marks = _sections_and_marks(note, self.headings)
         lengths: collections.Counter[str] = collections.Counter()
@@ -109,8 +116,21 @@ class SectionReport:
         self.characters.update(lengths)
         ending = {heading_key(section.heading) for section in sections if section.name == UNKNOWN}
         self.ending.update(sorted(ending))
-        self.unknown.update(sorted({heading_key(m.words) for m in marks if not m.name} - ending))
+        unknown = {heading_key(mark.words) for mark in marks if not mark.name}
+        self.unknown.update(sorted(unknown - ending))
+        for heading in unknown | ending:
+            self.first.setdefault(heading, self.total)
+            if patient is not None and not are_shared(len(self.patients.get(heading, ()))):
+                self.patients.setdefault(heading, set()).add(patient)
         return texts
+
+    def _listed(self, heading: str, notes: int) -> str:
+        """A heading may be a patient's name, which each of their notes repeats."""
+        known = self.patients.get(heading)
+        is_shared = are_shared(len(known)) if known else are_shared(notes, self.total)
+        if is_shared or has_only_usual_words(heading):
+            return f"{heading} ({notes:,})"
+        return f"{described(heading)} in note {self.first[heading]:,} ({notes:,})"
 
     def __str__(self) -> str:
         names, whole = self.headings.names, max(self.characters.total(), 1)
@@ -126,17 +146,21 @@ class SectionReport:
             share = self.characters[name] / whole
             lines.append(f"  {label:<{width}}  {self.notes[name]:>8,}  {share:>13.1%}")
         for fate, counts in (("left out", self.ending), ("kept as text", self.unknown)):
-            # A phrase that only one note has may be a patient's name.
-            frequent = [f"{h} ({n:,})" for h, n in counts.most_common(_LISTED_UNKNOWN) if n > 1]
-            if frequent:
+            commonest = counts.most_common(_LISTED_UNKNOWN)
+            if frequent := [self._listed(heading, n) for heading, n in commonest if n > 1]:
                 lines.append(f"Frequent unknown headings, {fate}: {', '.join(frequent)}")
         return "\n".join(lines)
 
 
-def split_notes(notes: Iterable[str], spec: HeadingSpec) -> tuple[pd.DataFrame, SectionReport]:
-    """Returns a row a note and a column a section, with "" where one is missing."""
+def split_notes(
+    notes: Iterable[str], spec: HeadingSpec, patients: Iterable[object] | None = None
+) -> tuple[pd.DataFrame, SectionReport]:
+    """Returns a row a note and a column a section, with "" where one is missing.
+
+    With each note's patient, the report can name the unknown headings that several patients share.
+    """
     report = SectionReport(heading_set(spec))
-    rows = [report.split(note) for note in notes]
+    rows = list(map(report.split, notes, itertools.repeat(None) if patients is None else patients))
     return pd.DataFrame(rows, columns=list(report.headings.names), dtype=str), report
 
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import logging
 import re
 import warnings
 import zipfile
@@ -12,15 +11,13 @@ from typing import Any
 
 from common_jax.data.reading.cells import NumberText, arrow_cells, cell_text, matching_columns
 from common_jax.data.reading.limits import CELL_TOO_LONG, MAX_LINE_CHARACTERS
-from common_jax.data.reading.text_formats import SAMPLE_ROWS, Grid, Rows
+from common_jax.data.reading.text_formats import SAMPLE_ROWS, Grid, Rows, unreadable
 from common_jax.errors import InputError
 
 _PADDED = re.compile(r"(0+)(?:\.(0+))?")
 _PARTS_WITH_CELLS = re.compile(r"worksheets/[^/]+\.xml|sharedStrings\.xml")
 _CELL_BOUNDARY = re.compile(rb"[/:](?:c|si)>|[<:]row[ >]")
 _MERGED = re.compile(rb"""mergeCell\s+ref=["']([A-Z]+[0-9]+:[A-Z]+[0-9]+)["']""")
-
-logger = logging.getLogger(__name__)
 
 
 def workbook_grid(path: Path, wanted: str | None) -> Grid:
@@ -29,14 +26,12 @@ def workbook_grid(path: Path, wanted: str | None) -> Grid:
         merged = _merged_ranges(path)
         with _opened(path, results=False) as book:
             sheet = book[_sheet_name(book, wanted, path)]
-            yield from _unmerged(
-                _shown_rows(sheet, path), merged.get(sheet._worksheet_path, ()), path
-            )
+            yield from _unmerged(_shown_rows(sheet, path), merged.get(sheet._worksheet_path, ()))
     except (InputError, MemoryError):
         raise
     except Exception as error:  # openpyxl passes on whatever its zip and XML parsers raise
-        raise InputError(
-            f"Cannot read {path} as a workbook: {error}. Save it as .xlsx, without a password."
+        raise unreadable(
+            path, "a workbook", error, "Save it as .xlsx, without a password"
         ) from None
 
 
@@ -73,30 +68,27 @@ def _merged_ranges(path: Path) -> dict[str, set[str]]:
     return ranges
 
 
-def _unmerged(grid: Grid, ranges: Iterable[str], path: Path) -> Grid:
-    """Repeats a merged cell in each row that it spans, unless the row has nothing of its own."""
+def _unmerged(grid: Grid, ranges: Iterable[str]) -> Grid:
+    """Repeats a merged cell in the rows and columns that it spans, if they have other cells."""
     from openpyxl.worksheet.cell_range import CellRange
 
     starts: dict[int, list[Any]] = {}
     for span in map(CellRange, sorted(ranges)):
         starts.setdefault(span.min_row, []).append(span)
     above: dict[int, tuple[int, str]] = {}  # For a column, a merged cell's last row and its text.
-    in_table = warned = False
+    in_use: set[int] = set()
     for number, cells in grid:
+        own = {column for column, text in enumerate(cells) if text}
+        for span in starts.pop(number, ()):
+            if (first := span.min_col - 1) in own:
+                # A title has a row to itself, and a column that only widens another has no name.
+                beside = in_use.intersection(range(first, span.max_col)) if len(own) > 1 else ()
+                above |= dict.fromkeys({first, *beside}, (span.max_row, cells[first]))
         for column, (last, text) in above.items():
             if cells and number <= last:
                 cells += [""] * (column + 1 - len(cells))
                 cells[column] = cells[column] or text
-        for span in starts.pop(number, ()):
-            if (column := span.min_col - 1) < len(cells) and cells[column]:
-                above[column] = span.max_row, cells[column]
-                if in_table and span.max_col > span.min_col and not warned:
-                    warned = True
-                    logger.warning(
-                        f"{path}: the merged cells {span.coord} are read as their first column, "
-                        "and the others as empty. Unmerge such cells, and fill each one."
-                    )
-        in_table = in_table or sum(map(bool, cells)) > 1
+        in_use |= own
         yield number, cells
 
 
@@ -118,7 +110,13 @@ def _results(path: Path, name: str) -> Iterator[Any]:
 def _sheet_rows(sheet: Any) -> Iterator[Any]:
     # Some programs state a size that is too small, and openpyxl would stop there.
     sheet.reset_dimensions()
-    return sheet.iter_rows()
+    rows = iter(sheet.iter_rows())
+    while True:
+        with warnings.catch_warnings(action="ignore"):  # They quote a number that is no date.
+            row = next(rows, None)
+        if row is None:
+            return
+        yield row
 
 
 def _sheet_name(book: Any, wanted: str | None, path: Path) -> str:
@@ -184,8 +182,8 @@ def parquet_rows(path: Path) -> Rows:
                 place += len(batch)
     except MemoryError:
         raise
-    except (OSError, UnicodeError, pyarrow.ArrowException) as error:
-        raise InputError(f"Cannot read {path} as Parquet: {error} Write it again.") from None
+    except (OSError, UnicodeError, OverflowError, pyarrow.ArrowException) as error:
+        raise unreadable(path, "Parquet", error, "Write it again") from None
 
 
 def _check_cell_sizes(metadata: Any, path: Path) -> None:

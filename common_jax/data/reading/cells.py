@@ -21,6 +21,7 @@ from common_jax.data.reading.limits import (
     WidthCheck,
     check_columns,
 )
+from common_jax.data.reading.quoting import listed_columns
 from common_jax.errors import InputError
 
 # In any language: #REF!, #NAME?, #WERT!, #N/A, LibreOffice's Err:502, or a narrow column's ###.
@@ -56,7 +57,7 @@ def cell_text(value: Any) -> str:
         try:
             return cell_text(value.decode())
         except UnicodeDecodeError:
-            raise InputError(f"The cell {value[:20]!r} is not UTF-8. Store it as text.") from None
+            raise InputError("A cell holds bytes that are not UTF-8. Store it as text.") from None
     if isinstance(value, Mapping):
         return json.dumps(dict(value), ensure_ascii=False, default=cell_text) if value else ""
     if isinstance(value, list | tuple | np.ndarray):
@@ -136,12 +137,14 @@ def find_column(header: Sequence[str], name: str, origin: object) -> str:
     if len(matches) > 1:
         raise InputError(f"{origin}: {name!r} could mean any of {matches}. Rename all but one.")
     if not matches:
-        listed = ", ".join(repr(column[:40]) for column in header[:50])
-        raise InputError(
-            f"{origin} has no column {name!r}. Its columns are {listed}"
-            f"{', ...' if len(header) > 50 else ''}. Correct the name or add the column."
-        )
+        raise no_column(origin, name, listed_columns(header))
     return matches[0]
+
+
+def no_column(origin: object, name: str, listed: str) -> InputError:
+    return InputError(
+        f"{origin} has no column {name!r}. {listed}. Correct the name or add the column."
+    )
 
 
 class KeyColumns:

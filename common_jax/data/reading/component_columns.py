@@ -1,12 +1,12 @@
 """Columns as a model reads them, from a file or a data frame."""
 
-import re
 from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
 
 from common_jax.data.reading.cells import SPREADSHEET_ERROR, component_text
+from common_jax.data.reading.quoting import listed_values
 from common_jax.data.reading.table_file import Table
 from common_jax.data.reading.times import read_times
 
@@ -26,10 +26,6 @@ _DAY = (
     r"(?:[0-9]{1,2}[./-][0-9]{1,2}[./-][0-9]{4}|[0-9]{4}[./][0-9]{1,2}[./][0-9]{1,2}"
     r"|[0-9]{1,2}[ -][A-Za-z]{3,9}[ -][0-9]{4}|[A-Za-z]{3,9} [0-9]{1,2},? [0-9]{4})"
 )
-# Excel counts days from 1900. A column's name or range may tell those from counts or costs.
-_SERIAL_DAYS_1980_TO_2040 = (29221, 51136)
-_SERIAL_DAY = r"[0-9]{5}(?:\.[0-9]+)?"
-_DATE_NAME = re.compile(r"(?:date(?:time)?|(?<![a-z])dob)(?![a-z])", re.IGNORECASE)
 
 
 def component_columns(table: Table, names: Iterable[str]) -> pd.DataFrame:
@@ -46,9 +42,8 @@ def component_columns(table: Table, names: Iterable[str]) -> pd.DataFrame:
 
 
 def warn_of_odd_cells(table: Table, column: pd.Series) -> None:
-    """Names a spreadsheet's errors and day numbers, and the words in a column of numbers."""
+    """Names a spreadsheet's errors, and the words in a column of numbers."""
     column = column.astype(str)
-    _warn_of_day_numbers(table, column)
     errors = column.str.fullmatch(SPREADSHEET_ERROR)
     _name_cells(table, column, errors, "a spreadsheet's error")
     numbers = column.str.fullmatch(_NUMBER)
@@ -59,8 +54,7 @@ def warn_of_odd_cells(table: Table, column: pd.Series) -> None:
 
 
 def _name_cells(table: Table, column: pd.Series, found: pd.Series, kind: str) -> None:
-    counts = column[found].value_counts()
-    listed = ", ".join(f"{text[:40]!r} ({count:,})" for text, count in counts[:5].items())
+    listed = listed_values(column[found].value_counts().index)
     remark = (
         f"holds {kind} in {found.sum():,} of {len(column):,} cells, read as typed: {listed}. "
         "If they mean that a value is missing, list them in data.missing, or empty them."
@@ -81,15 +75,3 @@ def _with_iso_dates(table: Table, column: pd.Series) -> pd.Series:
     column = column.copy()
     column[found] = [component_text(moment) for moment in milliseconds] + parts[1]
     return column
-
-
-def _warn_of_day_numbers(table: Table, column: pd.Series) -> None:
-    found = column.str.fullmatch(_SERIAL_DAY)
-    days = column[found].astype(float)
-    recent = days.between(*_SERIAL_DAYS_1980_TO_2040).sum() == column.ne("").sum()
-    if _DATE_NAME.search(str(column.name)) or (recent and days.nunique() >= 10):
-        remark = (
-            "holds numbers that may be a spreadsheet's day numbers. If they are, format the cells "
-            "as dates and save again."
-        )
-        table.warn(column, found & (found.sum() > column.ne("").sum() / 20), remark)

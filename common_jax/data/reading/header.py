@@ -2,15 +2,16 @@
 
 import itertools
 import logging
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from common_jax.data.reading.limits import check_columns
-from common_jax.data.reading.text_formats import SAMPLE_ROWS, Grid, usual_width
+from common_jax.data.reading.quoting import NO_VALUE
+from common_jax.data.reading.text_formats import SAMPLE_ROWS, Grid, cell_form, usual_width
+from common_jax.data.reading.units import is_listed_unit
 from common_jax.errors import InputError
 
-_MOST_COMMENTS = 1000
+_MOST_COMMENTS, _FEWEST_IDS = 1000, 10
 _TOTALS = ("total", "totals", "grand total", "sum")
 
 logger = logging.getLogger(__name__)
@@ -58,14 +59,15 @@ def under_header(
     yield header_place, names
 
     records = [(place, row) for place, row in head[titles + 1 :] if not _is_blank(row)]
-    if len(records) > 2:
-        odd, usual = _names_and_values(records[0][1], [row for _, row in records[1:]])
-        if odd > 1 and not usual:
-            _warn_of_row(f"{path}, {unit} {records[0][0]}", "units or more column names")
+    sample = [row for _, row in records]
+    if len(records) > 1 and _holds_units(sample, f"{path}, {unit} {records[0][0]}"):
+        logger.info("%s, %s %d: skipped a row of units", path, unit, records[0][0])
+        head.remove(records[0])
+        del sample[0]
 
-    last = header_place, header
     gap: list[int] = []
-    for place, row in itertools.chain(head[titles + 1 :], grid):
+    rest = _without_totals(itertools.chain(head[titles + 1 :], grid), sample, f"{path}, {unit}")
+    for place, row in rest:
         if not row or (len(row) != len(names) and _is_blank(row)):
             if ragged or len(names) == 1:
                 gap.append(place)
@@ -73,8 +75,6 @@ def under_header(
         if gap:
             yield from ((empty, [""] * len(names)) for empty in gap)
             gap.clear()
-        if row[0]:
-            last = place, row
         if row == header and len(header) > 1:
             logger.warning("%s, %s %d: skipped a repeat of the header", path, unit, place)
         elif len(row) == len(names):
@@ -83,15 +83,68 @@ def under_header(
             yield place, row + [""] * (len(names) - len(row))
         else:
             raise _misaligned(f"{path}, {unit} {place}", len(row), len(header), header_place)
-    # "total" is also a value, as of a gastrectomy, but then other records have it.
-    word = last[1][0].strip(" :").lower()
-    others = (row[0].strip().lower() for place, row in records if place != last[0])
-    if word in _TOTALS and last[0] > header_place and word not in others:
-        _warn_of_row(f"{path}, {unit} {last[0]}", "totals")
 
 
-def _warn_of_row(where: str, content: str) -> None:
-    logger.warning(f"{where} seems to hold {content}, but is read as a record. If so, remove it.")
+def are_names(header: list[str], rows: list[list[str]]) -> bool:
+    """Whether a header is plainly no record, and no title above the real header."""
+    names, values = _names_and_values(header, rows)
+    if len(rows) > 2 and (below := _names_and_values(rows[0], rows[1:]))[0] > below[1]:
+        return False
+    in_lower_case = all(name.islower() and " " not in name for name in header)
+    return names > 2 * values or (in_lower_case and not values)
+
+
+def _holds_units(rows: list[list[str]], where: str) -> bool:
+    """Whether the first row gives its columns' units. It refuses a second row of names."""
+
+    def is_missing(cell: str) -> bool:
+        return bool(NO_VALUE.fullmatch(cell.strip())) and not is_listed_unit(cell)
+
+    first, *others = (["" if is_missing(cell) else cell for cell in row] for row in rows)
+    if _names_and_values(first, others)[1]:
+        return False
+    words = []
+    for cell, *column in itertools.zip_longest(first, *others, fillvalue=""):
+        forms = [cell_form(each) for each in column if each]
+        if cell and forms.count("0") > 0.8 * len(forms):
+            words.append(cell.lstrip("#"))
+    if any(map(is_listed_unit, words)):
+        return True
+    if len(set(words)) > 1 and len(others) > 1:
+        raise InputError(
+            f"{where} has words where the rows below have numbers, so it seems to hold units or "
+            "more column names. Remove it; if it is a record, move it below another."
+        )
+    return False
+
+
+def _without_totals(grid: Grid, sample: list[list[str]], where: str) -> Grid:
+    """Holds back a row that starts with "Total", and drops it if no record follows."""
+    held: list[tuple[int, list[str]]] = []
+    for place, row in grid:
+        if held and _is_blank(row):
+            held.append((place, row))
+            continue
+        yield from held
+        held = [(place, row)] if row and _holds_totals(row, sample) else []
+        if not held:
+            yield place, row
+    if held:
+        logger.info("%s %d: skipped a row of totals", where, held[0][0])
+
+
+def _holds_totals(row: list[str], sample: list[list[str]]) -> bool:
+    """The word is also a value, as of a gastrectomy, but not in a column of numbers or ids."""
+    if row[0].strip(" :").lower() not in _TOTALS:
+        return False
+    others = [other for other in sample if other is not row]
+    firsts = [other[0].strip(" :").lower() for other in others]
+    if not others or set(firsts) & set(_TOTALS):
+        return False
+    columns = itertools.zip_longest(row, *others, fillvalue="")
+    has_gap = any(not cell and all(column) for cell, *column in columns)
+    stands_out = len(others) >= _FEWEST_IDS and (has_gap or len(set(firsts)) == len(firsts))
+    return stands_out or all("0" in cell_form(first) for first in firsts)
 
 
 def _count_titles(rows: list[list[str]], width: int, ragged: bool) -> int:
@@ -135,13 +188,9 @@ def _count_comments(head: list[tuple[int, list[str]]], width: int, ragged: bool,
 
 def _names_and_values(row: list[str], others: list[list[str]]) -> tuple[int, int]:
     """Counts the cells of `row` that stand out from their column, and those that belong in it."""
-
-    def form(cell: str) -> str:
-        return re.sub(r"[-+]?[0-9][0-9.,]*", "0", cell[:100].strip())
-
     names = values = 0
     columns = itertools.zip_longest(row, *(o for o in others if o != row), fillvalue="")
-    for cell, *column in (map(form, cells) for cells in columns):
+    for cell, *column in (map(cell_form, cells) for cells in columns):
         forms = list(filter(None, column))
         if cell and (cell == "0" or cell in forms):
             values += 1

@@ -21,7 +21,7 @@ from common_jax.data.reading.limits import (
     check_columns,
 )
 from common_jax.data.reading.read_options import ReadOptions
-from common_jax.data.reading.text_formats import Rows, text_blocks, text_lines
+from common_jax.data.reading.text_formats import Malformed, Rows, text_blocks, text_lines
 from common_jax.errors import InputError
 
 _Event: TypeAlias = tuple[str, Any]
@@ -35,6 +35,8 @@ _STRING_OR_CONSTANT = re.compile(f"{_STRING}|NaN|Infinity", re.DOTALL)
 _NONSTANDARD = re.compile(r"NaN|Infinity|\\u[dD]")
 # Python writes these two, which JSON lacks. They pass through ijson as numbers that nobody writes.
 _CONSTANTS = {"NaN": "0E+9999", "Infinity": "1E+9999"}
+# After the cause, the parser quotes the text around the fault.
+_PARSER_CAUSE = re.compile(r"""(?:b["'])?((?:lexical|parse) error: (?:[\w ,()/-]|'.')+)""")
 _LONGEST_STRING = len(r"\u00e9") * MAX_CELL_CHARACTERS
 
 
@@ -45,7 +47,7 @@ class _Object(dict[str, Any]):
 
     def __setitem__(self, key: str, value: Any) -> None:
         if key in self:
-            raise ValueError(f"an object has the key {key!r} twice")
+            raise Malformed(f"key {len(self) + 1} of an object repeats an earlier one")
         super().__setitem__(key, value)
 
 
@@ -64,7 +66,7 @@ def keyed_json_rows(path: Path, key_name: str, options: ReadOptions) -> Rows:
             record = _value(next(events), events)
             yield {**record, key_name: key} if isinstance(record, dict) else record
         if next(events, None):
-            raise ValueError("Extra data")
+            raise Malformed("Extra data")
 
     return _from_objects(lambda: _numbered(keyed, path, options), path, "record", check_columns)
 
@@ -85,8 +87,8 @@ def _numbered(
     except OverflowError as error:
         raise InputError(f"{path}, record {number + 1}: {error}.") from None
     except (ijson.JSONError, ValueError, ArithmeticError) as error:
-        # The parser's second line quotes the text around the fault.
-        problem = " Near: ".join(line.strip() for line in str(error).splitlines()[:2])
+        cause = _PARSER_CAUSE.match(str(error))
+        problem = error if isinstance(error, Malformed) else cause[1] if cause else "a bad value"
         raise InputError(
             f"{path}, record {number + 1}: not valid JSON ({problem}). {_FORMS}"
         ) from None
@@ -163,9 +165,9 @@ def _document_records(events: Iterator[_Event], path: Path) -> Iterator[Any]:
             else:
                 yield from _column_records(members, path)
     else:
-        raise ValueError("it starts with neither a list nor an object")
+        raise Malformed("it starts with neither a list nor an object")
     if next(events, None):
-        raise ValueError("Extra data")
+        raise Malformed("Extra data")
 
 
 def _items(events: Iterator[_Event]) -> Iterator[Any]:
@@ -189,7 +191,7 @@ def _value(first: _Event, events: Iterator[_Event], most_keys: float = math.inf)
         if event == "map_key" and depth == 1 and len(builder.value) > most_keys:
             raise OverflowError(f"it has far more keys than the limit of {MAX_COLUMNS:,} columns")
         if depth > _MAX_DEPTH:
-            raise ValueError(f"values are nested beyond the limit of {_MAX_DEPTH} levels")
+            raise Malformed(f"values are nested beyond the limit of {_MAX_DEPTH} levels")
     return builder.value
 
 

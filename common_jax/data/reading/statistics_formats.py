@@ -11,7 +11,13 @@ import pandas as pd
 
 from common_jax.data.reading.cells import column_cells
 from common_jax.data.reading.read_options import ReadOptions
-from common_jax.data.reading.text_formats import Rows, encoding_of, wrong_encoding
+from common_jax.data.reading.text_formats import (
+    Malformed,
+    Rows,
+    encoding_of,
+    unreadable,
+    wrong_encoding,
+)
 from common_jax.errors import InputError
 
 _CHUNK_ROWS = 1024
@@ -48,7 +54,7 @@ def _check_stata_ending(path: Path) -> None:
         if file.read(11) == b"<stata_dta>":
             file.seek(-64, os.SEEK_END)
             if b"</stata_dta>" not in file.read():
-                raise ValueError("it is cut short")
+                raise Malformed("it is cut short")
 
 
 def sas_transport_rows(path: Path, options: ReadOptions) -> Rows:
@@ -83,12 +89,12 @@ def _count_rows(path: Path, start: int, row_bytes: int) -> int:
         file.seek(start)
         while block := file.read(2**12 * _CARD_BYTES):
             if _MEMBER in block:
-                raise ValueError("it holds several tables")
+                raise Malformed("it holds several tables")
             size, card = size + len(block), block[1 - _CARD_BYTES :]
     padding = len(card) - len(card.rstrip(b" "))
     count = -((padding - size) // row_bytes)
     if size % _CARD_BYTES or count * row_bytes > size:
-        raise ValueError("it is cut short")
+        raise Malformed("it is cut short")
     return count
 
 
@@ -120,5 +126,4 @@ def _refusing(path: Path, kind: str, cure: str) -> Iterator[None]:
     except (InputError, MemoryError):
         raise
     except Exception as error:  # pandas passes on whatever unpacking a damaged file raises
-        problem = str(error).rstrip(".")
-        raise InputError(f"Cannot read {path} as {kind}: {problem}. {cure}, or as CSV.") from None
+        raise unreadable(path, kind, error, f"{cure}, or as CSV") from None

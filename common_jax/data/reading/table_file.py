@@ -21,24 +21,21 @@ from common_jax.data.reading.cells import (
     component_text,
     find_column,
     matching_columns,
+    no_column,
 )
-from common_jax.data.reading.header import under_header
+from common_jax.data.reading.header import are_names, under_header
 from common_jax.data.reading.json_rows import json_lines_rows, json_rows, keyed_json_rows
 from common_jax.data.reading.limits import WidthCheck, check_columns, within_memory
+from common_jax.data.reading.quoting import NO_VALUE, Places, described, listed_columns
 from common_jax.data.reading.read_options import FILE_OPTIONS, ReadOptions
 from common_jax.data.reading.statistics_formats import sas_transport_rows, stata_rows
-from common_jax.data.reading.text_formats import Grid, Rows, delimited_grid
+from common_jax.data.reading.text_formats import SAMPLE_ROWS, Grid, Rows, delimited_grid
 from common_jax.errors import InputError
 
 CHUNK_ROWS = 2048
 _CHUNK_CHARACTERS = 2**24
 _FRACTIONAL = (float, np.floating, decimal.Decimal, NumberText)
-# A word for a missing value, with any marks around or within it, or marks alone.
-_NO_ID = re.compile(
-    r"\\N|\W*+(?:n\W*+a|nan|nat|nil|null|none|unk|unknown|missing|undefined|blank"
-    r"|not (?:available|known|recorded))?\W*",
-    re.IGNORECASE,
-)
+_MISSING_ID_CODE = re.compile(r"-([0-9])\1*")
 _WITH_EXPONENT = re.compile(r"([1-9])[.,]?([0-9]*)([eE])\+?0?([0-9]{2})")
 # The digits that a spreadsheet keeps, and from what length on: in a CSV file, and in a workbook.
 _ROUNDINGS = ((6, 12), (15, 16))
@@ -100,6 +97,24 @@ class Table:
     # thousands, and the last digits of a very large one mean nothing.
     floats: frozenset[tuple[int, str]] = frozenset()
 
+    @classmethod
+    def of_texts(cls, texts: pd.DataFrame, options: ReadOptions) -> "Table":
+        """Messages count the rows from zero, unless the index is one of `places`."""
+        if isinstance(places := texts.index.name, Places):
+            return cls(places.path, texts, places.unit, options)
+        return cls("X", texts.reset_index(drop=True), "record", options)
+
+    @property
+    def places(self) -> pd.Index:
+        """The index, with a name that tells the file and the unit."""
+        return self.cells.index.rename(Places(str(self.path), self.unit))
+
+    @property
+    def listed_columns(self) -> str:
+        """A clause for a message, which lists the columns if their names are surely no cells."""
+        header, rows = list(self.cells), self.cells[:SAMPLE_ROWS].to_numpy().tolist()
+        return listed_columns(header, are_names(header, rows))
+
     def __len__(self) -> int:
         return len(self.cells)
 
@@ -107,6 +122,8 @@ class Table:
         return all(matching_columns(self.cells.columns, name) for name in names)
 
     def column(self, name: str) -> pd.Series:
+        if not self.has(name):
+            raise no_column(self.path, name, self.listed_columns)
         return self.cells[find_column(list(self.cells), name, self.path)]
 
     def typed_column(self, name: str) -> pd.Series:
@@ -144,7 +161,7 @@ class Table:
         column = self.filled(name)
         self.refuse(
             column,
-            column.map(_NO_ID.fullmatch).notna() | column.str.fullmatch(SPREADSHEET_ERROR),
+            column.map(NO_VALUE.fullmatch).notna() | column.str.fullmatch(SPREADSHEET_ERROR),
             "That marks a missing id, and would pool different patients. Fill it in or remove the "
             "row; if it is a real id, rename it.",
         )
@@ -163,12 +180,13 @@ class Table:
         )
         ids = column.map(component_text).astype(str)
         negative = ids.str.startswith("-")
-        if ids[negative].nunique() == 1 < negative.sum():
-            remark = (
-                f"is {ids[negative].iloc[0]!r} in {negative.sum():,} rows, which count as one "
-                "patient. If it marks a missing id, fill those in or remove the rows."
+        if ids[negative].nunique() == 1 < negative.sum() < len(ids):
+            self.refuse(
+                ids,
+                ids.str.fullmatch(_MISSING_ID_CODE),
+                "As the only negative id, that marks a missing one, and would pool different "
+                "patients. Fill it in or remove the row; if it is a real id, rename it.",
             )
-            self.warn(ids, negative, remark, "negative id")
         return ids
 
     def warn(self, column: pd.Series, found: pd.Series, remark: str, kind: str = "") -> None:
@@ -180,14 +198,13 @@ class Table:
             logger.warning(f"{place}: {column.name!r} {remark}")
 
     def refuse(self, column: pd.Series, bad: pd.Series, cure: str) -> None:
-        """Raises an `InputError` that names the first `bad` cell of `column`, if there is one."""
+        """Raises an `InputError` that names the place of the first `bad` cell, if there is one."""
         if bad.any():
             first = bad.to_numpy().argmax()
-            value = repr(column.iloc[first][:60]) if column.iloc[first] else "empty"
             others = f" ({bad.sum():,} such rows in all)" if bad.sum() > 1 else ""
             raise InputError(
                 f"{self.path}, {self.unit} {column.index[first]}: {column.name!r} is "
-                f"{value}{others}. {cure}"
+                f"{described(column.iloc[first])}{others}. {cure}"
             )
 
     def select(self, names: Iterable[str]) -> pd.DataFrame:
@@ -288,7 +305,11 @@ def _chunks(
     check(len(names), path)
     if names.has_duplicates:
         twice = names[names.duplicated()][0]
-        raise InputError(f"{path}: two columns are named {twice!r}. Rename or remove one.")
+        first, second, *_ = (n for n, name in enumerate(header, 1) if name == twice)
+        raise InputError(
+            f"{path}: the columns {first} and {second} have the same name. Rename or remove one. "
+            "If the first row is a record, add a header above it."
+        )
     markers = list(options.missing_words)
     converters = {n: own for n, name in enumerate(header) if (own := options.converter(name))}
     warned: set[object] = set()
@@ -333,7 +354,7 @@ def _named_columns(cells: pd.DataFrame, path: Path | str, unit: str) -> pd.DataF
         if len(content):
             raise InputError(
                 f"{path}, {unit} {content.index[0]}: column {number + 1} has no name, but holds "
-                f"{content.iloc[0][:60]!r}. Name the column or remove it. If the header is in "
-                "another row, set data.header_row."
+                f"{described(content.iloc[0])}. Name the column or remove it. If the header is "
+                "in another row, set data.header_row."
             )
     return cells.loc[:, cells.columns != ""]

@@ -42,6 +42,17 @@ _EXCEL_HINT = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
 logger = logging.getLogger(__name__)
 
 
+class Malformed(ValueError):
+    """A fault of a file's form, in our own words."""
+
+
+def unreadable(path: Path, kind: str, error: Exception, cure: str) -> InputError:
+    """A library's own words may quote the file, so only the kind of its error is passed on."""
+    problem = error if isinstance(error, Malformed) else getattr(error, "strerror", None)
+    problem = problem or f"it is damaged, or in another format ({type(error).__name__})"
+    return InputError(f"Cannot read {path} as {kind}: {problem}. {cure}.")
+
+
 def text_blocks(path: Path, encoding: str | None = None) -> Iterator[str]:
     """Yields the file's text in pieces, without a byte-order mark.
 
@@ -87,7 +98,7 @@ def _byte_blocks(path: Path) -> Iterator[bytes]:
                     block += more
                 yield bytes(block)
     except (OSError, EOFError, zlib.error) as error:
-        raise InputError(f"Cannot read {path}: {error}. Check the path and the file.") from None
+        raise unreadable(path, "text", error, "Check the path and the file") from None
 
 
 def _decoder(encoding: str) -> codecs.IncrementalDecoder:
@@ -150,16 +161,21 @@ def delimited_grid(path: Path, options: ReadOptions) -> Grid:
     separator = _given(options.separator) or (hint[1] if hint else _likeliest(table, path))
     head[:comments] = (_without_prose_quotes(line, separator) for line in head[:comments])
     reader = _reader(itertools.chain(head, lines), separator)
-    line, warned = 1, False
+    line, warned, has_prose = 1, False, False
     try:
         for row in reader:
-            if reader.line_num > line and not warned and _holds_rows(row, separator):
-                warned = True
-                logger.warning(
+            if reader.line_num > line and not warned:
+                joined = _joined_cells(row, separator)
+                has_prose |= joined is None
+                said = (
                     f"{path}, lines {line} to {reader.line_num}: a quoted cell seems to hold whole "
-                    "rows, which are read as one record. If the quote is a ditto or an inch mark, "
-                    'remove it, or put its cell in quotes and write it as "".'
+                    "rows. If the quote is a ditto or an inch mark, remove it, or put its cell in "
+                    'quotes and write it as "".'
                 )
+                if joined and not has_prose and _repeat_numbers(joined):
+                    raise InputError(f"{said} If it is one cell, join its lines.")
+                if warned := bool(joined):
+                    logger.warning(f"{said} They are read as one record.")
             yield line, row
             line = reader.line_num + 1
     except csv.Error as error:
@@ -181,8 +197,11 @@ def _without_prose_quotes(comment: str, separator: str) -> str:
     return comment
 
 
-def _holds_rows(row: list[str], separator: str) -> bool:
-    """Whether each line of a row would be a row of its own, were a cell's quotes plain text."""
+def _joined_cells(row: list[str], separator: str) -> list[tuple[str, str]] | None:
+    """Pairs the cells around a quoted one with those that its lines hold in the same columns.
+
+    Returns None unless each line would be a row of its own, were the quotes plain text.
+    """
     for before, cell in enumerate(row):
         if "\n" not in cell and "\r" not in cell:
             continue
@@ -195,8 +214,20 @@ def _holds_rows(row: list[str], separator: str) -> bool:
             continue
         between = filter(str.strip, cell.split(end)[1:-1])
         if all(line.count(separator) == len(row) - 1 for line in between):
-            return True
-    return False
+            first = cell[: cell.find(end)].split(separator)
+            around = row[:before] + row[before + 1 :]
+            return list(zip(around, last[:-1] + first[1:], strict=True))
+    return None
+
+
+def _repeat_numbers(pairs: list[tuple[str, str]]) -> bool:
+    """Whether some column has a number or an id of one form in both rows, as prose would not."""
+    return any("0" in cell_form(a) and cell_form(a) == cell_form(b) for a, b in pairs)
+
+
+def cell_form(cell: str) -> str:
+    """Returns the start of a cell with 0 for each number, which a column's cells often share."""
+    return re.sub(r"[-+]?[0-9][0-9.,]*", "0", cell[:100].strip())
 
 
 def usual_width(rows: Sequence[Sequence[str]]) -> int:

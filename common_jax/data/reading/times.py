@@ -3,7 +3,6 @@
 import contextlib
 import datetime
 import functools
-import logging
 import re
 from typing import Any
 
@@ -12,6 +11,8 @@ import pandas as pd
 from dateutil import parser
 from jaxtyping import Float
 
+from common_jax.data.reading.cells import SPREADSHEET_ERROR
+from common_jax.data.reading.quoting import NO_VALUE
 from common_jax.data.reading.table_file import Table
 from common_jax.errors import InputError
 
@@ -34,9 +35,10 @@ _SAS_COLON = re.compile(r"^([0-9]{1,2}[A-Za-z]{3}[0-9]{2,4}):")
 _YEAR_FIRST_OR_NAMED = re.compile(r"^[0-9]{4}[./-]|[A-Za-z]{3}")
 _DEFAULTS = (datetime.datetime(2000, 1, 1), datetime.datetime(2004, 3, 1))
 _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
+# A spreadsheet counts days from the end of 1899. Those of five digits run from 1927 to 2099.
+_DAY_NUMBER, _LAST_DAY_NUMBER = re.compile(r"[1-7][0-9]{4}(?:\.[0-9]+)?"), 73_050
+DAY_NUMBER_OF_1970 = 25_569
 _FORMS = "Write every time as a date, such as 2024-01-31 or 2024-01-31 14:30, or all as numbers."
-
-logger = logging.getLogger(__name__)
 
 
 def read_times(
@@ -55,14 +57,16 @@ def read_times(
     found = {text: moment_of(text, order) for text in column[~numbers].unique()}
     moments = {text: moment for text, moment in found.items() if moment}
     dates = column.isin(list(moments))
-    if numbers.sum() > dates.sum():
+    counted = pd.to_numeric(column[numbers & dates.any()].map(spreadsheet_day)).dropna()
+    if numbers.sum() - len(counted) > dates.sum() + len(counted):
         times = pd.to_numeric(column.where(numbers))
-        _warn_of_dotted_dates(table, column[numbers])
+        _check_dotted_dates(table, column[numbers])
     else:
         zoned = column.isin([text for text, moment in moments.items() if moment.tzinfo])
         if zoned.any():
             table.refuse(written, dates & ~zoned, "Other rows name a time zone. Name one in all.")
         times = column.map({text: days_since_1970(moment) for text, moment in moments.items()})
+        times = times.astype(float).fillna(counted - DAY_NUMBER_OF_1970)
     if strict:
         cure = f"{_FORMS} Dates are read as {order}." if order else _FORMS
         table.refuse(written, times.isna(), cure)
@@ -70,14 +74,14 @@ def read_times(
 
 
 def readable_times(table: Table, name: str, date_order: str | None = None) -> pd.Series:
-    """A column as dates, or as numbers if it gives only an order; missing where unreadable."""
+    """A column as dates, or as numbers if it gives only an order; missing where it has none."""
     cells = table.column(name)
     values = pd.Series(read_times(table, name, date_order, strict=False), cells.index)
     if values.hasnans:
-        place = values.index[values.isna()][0]
-        logger.warning(
-            f"{table.path}, {table.unit} {place}: cannot read the time {cells[place][:60]!r}"
-        )
+        absent = cells.map(NO_VALUE.fullmatch).notna() | cells.str.fullmatch(SPREADSHEET_ERROR)
+        cure = f"{_FORMS} If the time is not known, empty the cell."
+        table.refuse(cells, values.isna() & ~absent, cure)
+        table.warn(cells, absent, "gives no time.")
     if (pd.to_numeric(cells, errors="coerce") == values).any():
         return values
     return pd.to_datetime((values * 86_400_000).round(), unit="ms")
@@ -96,6 +100,11 @@ def spelt_date(text: str) -> str:
         if found := re.fullmatch(pattern, text):
             return found.expand(plain)
     return text
+
+
+def spreadsheet_day(text: str) -> float | None:
+    """Returns the number, if it could be a date that has lost its format, as 45322 could."""
+    return float(text) if _DAY_NUMBER.fullmatch(text) and float(text) < _LAST_DAY_NUMBER else None
 
 
 def days_since_1970(moment: datetime.datetime) -> float:
@@ -134,26 +143,26 @@ def _six_digit_dates(table: Table, column: pd.Series, order: str) -> pd.Series:
         if order:
             return dates.dt.strftime("%Y-%m-%d").reindex(column.index, fill_value="").astype(str)
         if not dates.rank().equals(digits.astype(int).rank()):
-            remark = (
-                f"holds values such as {digits.iloc[0]!r}, which are put in order as numbers. If "
-                "they are dates, set date_order (data.date_order in a config): dmy, mdy or ymd."
+            cure = (
+                "All of the column could be dates, which sort otherwise than numbers. If they are, "
+                "set date_order (data.date_order in a config): dmy, mdy or ymd. If not, number "
+                "the rows from 1."
             )
-            table.warn(column, column != "", remark, "six digits")
+            table.refuse(column, column != "", cure)
     return column
 
 
-def _warn_of_dotted_dates(table: Table, numbers: pd.Series) -> None:
-    """12.23 may be December 2023, and 2023.10 October, but nothing can show that it is."""
+def _check_dotted_dates(table: Table, numbers: pd.Series) -> None:
+    """12.23 may be December 2023. Only a zero that no number needs, as in 02.24, shows it."""
     if not numbers.str.contains(".", regex=False).all():
         return
     for form in _DOTTED_FORMATS:
         dates = pd.to_datetime(numbers, format=form, errors="coerce")
         if not dates.hasnans and not dates.rank().equals(numbers.astype(float).rank()):
-            remark = (
-                f"holds values such as {numbers.iloc[0]!r}, which are put in order as numbers. If "
-                "they are dates, write them as 2024-01 or 2024-01-31."
-            )
-            table.warn(numbers, numbers != "", remark, "dotted")
+            cure = "If they are dates, write them as 2024-01 or 2024-01-31"
+            padded = numbers.str.match(r"0[0-9]|[0-9]{4}\.10$")
+            table.refuse(numbers, padded, f"{cure}; if not, remove the spare zeros.")
+            table.warn(numbers, numbers != "", f"is put in order as numbers. {cure}.")
 
 
 def evident_order(table: Table, column: pd.Series) -> str:
@@ -171,8 +180,10 @@ def evident_order(table: Table, column: pd.Series) -> str:
         table.warn(column, dated, f"is read with its two-digit year last. {cure}")
     day_first, month_first, depends = _order_signs(parts)
     if day_first.any():
-        example = column[day_first].iloc[0]
-        cure = f"{example!r} has the day first. Write every date in one order."
+        cure = (
+            "It has the month first, and other dates have the day first. Write every date in one "
+            "order."
+        )
         table.refuse(column, month_first & ~day_first, cure)
         return "dmy"
     if month_first.any():

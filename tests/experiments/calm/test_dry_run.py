@@ -49,7 +49,7 @@ def test_a_dry_run_lists_the_warnings_of_reading(config):
     frame = pd.read_csv(config.data.path).assign(pulse=pulses, heat="37°")
     frame.to_csv(config.data.path, index=False, encoding="cp1252")
     listed = describe(config).partition("\nWarnings\n")[2]
-    for warning in ("read as Windows-1252", "'??' (1)", "'#VALUE!' (1)"):
+    for warning in ("read as Windows-1252", "'??'", "'#VALUE!'"):
         assert warning in listed
 
 

@@ -143,7 +143,7 @@ def _proposed(
     replies = proposing.propose(client, [notes[row] for row in rows], str(job.task))
     for row, reply in zip(rows, replies, strict=True):
         if isinstance(reply, Failure):
-            logger.warning(f"The record {records.ids[row]} gave no proposals: {reply.reason}.")
+            logger.warning(f"Record {row + 1:,} gave no proposals: {reply.reason}.")
     proposals = [reply["questions"] for reply in replies if not isinstance(reply, Failure)]
     if not (ranked := proposing.merge_and_rank(proposals)):
         raise UserError("The model proposed no question. Try a larger one, or --questions=default.")

@@ -28,7 +28,7 @@ from common_jax.data.disk_groups import grouped_on_disk
 from common_jax.data.funnel import Funnel
 from common_jax.data.reading.read_options import ReadOptions
 from common_jax.data.reading.table_file import CHUNK_ROWS, Table, read_table
-from common_jax.data.reading.text_formats import encoding_of
+from common_jax.data.reading.text_formats import encoding_of, unreadable
 from common_jax.errors import InputError
 
 _YEAR = 365
@@ -62,8 +62,8 @@ class IcuSource(RecordSource):
         stays = dict(_stream_stays(path))
         if unlabelled := [stay_id for stay_id in stays if stay_id not in labels]:
             raise InputError(
-                f"{path}: no Outcomes file lists the stay {unlabelled[0]} ({len(unlabelled):,} "
-                "such stays in all). Add the Outcomes file of every set in the folder."
+                f"{path}: no Outcomes file lists {len(unlabelled):,} of its {len(stays):,} stays. "
+                "Add the Outcomes file of every set in the folder."
             )
         funnel = Funnel(path)
         funnel.count("stays with an outcome", len(labels))
@@ -182,11 +182,11 @@ def _stream_stays(path: Path) -> Iterator[tuple[str, dict[str, float]]]:
             yield stay_id, (name, values)
 
     found = False
-    for stay_id, ((_, values), *copies) in grouped_on_disk(parsed(), path):
+    for stay_id, ((first, values), *copies) in grouped_on_disk(parsed(), path):
         # A folder may hold both an archive and its unpacked files.
         for name, copy in copies:
             if copy != values:
-                raise InputError(f"{name}: another file has the RecordID {stay_id}. Remove one.")
+                raise InputError(f"{name} has the same RecordID as {first}. Remove one.")
             skipped["second copies of a stay"] += 1
         found = True
         yield stay_id, values
@@ -230,7 +230,7 @@ def _stay_files(path: Path, skipped: collections.Counter[str]) -> Iterator[tuple
         else:
             yield str(path), path.read_bytes()
     except (OSError, EOFError, tarfile.TarError, zipfile.BadZipFile, zlib.error) as error:
-        raise InputError(f"Cannot read {path}: {error}. Check the path and the file.") from None
+        raise unreadable(path, "stays", error, "Check the path and the file") from None
 
 
 def _parse_stay(
@@ -250,7 +250,7 @@ def _parse_stay(
             if not line.strip(", \t"):
                 continue
             cure = error if isinstance(error, InputError) else _LINE_FORM
-            raise InputError(f"{name}, line {number}: cannot read {line[:60]!r}. {cure}") from None
+            raise InputError(f"{name}, line {number}: cannot read it. {cure}") from None
         if not parameter:
             skipped["measurements that name no parameter"] += 1
         elif value == _UNKNOWN:

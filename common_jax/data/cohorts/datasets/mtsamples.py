@@ -13,6 +13,7 @@ from common_jax.data.funnel import Funnel
 from common_jax.data.notes.headings import HeadingSpec
 from common_jax.data.notes.section_table import log_report, note_components, split_notes
 from common_jax.data.reading.cells import component_text
+from common_jax.data.reading.quoting import listed_values, shared_values
 from common_jax.data.reading.read_options import ReadOptions
 from common_jax.data.reading.table_file import Table, read_table
 from common_jax.errors import InputError
@@ -38,9 +39,10 @@ class MtsamplesSource(RecordSource):
         table.refuse(numbers, ~numbers.str.fullmatch("[0-9]{1,18}"), "Write the note's number.")
         listed = specialties.map(_key) == _key(self.specialty)
         if not listed.any():
+            common, shared = specialties.value_counts().index, shared_values(specialties, numbers)
             raise InputError(
-                f"{table.path} has no specialty {self.specialty!r}. Set data.specialty to one of: "
-                f"{'; '.join(sorted(set(specialties)))}."
+                f"{table.path} has no specialty {self.specialty!r}. Set data.specialty to one that "
+                f"its column medical_specialty has, such as {listed_values(common, shared)}."
             )
         rows = pd.DataFrame({"note": table.column(_NOTE), "id": numbers.map(int), "listed": listed})
         rows = rows[~rows["note"].isin(["", "NA"])]
@@ -48,7 +50,7 @@ class MtsamplesSource(RecordSource):
         # The file repeats a note for each of its specialties, and copies must share a split.
         notes = rows.groupby("note").agg({"id": "min", "listed": "any"}).sort_values("id")
         funnel.count("distinct notes", len(notes))
-        texts, report = split_notes(notes.index.map(component_text), self.sections)
+        texts, report = split_notes(notes.index.map(component_text), self.sections, notes["id"])
         log_report(report, table.path)
         ids, specialty = strings(notes["id"]), specialties[listed].iloc[0]
         return Cohort.ungrouped(

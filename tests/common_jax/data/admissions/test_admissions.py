@@ -105,7 +105,7 @@ def test_history_and_targets_divide_each_patients_admissions():
 
 
 def test_what_is_odd_is_counted_and_logged(caplog):
-    odd = [("b", "soon", "486", ""), ("b", None, "486", ""), ("007", "2025-01-01", "", "Well.")]
+    odd = [("b", "NA", "486", ""), ("b", None, "486", ""), ("007", "2025-01-01", "", "Well.")]
     odd += [("007", "2024-02-13", "XYZ 4019", "Tired.")]
     with caplog.at_level(logging.INFO):
         cohort = training_cohort(tidy_admissions(frame(ROWS + odd)))
@@ -120,19 +120,20 @@ def test_what_is_odd_is_counted_and_logged(caplog):
     }.items():
         assert dict(cohort.remarks)[name] == number
         assert f"{name}: {number}" in caplog.text
-    assert "row 6: cannot read the time 'soon'" in caplog.text
+    assert "row 6: 'time' gives no time" in caplog.text
 
 
 @pytest.mark.parametrize(
     ("data", "message"),
     [
         (frame([]), "empty. The step 'rows'"),
-        (frame(time="soon"), "empty. The step 'with a readable time'"),
+        (frame(time="NA"), "empty. The step 'with a readable time'"),
+        (frame(time=["2024-02-01", "2024-02-31"] * 3), "row 1: 'time' is a date.*empty the cell"),
         (frame(codes=None), "empty. The step .* last admission with codes"),
         (frame(patient_id=range(6)), "empty. The step 'of patients with two or more admissions'"),
-        (frame(time="01/02/2024"), "'01/02/2024'.*date_order"),
+        (frame(time="01/02/2024"), "row 0: 'time' is a date.*date_order"),
         (frame(patient_id=[1, None, 1, 2, 2, 3]), "row 1: 'patient_id' is empty"),
-        (frame(codes=38.9), "38.9 is a number"),
+        (frame(codes=38.9), "stored as a number"),
         (frame(codes="428,0"), "Write 428.0 with a point"),
         (frame().drop(columns="time"), "no column 'time'"),
         (frame().drop(columns=["codes", "note"]), "no column 'codes'"),
@@ -174,25 +175,23 @@ def stays(codes, **columns):
 
 
 @pytest.mark.parametrize("suffix", ["jsonl", "parquet", "xlsx"])
-def test_a_file_of_codes_stored_as_numbers_is_refused_or_warned_of(tmp_path, caplog, suffix):
+def test_codes_stored_as_numbers_are_refused_if_they_may_have_lost_zeros(tmp_path, caplog, suffix):
     path = tmp_path / f"stays.{suffix}"
-    with pytest.raises(InputError, match=r"\d: the code 714.3 is a number.*as text"):
-        read_histories("table", save(stays([714.30, 486.0]), path))
-    found = read_histories("table", save(stays([845, 4019]), path))
-    assert found.table["codes"].tolist() == [("845",), ("4019",)]
-    assert caplog.text.count("numbers lose their zeros") == 1
-    caplog.clear()
-    read_histories("table", save(stays(["00845", "714.30"]), path))
+    for codes in ([714.30, 486.0], [4019, 845]):  # 845 is a sprain, and 00845 a colitis.
+        with pytest.raises(InputError, match=r"\d: 'codes' has a code .* number.*as text"):
+            read_histories("table", save(stays(codes), path))
+    found = read_histories("table", save(stays([486, 4019]), path))
+    assert found.table["codes"].tolist() == [("486",), ("4019",)]
+    found = read_histories("table", save(stays(["00845", "845"]), path))
+    assert found.table["codes"].tolist() == [("00845",), ("845",)]
     assert "zeros" not in caplog.text
 
 
-def test_numbers_are_found_inside_lists_and_under_any_spelling_of_the_column(tmp_path, caplog):
-    with pytest.raises(InputError, match=r"the code 714\.3 is a number"):
-        read_histories("table", save(stays([[486, 714.30]]), tmp_path / "stays.jsonl"))
-    for codes in ([845], pd.array([845], "Int64"), [845.0], [[845, 486]]):
-        caplog.clear()
-        tidy_admissions(stays(codes).rename(columns={"codes": "CODES"}))
-        assert "is a number, and numbers lose their zeros" in caplog.text
+def test_numbers_are_found_inside_lists_and_under_any_spelling_of_the_column():
+    for codes in ([845], pd.array([845], "Int64"), [845.0], [[486, 845]], [[486, 714.30]]):
+        with pytest.raises(InputError, match="may have lost zeros"):
+            tidy_admissions(stays(codes).rename(columns={"codes": "CODES"}))
+    assert content(tidy_admissions(stays([845]), code_system="as_written")) == [("a", ("845",), "")]
 
 
 @pytest.mark.parametrize(

@@ -79,7 +79,7 @@ def test_each_block_gets_its_own_patients_notes(third):
 
 def test_an_error_mark_that_is_neither_yes_nor_no_is_refused(third):
     write(third, NOTEEVENTS=EVENTS.replace("Nursing,1,", "Nursing,wrong,"))
-    with pytest.raises(InputError, match="line 8: ISERROR is 'wrong'"):
+    with pytest.raises(InputError, match="line 8: ISERROR is text"):
         read_admissions("mimic", third)
 
 

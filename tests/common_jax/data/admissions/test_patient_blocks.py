@@ -46,7 +46,7 @@ def test_the_whole_file_shows_whether_the_day_comes_first(tmp_path):
     first, _ = patient_blocks("table", path, 1)
     assert first.table["codes"].tolist() == [("431",), ("486",)]
     path.write_text(rows + "c,02/13/2024,486\n")
-    with pytest.raises(InputError, match=r"line 5: 'time' is '02/13/2024'.*in one order"):
+    with pytest.raises(InputError, match=r"line 5: 'time' is a date.*in one order"):
         next(patient_blocks("table", path, 1))
 
 

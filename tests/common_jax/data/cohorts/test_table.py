@@ -102,10 +102,10 @@ def test_a_given_split_is_kept(write):
         ({"id": ["1", "2"]}, {}, "more than once"),
         ({}, {"components": "died"}, "gives the answer away"),
         ({"history": [""], "exam": [""]}, {}, "every component is empty"),
-        ({"s": ["train", "test"]}, {"split": "s"}, "patient 'p0' is in test and train"),
+        ({"s": ["train", "test"]}, {"split": "s"}, "patient of line 2 is in test and train"),
         ({"s": ["train"]}, {"split": "s"}, "in the validation split"),
-        ({"s": ["later"]}, {"split": "s"}, "line 2: 's' is 'later'"),
-        ({"died": ["0"] * 119 + ["1"]}, {}, "no record of the class '1'"),
+        ({"s": ["later"]}, {"split": "s"}, "line 2: 's' is text"),
+        ({"died": ["0"] * 119 + ["1"]}, {}, "class whose only record is line 121"),
         ({}, {"lable": "died"}, r"no option data\.lable"),
     ],
 )
@@ -176,7 +176,7 @@ def test_a_stream_gives_the_records_in_order_and_finds_a_late_repeat(tmp_path):
     pairs = [pair for piece in pieces for pair in zip(piece.ids, piece.texts["a"], strict=True)]
     assert pairs == [(str(n), f"t{n}") for n in range(5000)]
     path.write_text(path.read_text() + "17,again\n")
-    with pytest.raises(InputError, match=r"line 5002: 'id' is '17'.*more than once"):
+    with pytest.raises(InputError, match=r"line 5002: 'id' is a whole number.*more than once"):
         read_records("table", path, ["a"])
 
 
@@ -259,20 +259,12 @@ def test_events_coded_1_and_2_need_the_positive_one_named(write):
     ].tolist() == [0, 1]
 
 
-@pytest.mark.parametrize(
-    ("name", "warned"), [("AdmitDate", True), ("dob", True), ("cost", False), ("sedated", False)]
-)
-def test_day_numbers_get_a_warning_under_the_name_of_a_date(write, caplog, name, warned):
-    assert read_cohort("table", write(**{name: ["45322"]}), **ROLES).texts[name][0] == "45322"
-    assert ("day numbers" in caplog.text) == warned
-
-
 def test_the_warnings_of_reading_are_kept_with_the_cohort(write, caplog):
     path = write(history=["1,5", "2,5", "??"], exam=["é", "#REF!", "clear"])
     path.write_bytes(path.read_text().encode("cp1252"))
     warnings = read_cohort("table", path, **ROLES).warnings
     assert list(warnings) == caplog.messages
-    for named in ("Windows-1252", "'??' (40)", "'#REF!' (40)"):
+    for named in ("Windows-1252", "'??'", "'#REF!'"):
         assert any(named in warning for warning in warnings)
 
 
@@ -290,8 +282,7 @@ def test_a_spreadsheets_error_is_no_class(write):
         read_cohort("table", write(died=["0", "1", "#VALUE!"]), **ROLES)
 
 
-def test_a_row_of_totals_is_named(write):
-    path = write()
+def test_a_row_of_totals_is_no_record(write):
+    expected = read_cohort("table", path := write(), **ROLES).fingerprint()
     path.write_text(path.read_text() + "Total,all,,,,60\n")
-    with pytest.raises(InputError, match=r"only record has the id 'Total'.*a total"):
-        read_cohort("table", path, **ROLES)
+    assert read_cohort("table", path, **ROLES).fingerprint() == expected

@@ -171,6 +171,68 @@ def test_a_cell_that_contradicts_training_is_refused_with_its_rows(training, cel
         read(fitted(training), [training[0], cell, "", cell])
 
 
+def test_bare_numbers_of_quite_another_size_than_those_with_a_unit_are_refused():
+    with pytest.raises(InputError, match=r"record 60.*'g'.*quite another size"):
+        fitted([*MANY, "3200 g", "2900 g"])
+    assert read(fitted([*MANY, "<1 g"]), ["120 g"]) == [120]
+
+
+@pytest.mark.parametrize(
+    "cells", [["5 Quill"], [f"{n} Quill" for n in MANY[:6]], ["120 Quill/Voss"]]
+)
+def test_a_word_of_few_records_is_not_stored_as_the_unit(cells):
+    for bare in (MANY, [""] * 60 + [3, 4]):
+        column = fitted([*bare, *cells])
+        assert (column.unit, column.unit_keys) == ("", [])
+
+
+def test_a_usual_unit_or_one_that_many_records_write_is_stored():
+    assert fitted([*MANY, "120 mmol/L"]).unit == "mmol/l"
+    assert fitted([f"{n} sachets" for n in MANY] + [""] * 200).unit == "sachet"
+    assert read(fitted([f"INR 1.{n}" for n in range(9)]), ["INR 2.5"]) == [2.5]
+    with pytest.raises(InputError, match="another unit"):
+        fitted([*MANY, *[f"{n} {x}" for n in MANY[:5] for x in ("sachets", "vials")]])
+
+
+def test_a_stored_century_does_not_tell_a_lone_birth_year():
+    assert len({fitted([f"{year}-03-14", ""]).last_year for year in range(1948, 1953)}) == 1
+
+
+@pytest.mark.parametrize(
+    ("values", "code", "is_code"),
+    [
+        (MANY, 999, True),
+        (MANY, -1, True),
+        (range(-20, 20), -99, True),
+        (range(30), 99, True),
+        (range(18, 96), 99, False),
+        (range(100, 900, 7), 999, False),
+        (range(-20, 20), -1, False),
+    ],
+)
+def test_a_code_for_a_missing_number_is_off_the_curve(caplog, values, code, is_code):
+    column = fitted(cells := [*values, code, code])
+    np.testing.assert_equal(read(column, [code, values[3]]), [NAN if is_code else code, values[3]])
+    kinds.warn_of_unread_numbers(table(cells), "a", column)
+    assert not caplog.text
+    assert kinds.read_numbers(table(cells), "a", "").tolist() == cells
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [("AdmitDate", "date"), ("dob", "date"), ("cost_to_date", "number"), ("update", "number")],
+)
+def test_a_spreadsheets_days_are_dates_under_the_name_of_one(name, kind):
+    assert fitted(range(45300, 45330), name).kind == kind
+    assert fitted(range(23000, 23030), name).kind == "number"  # As SAS counts them.
+
+
+def test_a_spreadsheets_day_is_the_same_value_as_its_date():
+    for training in (range(45300, 45330), ["2024-01-05", "2024-03-01"], ["2024-01-05", 45330]):
+        day, date = read(fitted(training), [45322, "2024-01-31"])
+        assert day == pytest.approx(date, abs=1e-6)
+
+
 def test_two_units_in_training_are_refused():
     cells = [*(f"{n} lb" for n in MANY), *(f"{n / 2} kg" for n in MANY[:40])]
     with pytest.raises(InputError, match=r"'kg'.*'lb'"):
@@ -210,7 +272,7 @@ def test_a_true_mix_of_marks_is_refused(cells):
         (["2,249", "1,535"], {}, "comma is read as marking thousands"),
         (["12.400", "950"], {}, "point is read as marking thousands"),
         (["3.400", "3"], {"decimal": "comma"}, "point is read as marking thousands"),
-        ([*MANY, "6 g", "9 g"], {}, "bare numbers too"),
+        ([*MANY, "6 g", "50 g"], {}, "bare numbers too"),
         (["2,249", "1,535"], {"decimal": "point"}, ""),
         (["2,249", "950"], {}, ""),
         (["7.351", "7.412"], {}, ""),

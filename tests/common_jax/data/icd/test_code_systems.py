@@ -58,7 +58,7 @@ def test_own_descriptions_come_first_and_gaps_in_them_are_named(tmp_path, caplog
     (path := tmp_path / "names.csv").write_text("code,description\n007,Aspirin\n")
     rule = CodeRule(system="as_written", descriptions=read_descriptions(path, "as_written"))
     assert read("007 008", "as_written").read_by(rule).describe("007") == "Aspirin"
-    assert "lacks 1 of 2 codes, such as '008'" in caplog.text
+    assert "lacks 1 of 2 codes: 1 unquoted value" in caplog.text
     assert read_descriptions({"i50.9": "HF"}, "icd10") == {"I509": "HF"}
     path.write_text("code,description\n1,a\n1,b\n")
     with pytest.raises(InputError, match=r"line 3.*another description"):

@@ -140,9 +140,9 @@ def test_diagnoses_at_the_top_of_a_summary_cost_no_section():
 
 
 def test_the_report_names_the_headings_whose_text_was_left_out():
-    report = str(split_notes(["HPI: Fell.\nFurther Matters:\nNone"] * 2, "admission")[1])
+    report = str(split_notes(["HPI: Fell.\nFurther Matters:\nNone"] * 5, "admission", "abcde")[1])
     assert "(left out: under unknown headings)" in report
-    assert report.endswith("Frequent unknown headings, left out: further matters (2)")
+    assert report.endswith("Frequent unknown headings, left out: further matters (5)")
 
 
 def test_a_note_that_van_akens_pipeline_cut_is_not_cut_again():

@@ -70,10 +70,10 @@ def test_a_missing_number_matches_however_it_is_spelt():
 @pytest.mark.parametrize(
     ("cells", "named"),
     [
-        (["4", "#DIV/0!", "#DIV/0!"], "error in 2 of 3 cells, read as typed: '#DIV/0!' (2)"),
+        (["4", "#DIV/0!", "#DIV/0!"], "error in 2 of 3 cells, read as typed: '#DIV/0!'"),
         (["cough", "#WERT!", "#N/A"], "error in 2 of 3 cells"),
-        (["80", "??", "??", "??", "95"], "numbers in 3 of 5 cells, read as typed: '??' (3)"),
-        (["7.1", "-", "6.8", "not done"], "'-' (1), 'not done' (1)"),
+        (["80", "??", "??", "??", "95"], "numbers in 3 of 5 cells, read as typed: '??'"),
+        (["7.1", "-", "6.8", "not done"], "'-', 'not done'"),
     ],
 )
 def test_odd_cells_are_named_and_kept(caplog, cells, named):
@@ -87,9 +87,3 @@ def test_prose_codes_and_listed_markers_are_not_odd(caplog):
     texts(["4280", "486", "V4581"])
     texts(["80", "??", "#REF!"], missing="??,#REF!")
     assert not caplog.text
-
-
-@pytest.mark.parametrize(("last", "warned"), [("", True), ("12000", False), ("950", False)])
-def test_a_column_of_nothing_but_recent_day_numbers_gets_a_warning(caplog, last, warned):
-    texts([*range(44000, 45000, 100), last])
-    assert ("day numbers" in caplog.text) == warned

@@ -88,17 +88,42 @@ def test_an_ambiguous_file_must_name_its_header(read, content, row, names):
 
 
 @pytest.mark.parametrize(
-    ("content", "warning"),
+    "content",
     [
-        (TABLE.replace("\n", "\nmmHg\t\tflag\n", 1), "line 2 seems to hold units"),
-        (TABLE + "Total\t\t1\n\t\t\n", "line 5 seems to hold totals"),
+        *(TABLE.replace("\n", f"\n{x}\n", 1) for x in ("mmHg\t\tflag", "(mm Hg)\t-\t", "%\t\t-")),
+        TABLE + "Total\t\t1\n\t\t\n",
+        TABLE + "\nGrand total:\tall\t1\n",
+    ],
+    ids=range(5),
+)
+def test_a_row_of_units_or_of_totals_is_skipped(read, caplog, content):
+    assert read(content) == CELLS
+    assert not caplog.text
+
+
+def test_a_second_row_of_names_is_refused(read):
+    with pytest.raises(InputError, match="line 2 has words where the rows below have numbers"):
+        read(TABLE.replace("\n", "\nPressure\tWard\tFell in the night\n", 1))
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        ["total,61", "partial,70", "total,55"],
+        ["partial,70", "total,"],
+        ["1,61", "Total,70", "3,55"],
+        ["NA,not done", "1,70", "2,55", "3,40"],
+        ["lost,lost", "1,70", "2,55", "3,40"],
     ],
 )
-def test_a_row_that_is_no_record_is_named(read, caplog, content, warning):
-    read(content)
-    assert warning in caplog.text
+def test_a_record_is_not_taken_for_totals_or_units(read, rows):
+    assert read("\n".join(["a,b", *rows]))["a"] == [row.split(",")[0] for row in rows]
 
 
-def test_total_may_be_a_value(read, caplog):
-    read("resection,age\ntotal,61\npartial,70\ntotal,55\n")
-    assert not caplog.text
+def test_a_missing_column_lists_the_others_only_if_they_are_names(tmp_path):
+    for header, listed in (("Name,Ward,Age\n", True), ("", False)):
+        (tmp_path / "t.csv").write_text(header + "Ada,east,52\nBo,east,61\nCy,west,70\n")
+        with pytest.raises(InputError, match="no column 'fell'") as raised:
+            read_table(tmp_path / "t.csv").column("fell")
+        assert ("'Name', 'Ward', 'Age'" in str(raised.value)) == listed
+        assert "Ada" not in str(raised.value)

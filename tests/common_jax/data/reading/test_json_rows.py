@@ -36,7 +36,7 @@ def test_values_are_the_json_modules_wherever_the_text_is_cut(
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ('[{"a": 1},\n {"a": oops}]', "record 2: not valid JSON.*oops"),
+        ('[{"a": 1},\n {"a": oops}]', "record 2: not valid JSON.*invalid char"),
         ('[{"a": 1}, {"a": 2}\n {"a": 3}]', "record 3: not valid JSON"),
         ('[{"a": 1}, {"a": "open', "record 2: not valid JSON"),
         ('[{"a": "\\ud83d pain"}]', "half of a character"),

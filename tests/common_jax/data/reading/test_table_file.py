@@ -186,7 +186,7 @@ def test_a_very_long_cell_is_read_whole(tmp_path):
         ("t.csv", b'a,b\n1,"x\ny"\n2,3,4\n', "line 4: 3 cells"),
         ("t.csv", b"a,b\n1\n", "line 2: 1 cells"),
         ("t.csv", b'a,b\n1,"open\n2,3\n', "line 2.*Close each quoted cell"),
-        ("t.csv", b"a,a\n1,2\n", "two columns are named 'a'"),
+        ("t.csv", b"a,a\n1,2\n", "columns 1 and 2 have the same name"),
         ("t.csv", b",a\nx,2\n", "column 1 has no name"),
         ("t.csv", b"a,b,c\n1,x,\n2,x,\n3,x, y,\n", "line 4: 4 cells"),
         ("t.csv", b"a,b\n1,\x81\n", "not UTF-8, UTF-16 or Windows-1252"),
@@ -194,12 +194,12 @@ def test_a_very_long_cell_is_read_whole(tmp_path):
         ("t.xlsx", b"a,b", "as a workbook"),
         ("t.csv.gz", gzip.compress(b"a,b\n1,2\n", mtime=0)[:-9], "Cannot read"),
         ("t.jsonl", b'{"a": 1}\n{"a":\n', "line 2"),
-        ("t.json", b'[{"a": 1, "a": 2}]', "'a' twice"),
+        ("t.json", b'[{"a": 1, "a": 2}]', "key 2 of an object repeats"),
         ("t.json", b"\n", "is empty"),
         ("t.json", b"[1]", "record 1"),
         ("t.json", b'[{"a": 1},\n {"a": 2}', "record 3: not valid JSON"),
         ("t.json", b'[{"a": 1}]\n[{"a": 2}]', "record 2.*Extra data"),
-        ("t.json", b'{"data": [{"a": 1}], "data": []}', "'data' twice"),
+        ("t.json", b'{"data": [{"a": 1}], "data": []}', "key 2 of an object repeats"),
         ("t.json", b'{"a": 1}', "must hold a list"),
         ("t.jsonl", b'{"a": 1} {"a": 2}', "line 1.*Extra data"),
         ("t.parquet", b"a,b", "as Parquet"),
@@ -227,9 +227,13 @@ def test_keys_match_regardless_of_case_unless_a_record_has_both(read, name):
         ('id;note\r\n1;"tired\r\n\r\n2;cut of 2"\r\n', "2 to 4"),
     ],
 )
-def test_rows_that_a_stray_quote_swallows_are_named(read, caplog, content, lines):
-    read(content)
-    assert f"lines {lines}: a quoted cell seems to hold whole rows" in caplog.text
+def test_rows_that_a_stray_quote_swallows_are_refused(read, content, lines):
+    with pytest.raises(InputError, match=f"lines {lines}: a quoted cell seems to hold whole rows"):
+        read(content)
+
+
+def test_a_note_that_only_has_the_commas_of_rows_is_read(read):
+    assert read('note,id\n"Tired, weak.\nRest.",7\n')["note"] == ["Tired, weak.\nRest."]
 
 
 def test_a_note_of_several_lines_gets_no_warning(read, caplog):
@@ -238,7 +242,7 @@ def test_a_note_of_several_lines_gets_no_warning(read, caplog):
     assert not caplog.text
 
 
-def test_a_merged_cell_belongs_to_each_of_its_rows(tmp_path, caplog):
+def test_a_merged_cell_belongs_to_each_of_its_rows_and_columns(tmp_path):
     rows = [["Ward round"], ["bed", "sbp", "dbp", "ward"], [1, 120, 80, "east"], [None, 130, 85]]
     book = workbook(tmp_path / "t.xlsx", S=[*rows, [2, "refused"], [3, 110, 70]])
     for cells in ("A1:D1", "A3:A4", "D3:D5", "B5:C5"):
@@ -247,7 +251,15 @@ def test_a_merged_cell_belongs_to_each_of_its_rows(tmp_path, caplog):
     cells = read_table(tmp_path / "t.xlsx").cells
     assert cells["bed"].tolist() == ["1", "1", "2", "3"]
     assert cells["ward"].tolist() == ["east", "east", "east", ""]
-    assert "merged cells B5:C5" in caplog.text
+    assert cells["dbp"].tolist() == ["80", "85", "refused", "70"]
+
+
+def test_a_column_that_only_widens_another_stays_empty(tmp_path):
+    book = workbook(tmp_path / "t.xlsx", S=[["note", None, "bed"], ["fell", None, 1]])
+    for cells in ("A1:B1", "A2:B2"):
+        book["S"].merge_cells(cells)
+    book.save(tmp_path / "t.xlsx")
+    assert read_table(tmp_path / "t.xlsx").cells.to_dict("list") == {"note": ["fell"], "bed": ["1"]}
 
 
 @pytest.mark.parametrize(
@@ -276,8 +288,8 @@ def test_exact_ids_pass():
     assert frame_table(pd.DataFrame({"mrn": ids})).ids("mrn").tolist() == ids
 
 
-def test_a_repeated_negative_id_gets_a_warning(caplog):
-    frame_table(pd.DataFrame({"mrn": [-4, -4, -5, 41002233.0]})).ids("mrn")
-    assert not caplog.text
-    frame_table(pd.DataFrame({"mrn": [17, -99, 18, -99]})).ids("mrn")
-    assert "row 1: 'mrn' is '-99' in 2 rows" in caplog.text
+def test_a_negative_code_for_a_missing_id_is_refused():
+    for ids in ([-4, -4, -5, 41002233.0], [17, -5203, -5203]):
+        assert len(frame_table(pd.DataFrame({"mrn": ids})).ids("mrn")) == len(ids)
+    with pytest.raises(InputError, match=r"row 1: 'mrn' is '-99'.*pool"):
+        frame_table(pd.DataFrame({"mrn": [17, -99, 18, -99]})).ids("mrn")

@@ -30,7 +30,7 @@ def test_each_spelling_gives_the_same_days(values, order):
 
 def test_day_and_month_are_never_guessed():
     values = ["01/02/2024", "02/01/2024"]
-    with pytest.raises(InputError, match=r"row 0: 'time' is '01/02/2024'.*date_order"):
+    with pytest.raises(InputError, match=r"row 0: 'time' is a date.*date_order"):
         times(values, None, False)
     assert (np.diff(times(values, "dmy")), np.diff(times(values, "mdy"))) == (-30, 30)
 
@@ -85,23 +85,37 @@ def test_a_month_before_its_year_is_a_date(values):
 
 
 @pytest.mark.parametrize(
-    "values", [["21-11-28", "22-02-03"], ["21/11/28", "22/02/03"], ["01022024", "02012024"]]
+    "values",
+    [
+        ["21-11-28", "22-02-03"],
+        ["21/11/28", "22/02/03"],
+        ["01022024", "02012024"],
+        ["281121", "030222"],
+    ],
 )
 def test_a_doubtful_order_names_the_option(values):
     with pytest.raises(InputError, match="date_order"):
         times(values)
 
 
-@pytest.mark.parametrize("values", [["281121", "030222"], ["14/03/21", "27/05/22"]])
-def test_a_likely_order_is_kept_with_a_warning(values, caplog):
-    times(values)
+def test_a_likely_order_is_kept_with_a_warning(caplog):
+    times(["14/03/21", "27/05/22"])
     assert "date_order" in caplog.text
 
 
 @pytest.mark.parametrize("values", [["11.21", "02.22"], ["2021.9", "2021.10"], ["28.01", "03.02"]])
-def test_numbers_that_may_be_dotted_dates_get_a_warning(values, caplog):
-    assert times(values).tolist() == list(map(float, values))
-    assert "If they are dates, write them as 2024-01" in caplog.text
+def test_dotted_dates_are_not_put_in_order_as_numbers(values):
+    with pytest.raises(InputError, match="If they are dates, write them as 2024-01"):
+        times(values)
+
+
+def test_fractions_that_could_be_months_stay_numbers():
+    assert times([1.55, 2.25]).tolist() == [1.55, 2.25]
+
+
+def test_a_spreadsheets_days_among_dates_are_dates():
+    days = np.array(["2024-01-31", "2024-02-01", "2024-03-01"], "datetime64[D]").astype(int)
+    assert times(["45322", "45323", "2024-03-01"]).tolist() == days.tolist()
 
 
 @pytest.mark.parametrize(

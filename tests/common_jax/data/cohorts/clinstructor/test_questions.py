@@ -22,8 +22,8 @@ def test_there_are_fifty_distinct_default_questions():
         ("name,question\n", "no questions"),
         ("name,wording\nAge,How old?\n", "no column 'question'"),
         ("name,question\nAge,\n", "line 2: 'question' is empty"),
-        ("name,question\nAge,How old?\nAGE,Born when?\n", "line 3: 'name' is 'AGE'"),
-        ("name,question\nLabel,Which?\n", "line 2: 'name' is 'Label'"),
+        ("name,question\nAge,How old?\nAGE,Born when?\n", "line 3: 'name' is text.*of its own"),
+        ("name,question\nLabel,Which?\n", "line 2: 'name' is text.*none of id, label"),
     ],
 )
 def test_a_faulty_list_is_refused_at_its_place(tmp_path, text, message):

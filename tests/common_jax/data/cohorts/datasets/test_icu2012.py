@@ -75,7 +75,7 @@ def test_stays_are_scored_in_pieces_and_other_files_are_counted(folder, monkeypa
 
 def test_two_different_stays_with_one_id_are_refused(folder):
     (folder / "set-a" / "500.txt").write_text(STAY.format(5) + "13:00,HR,80")
-    with pytest.raises(InputError, match="another file has the RecordID 5"):
+    with pytest.raises(InputError, match=r"500\.txt has the same RecordID as .*5\.txt"):
         read_records("icu2012", folder, ["HR"])
 
 
@@ -105,7 +105,7 @@ def test_a_bad_measurement_names_its_file_and_line(folder, line):
 
 def test_a_stay_without_an_outcome_is_refused(folder):
     (folder / "set-a" / "500.txt").write_text(STAY.format(500))
-    with pytest.raises(InputError, match="no Outcomes file lists the stay 500"):
+    with pytest.raises(InputError, match="no Outcomes file lists 1 of its 101 stays"):
         read_cohort("icu2012", folder)
 
 

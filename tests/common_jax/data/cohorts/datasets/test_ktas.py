@@ -62,4 +62,4 @@ def test_the_real_file_reads_as_a_plain_table_whose_odd_cells_are_named(real_dat
     assert plain.labels.tolist() == known.labels.tolist()
     warnings = "\n".join(plain.warnings)
     assert "'NRS_pain' holds a spreadsheet's error in 556 of 1,267 cells" in warnings
-    assert warnings.count("'??' (") == 6
+    assert warnings.count("'??'") == 6

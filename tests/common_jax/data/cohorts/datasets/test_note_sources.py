@@ -45,7 +45,7 @@ def test_mtsamples_joins_the_copies_of_a_note(tmp_path):
         str(n + 500 * (n % 2)): 1 - n % 2 for n in range(90)
     }
     assert cohort.texts.loc[1, ["plan", "allergies"]].tolist() == ["Rest 2.", "None."]
-    with pytest.raises(InputError, match="one of: Neurology; Surgery"):
+    with pytest.raises(InputError, match="such as 'Surgery', 'Neurology'"):
         read_cohort("mtsamples", tmp_path)
 
 

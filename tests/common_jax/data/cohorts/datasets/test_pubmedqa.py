@@ -43,7 +43,7 @@ def test_a_table_of_the_articles_reads_as_the_published_file(tmp_path):
 @pytest.mark.parametrize(
     ("articles", "message"),
     [
-        ({**ARTICLES, "9": {"final_decision": "often"}}, "record 151: 'final_decision' is 'often'"),
+        ({**ARTICLES, "9": {"final_decision": "often"}}, "record 151: 'final_decision' is text"),
         ({"9": "yes"}, "record 1: expected an object"),
         ([], "must hold an object of records"),
     ],

@@ -37,8 +37,7 @@ def test_a_copy_saved_by_a_spreadsheet_keeps_its_split(folder):
     copy.write_text(frame.to_csv(index=False) + ",,,,,,,,,\n", encoding="utf-8")
     assert read_cohort("vaers", copy).fingerprint() == read_cohort("vaers", folder).fingerprint()
     copy.write_text(frame.to_csv(index=False) + "Total,,,,,,,,,\n", encoding="utf-8")
-    with pytest.raises(InputError, match="line 102: 'VAERS_ID' is 'Total'"):
-        read_cohort("vaers", copy)
+    assert read_cohort("vaers", copy).fingerprint() == read_cohort("vaers", folder).fingerprint()
 
 
 def test_a_table_to_score_may_name_its_id_column(tmp_path):
@@ -48,7 +47,7 @@ def test_a_table_to_score_may_name_its_id_column(tmp_path):
 
 def test_an_unreadable_age_names_its_line(tmp_path):
     (tmp_path / "own.csv").write_text("AGE_YRS\n40\nforty\n")
-    with pytest.raises(InputError, match="line 3: 'AGE_YRS' is 'forty'"):
+    with pytest.raises(InputError, match="line 3: 'AGE_YRS' is text"):
         read_records("vaers", tmp_path / "own.csv", ["AGE_YRS"])
 
 
