@@ -84,9 +84,8 @@ def warn_if_few(records: Labelled, are_counts: bool) -> None:
 def split_off(settings: Settings, outcome: Outcome, records: Labelled) -> tuple[Labelled, Labelled]:
     """Training and validation records, in whole patients."""
     strata = outcome.strata(records.labels)
-    named = np.array(outcome.classes)[strata] if outcome.classes else strata
     patients = records.groups if pd.Index(records.groups).has_duplicates else None
-    held = hold_out(named, patients, settings.validation_fraction, settings.seed)
+    held = hold_out(strata, patients, settings.validation_fraction, settings.seed)
     training, held_out = records.take(~held), records.take(held)
     outcome.check(training.labels, "training")
     outcome.check(held_out.labels, "held-out")

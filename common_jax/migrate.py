@@ -62,6 +62,7 @@ _CLASS_WEIGHT = (
     "It was trained with class_weight, so its risks are those of the reweighted classes. Retrain "
     "the model, or recalibrate it."
 )
+_ZEROS = "Zeros that training lacked, as in '4.30', are dropped. There is no need to retrain."
 _EDITS = "An edit that sets a value now reaches all its spellings. There is no need to retrain."
 _CELLS = "Cells such as {} are now read as what they mean. Retrain the model if its data had any."
 _CELLS_BY_OPTION = {
@@ -162,6 +163,8 @@ def _calm_in_blocks(stored: Model, options: Mapping[str, Any]) -> Model:
         parts = {name: _profiled(own) for name, own in profile["components"].items()}
         profile = profile | {"components": parts}
     changes += [_FEW_PATIENTS] if features or profile else []
+    if not features and any(own.get("zeros") is False for own in old["spellings"].values()):
+        changes.append(_ZEROS)
     changes += [_CLASS_WEIGHT] if old["settings"]["class_weight"] else []
     if features and features["axes"]:
         changes.append(_NUMBERS.format(list(features["axes"])))

@@ -84,13 +84,12 @@ def hold_out(
     np.add.at(sizes, (group_of, class_of), 1)
 
     groups_of_class = (sizes > 0).sum(axis=0)
-    for name, count in zip(classes.tolist(), groups_of_class, strict=True):
-        if count < 2:
-            raise InputError(
-                f"The class {name!r} has only one {'record' if groups is None else 'group'}, so "
-                "it cannot be both trained on and held out. Add records of that class, or pass "
-                "validation data."
-            )
+    if (alone := groups_of_class[class_of] < 2).any():
+        raise InputError(
+            f"The class of record {alone.argmax()} has only one "
+            f"{'record' if groups is None else 'group'}, so it cannot be both trained on and held "
+            "out. Add records of that class, or pass validation data."
+        )
     rng = np.random.default_rng(seed)
     # Groups that mix classes can lead one order into a dead end that another avoids.
     for _ in range(20):

@@ -137,16 +137,17 @@ class TableSource(RecordSource):
         outcome = outcome_kind(self.outcome, self.time)
         labels, classes = self._labels(table, self.label, outcome)
         ids = strings(table.ids(self.id) if self.id else numbers[table.cells.index])
+        patients = strings(table.ids(self.group)) if self.group else None
         texts, section_report = component_columns(table, names), ""
         for name in names:
             warn_of_odd_cells(table, texts[name].set_axis(table.cells.index))
         if self.text:
-            notes, patients = table.column(self.text).name, groups if self.group else None
+            notes = table.column(self.text).name
             sections, report = split_notes(texts[notes], self.sections or "general", patients)
             log_report(report, path)
             texts, section_report = with_sections(texts, notes, sections), str(report)
         split = strings(read_split(table, self.split)) if self.split else None
-        groups = strings(table.ids(self.group)) if self.group else _by_copies(ids, texts, split)
+        groups = _by_copies(ids, texts, split) if patients is None else patients
         return Cohort(
             ids=ids,
             places=table.places,
