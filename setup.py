@@ -67,6 +67,7 @@ setup(
             "hypothesis",
             "import-linter",
             "interpret-core",
+            "lifelines==0.30.0",  # The newest release would hold pandas below 3.
             "mapie",
             "mypy",
             "peft",
