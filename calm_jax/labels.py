@@ -1,5 +1,6 @@
 """Checks the outcomes and weights that an estimator is given: classes, quantities or times."""
 
+import logging
 from typing import Any
 
 import numpy as np
@@ -7,17 +8,23 @@ import pandas as pd
 from jaxtyping import Float, Int, Shaped
 from numpy.typing import ArrayLike
 
-from common_jax.data.columns.flags import read_flag
+from common_jax.data.columns.flags import may_mark_censoring, read_flag
 from common_jax.data.columns.kinds import read_numbers
 from common_jax.data.columns.numbers import LARGEST
+from common_jax.data.columns.wild_values import WILD_VALUE, wild_values
 from common_jax.data.reading.cells import column_cells, component_text
 from common_jax.data.reading.table_file import Table
 from common_jax.errors import InputError
+from common_jax.privacy import FEWEST_PATIENTS
+
+logger = logging.getLogger(__name__)
 
 Weights = Float[np.ndarray, "records"]
 
 _STORABLE = (str, int, float, np.bool_, np.integer, np.floating)
-_MANY_CLASSES = 20
+_MANY_CLASSES, _NAMED_RECORDS = 20, 5
+# In the structured arrays of scikit-survival, these names mark the events.
+_EVENT_FIELDS = ("cens", "censor")
 _USE_CLASSIFIER = "For classes, use CalmClassifier."
 _SURVIVAL = "y must give each record an event (0 or 1) and a time"
 
@@ -30,8 +37,9 @@ def find_classes(labels: ArrayLike, records: int) -> Shaped[np.ndarray, "classes
         raise InputError("The training labels mix text and numbers. Use one kind.")
     array = np.ravel(labels)
     if array.dtype.kind in "mM" or not all(isinstance(label, _STORABLE) for label in given):
+        odd = next((label for label in array if not isinstance(label, _STORABLE)), array[0])
         raise InputError(
-            f"The training labels are values such as {array[0]!r}, which a saved model cannot "
+            f"The training labels have the type {type(odd).__name__}, which a saved model cannot "
             "hold. Give text, whole numbers or booleans, as y.astype(str) does."
         )
     is_text = all(isinstance(label, str) for label in given)
@@ -56,17 +64,27 @@ def class_indices(
     """Each label's place among `classes`. `where` names the labels in an error."""
     given = _label_list(labels, records, where)
     places = {name: place for place, name in enumerate(classes)}
-    if unknown := [label for label in given if label not in places]:
+    if unknown := [record for record, label in enumerate(given) if label not in places]:
         raise InputError(
-            f"The {where} label {unknown[0]!r} is not among the training classes {list(places)}."
+            f"The {where} label{_quoted(given, unknown[0])} is not among the training classes "
+            f"{list(places)}. See the label{_column(labels)} of record {unknown[0]}."
         )
     return np.array([places[label] for label in given], np.int64)
 
 
 def read_quantities(labels: ArrayLike, records: int, where: str) -> Float[np.ndarray, "records"]:
-    """A regressor's labels."""
+    """A regressor's labels. It warns of wild ones, which no fit learns from."""
     _refuse_survival(labels, records)
-    found = _numbers(_label_list(labels, records, where), f"{where} label", _USE_CLASSIFIER)
+    what = f"{where} label"
+    found = _numbers(_label_list(labels, records, where), what, _USE_CLASSIFIER, labels)
+    if (wild := np.flatnonzero(wild_values(found))).size:
+        places = ", ".join(map(str, wild[:_NAMED_RECORDS]))
+        places += f" and {wild.size - _NAMED_RECORDS:,} more" * (wild.size > _NAMED_RECORDS)
+        logger.warning(
+            f"The {what}{_column(labels)} of record{'s' * (wild.size > 1)} {places} is "
+            f"{WILD_VALUE}. No fit learns from such a record. Correct or remove it; if it is true, "
+            "predict the logarithm."
+        )
     if (size := np.abs(found).max(initial=0)) and not 1 / LARGEST < size < LARGEST:
         raise InputError(f"The {where} labels have the size {size:.0e}. Give them in another unit.")
     return found
@@ -79,18 +97,20 @@ def read_survival(labels: Any, records: int, where: str) -> Float[np.ndarray, "r
         raise InputError(f"{_SURVIVAL}: a structured array, two columns, or a pair of arrays.")
     first, second = (_label_list(column, records, where) for column in columns)
     if _events(first).hasnans and not _events(second).hasnans:  # Only one can be the event.
-        first, second = second, first
+        first, second, columns = second, first, columns[::-1]
+    _refuse_censoring(labels, columns[0], first)
     if (events := _events(first)).hasnans:
         odd = int(events.isna().argmax())
         raise InputError(
-            f"The {where} event of record {odd} is {first[odd]!r}. {_SURVIVAL}. If events have "
-            "another code, compare with that, as in status == 2."
+            f"The {where} event{_quoted(first, odd)}{_column(columns[0])} of record {odd} cannot "
+            f"be read. {_SURVIVAL}. If events have another code, compare with that, as in "
+            "status == 2."
         )
-    times = _numbers(second, f"{where} time", f"{_SURVIVAL}.")
+    times = _numbers(second, f"{where} time", f"{_SURVIVAL}.", columns[1])
     if (negative := np.flatnonzero(times < 0)).size:
         raise InputError(
-            f"The {where} time of record {negative[0]} is negative: {times[negative[0]]:g}. Count "
-            "times from the start of follow-up, or remove the record."
+            f"The {where} time{_quoted(second, negative[0])}{_column(columns[1])} of record "
+            f"{negative[0]} is negative. Count times from the start of follow-up, or remove it."
         )
     return np.c_[events, times]
 
@@ -109,18 +129,47 @@ def read_weights(weights: ArrayLike | None, records: int, where: str) -> Weights
     return None if (found == 1).all() else found
 
 
-def _numbers(given: list[Any], what: str, cure: str) -> Float[np.ndarray, "records"]:
+def _numbers(
+    given: list[Any], what: str, cure: str, column: Any = None
+) -> Float[np.ndarray, "records"]:
     """Text and durations are read as a component's cells would be."""
     if not {type(x) for x in given} <= {int, float, bool}:
         cells = [component_text(int(x) if isinstance(x, bool | np.bool_) else x) for x in given]
-        table = Table(f"The {what}s", pd.DataFrame({what: cells}, dtype=object), "record")
+        frame = pd.DataFrame({what: cells}, dtype=object)
+        table = Table(f"The {what}s{_column(column)}", frame, "record")
         return read_numbers(table, what, f"That is not a finite number. {cure}")
     found = np.array(given, float)
     if (odd := np.flatnonzero(~np.isfinite(found))).size:
         raise InputError(
-            f"The {what} of record {odd[0]} is {given[odd[0]]!r}, not a finite number. {cure}"
+            f"The {what}{_column(column)} of record {odd[0]} is not a finite number. {cure}"
         )
     return found
+
+
+def _column(values: Any) -> str:
+    """Words that name the column which these values are, if it has a name."""
+    if isinstance(values, pd.DataFrame) and values.shape[1] == 1:
+        values = values.iloc[:, 0]
+    name = getattr(values, "name", None)
+    return f" in {name!r}" if isinstance(name, str) else ""
+
+
+def _quoted(given: list[Any], place: int) -> str:
+    """A record's value, for a message, unless it is so rare that it could point to a patient."""
+    return f" {given[place]!r}" if given.count(given[place]) >= FEWEST_PATIENTS else ""
+
+
+def _refuse_censoring(labels: Any, column: Any, given: list[Any]) -> None:
+    """Such a column is never turned round, since `CNSR == 0` has the name CNSR too."""
+    name = getattr(column, "name", "")
+    if isinstance(labels, np.ndarray) and name in _EVENT_FIELDS and column.dtype == bool:
+        return
+    if may_mark_censoring(name, map(component_text, given)):
+        raise InputError(
+            f"The column {name!r} is given as the event, but under such a name 1 often marks the "
+            "censored records, which have none. Say which is meant by naming the column 'event': "
+            f"y = ((table[{name!r}] == 0).rename('event'), time) if 0 is an event, or == 1 if 1 is."
+        )
 
 
 def _events(given: list[Any]) -> pd.Series:
@@ -149,7 +198,7 @@ def _refuse_survival(labels: Any, records: int) -> None:
 
 def _label_list(labels: ArrayLike, records: int, where: str) -> list[Any]:
     # As objects, since NumPy would turn a NaN among texts into the class "nan".
-    given = np.asarray(labels, dtype=object)
+    given, what = np.asarray(labels, dtype=object), f"{where} label{_column(labels)}"
     if given.shape == (records, 1):
         labels = labels.iloc[:, 0] if isinstance(labels, pd.DataFrame) else np.ravel(labels)
         given = given[:, 0]
@@ -160,5 +209,5 @@ def _label_list(labels: ArrayLike, records: int, where: str) -> list[Any]:
             f"The {where} labels have shape {given.shape}, but there are {records} records."
         )
     if (absent := np.flatnonzero(pd.isna(given))).size:
-        raise InputError(f"The {where} label of record {absent[0]} is missing. Fill or remove it.")
+        raise InputError(f"The {what} of record {absent[0]} is missing. Fill or remove it.")
     return given.tolist()

@@ -1,7 +1,7 @@
 """Answers of no and yes, however they are spelt."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,8 @@ _CENSORED = ("alive", "living", "survived", "censored", "0:living")
 _EVENT = ("dead", "died", "deceased", "expired", "death", "event", "1:deceased")
 # In a component, F and T may be a sex or a stage.
 _ANSWERS = dict.fromkeys(_NO[:4], "no") | dict.fromkeys(_YES[:4], "yes")
+_CENSORING = re.compile(r"cnsr|(?<!li)cens(or|ur|fl|ind|(?![a-z]))")
+_NOT_CENSORED = re.compile(r"(un|(?<![a-z])(non|not))[ _.-]?cens")
 
 
 def read_flag(text: str, events: bool = False) -> float:
@@ -21,6 +23,17 @@ def read_flag(text: str, events: bool = False) -> float:
         word = word[0]
     no, yes = (_NO + _CENSORED, _YES + _EVENT) if events else (_NO, _YES)
     return 1 if word in yes else 0 if word in no else np.nan
+
+
+def names_censoring(name: object) -> bool:
+    """Whether a column's name speaks of censoring, as CNSR, cens and isCensored do."""
+    words = re.sub("(?<=[a-z])(?=[A-Z])", " ", str(name)).casefold()
+    return bool(_CENSORING.search(words)) and not _NOT_CENSORED.search(words)
+
+
+def may_mark_censoring(name: object, cells: Iterable[str]) -> bool:
+    """Whether a yes in this column of events may mean no event. Cells such as "dead" are clear."""
+    return names_censoring(name) and any(read_flag(cell) >= 0 for cell in cells)
 
 
 def flag_spellings(cells: pd.Series) -> dict[str, str]:
