@@ -123,10 +123,11 @@ class Solver:
             v = self.v + length[:, None] * direction
             v = np.where(bounded, np.maximum(v, 0), v) if bounded.any() else v
             logits = self._logits(v)
-            worse = self._objective(v, logits) > before + 1e-6 * np.abs(before)
+            worse = ~(self._objective(v, logits) <= before + 1e-6 * np.abs(before))  # Or NaN.
             if not worse.any():
                 break
             length[worse] /= 2
+        v[:, worse], logits[:, worse] = self.v[:, worse], self.logits[:, worse]
         self.v, self.logits = v, logits
         return float(np.max(-_dots(gradient, direction) / 2))
 

@@ -18,6 +18,8 @@ logger = logging.getLogger(__name__)
 _FEWEST_OF_A_CLASS = 10
 # The slope's logarithm has this prior spread, so a few records cannot move it far.
 _SLOPE_SPREAD, _FREE = 0.3, 5.0
+# A trial step can overshoot where the logits separate the labels, and must not overflow.
+_LARGEST_LOG_SLOPE = 30.0
 
 
 class Calibration(NamedTuple):
@@ -56,7 +58,8 @@ def calibrate(
     targets, stiffness = outcome.targets(labels), 1 / (slope_spread**2 * counts.sum())
 
     def loss(unknowns: Float[np.ndarray, "1+outputs"]) -> tuple[float, np.ndarray]:
-        log_slope, scaled = unknowns[0], np.exp(unknowns[0]) * repeats
+        log_slope = unknowns[0]
+        scaled = np.exp(min(log_slope, _LARGEST_LOG_SLOPE)) * repeats
         z = scaled + unknowns[1:]
         residuals = by_fit[..., None] * outcome.residuals(z, targets, by_fit)
         by_slope = (residuals * scaled).sum() + stiffness * log_slope if with_slope else 0.0
@@ -64,7 +67,7 @@ def calibrate(
         return value, np.r_[by_slope, residuals.sum(axis=(0, 1))]
 
     found = minimize(loss, np.zeros(1 + outcome.outputs), jac=True, tol=1e-9).x
-    return Calibration(float(np.exp(found[0])), found[1:])
+    return Calibration(float(np.exp(min(found[0], _LARGEST_LOG_SLOPE))), found[1:])
 
 
 def recalibration(

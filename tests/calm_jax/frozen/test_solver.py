@@ -62,6 +62,16 @@ def test_bounds_give_the_constrained_optimum():
     np.testing.assert_allclose(solved(loss, design=Dense(range(6))).v[:, 0, 0], expected, atol=2e-3)
 
 
+def test_a_step_that_overflows_is_not_taken():
+    class Fragile(Dense):
+        def forward(self, coefficients):
+            return np.where(np.abs(z := super().forward(coefficients)) > 3, np.nan, z)
+
+    fits = Solver(Fragile(), problem(2)[1], WEIGHTS, np.zeros(1), SCALES)
+    fits.converge(1e-7)
+    assert np.isfinite(fits.logits).all() and np.isfinite(fits.v).all()
+
+
 def test_a_teacher_gives_the_optimum_of_the_distillation_loss():
     labels, plain = problem(3)
     teacher = X[:, :3] * 2.0
