@@ -23,7 +23,8 @@ def prediction_table(
 
     Without `labels` there is no `label` column. For two classes `label` is 0 or 1, and the numbers
     are those of class 1. For more, `label` is the class's name, and each number has a column a
-    class, ending `:<class>`. A quantity has `prediction` in place of `probability` and `logit`.
+    class, ending `:<class>`. A quantity has `prediction` in place of `probability` and `logit`;
+    if it is never negative, the terms add up to its `linear_prediction`, which may be.
     A time to an event has `event`, `time`, `log_hazard_ratio` and `risk_by:<time>`.
     """
     logits, reporting = values.sum(axis=1) + intercept, outcome.reporting

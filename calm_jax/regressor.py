@@ -21,8 +21,12 @@ class CalmRegressor(RegressorMixin, CalmEstimator):
     _kind = "regression"
 
     def predict(self, X: RecordTable) -> Float[np.ndarray, "records"]:
-        """`intercept_` plus each record's contributions."""
-        return self._logits(X)[:, 0]
+        """`intercept_` plus each record's contributions.
+
+        If no training label was negative, a sum below zero gives zero.
+        """
+        logits = self._logits(X)
+        return self.model_.outcome.risks(logits)[:, 0]
 
     def _outcome_of(self, y: Any, records: int) -> Outcome:
         return Regression()

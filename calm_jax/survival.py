@@ -29,7 +29,10 @@ class CalmSurvival(CalmEstimator):
     def predict_survival(
         self, X: RecordTable, times: ArrayLike
     ) -> Float[np.ndarray, "records times"]:
-        """The probability of no event up to and including each time."""
+        """The probability of no event up to and including each time.
+
+        A time beyond the follow-up in training is refused.
+        """
         logits, outcome = self._logits(X), self.model_.outcome
         assert isinstance(outcome, Survival)
         return outcome.survival(logits, outcome.at(times).times)
@@ -37,9 +40,10 @@ class CalmSurvival(CalmEstimator):
     def score(self, X: RecordTable, y: Any, sample_weight: ArrayLike | None = None) -> float:
         """Harrell's concordance."""
         logits, outcome = self._logits(X), self.model_.outcome
+        assert isinstance(outcome, Survival)
         labels = outcome.read(aligned(y, X, "y"), len(logits), "given")
         weights = read_weights(aligned(sample_weight, X, "sample_weight"), len(logits), "given")
-        return outcome.score(labels, logits, weights)
+        return outcome.concordance(labels, logits, weights)
 
     def _outcome_of(self, y: Any, records: int) -> Outcome:
         return Survival()

@@ -85,6 +85,7 @@ class Regressions:
         self._texts = pd.concat([known.texts, test], ignore_index=True)
         self._labels = np.r_[known.labels, known.labels[np.zeros(len(test), int)]]
         self._weights = np.r_[known.counts, np.zeros(len(test))]
+        self._groups = np.pad(pd.factorize(known.groups)[0], (0, len(test)))
         self._weighted = known.weights is not None
         rows = np.arange(len(self._texts))
         self._training, self._test = rows < len(training.labels), rows >= len(known.labels)
@@ -110,8 +111,9 @@ class Regressions:
     def ridge(self) -> Predictions:
         """The predictions of a fit with a tuned penalty for each block of features."""
         gains, _ = self._tuned_gains(self._blocks)
-        logits, rows = self._regress(self._blocks, gains, self._fitted), self._fitted
-        outcome = self._outcome.with_baseline(self._labels[rows], logits[rows], self._weights[rows])
+        logits = self._regress(self._blocks, gains, self._fitted)
+        known = (x[self._fitted] for x in (self._labels, logits, self._weights, self._groups))
+        outcome = self._outcome.with_baseline(*known)
         return Predictions(outcome.probabilities(logits[self._test]))
 
     cox = ridge
@@ -199,7 +201,8 @@ class Regressions:
         outcome, rows = self._outcome, self._tuning_rows
         labels, weights = self._labels[rows], self._weights[rows]
         losses = outcome.losses(held_out[:, None], outcome.targets(labels), weights[:, None])[:, 0]
-        return float(np.average(losses / outcome.scale(labels, weights)[1] ** 2, weights=weights))
+        unit = outcome.scale(labels, weights)[1] or 1.0
+        return float(np.average(losses / unit**2, weights=weights))
 
 
 class Classifiers(Regressions):

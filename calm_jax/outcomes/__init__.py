@@ -18,4 +18,6 @@ def stored_outcome(described: Mapping[str, Any]) -> Outcome:
     """The outcome whose `description` a stored model holds."""
     if "outcome" not in described:
         return outcome_of(described["classes"])
-    return Survival(**described["baseline"]) if "baseline" in described else Regression()
+    if "baseline" in described:
+        return Survival(**described["baseline"])
+    return Regression(floor=described.get("floor"))

@@ -10,13 +10,22 @@ import pandas as pd
 from jaxtyping import Bool, Float
 
 from calm_jax.evaluation.summary import Judge
-from calm_jax.explanations.explanation import Explanation, Explanations, truncated_title
+from calm_jax.explanations.explanation import Explanation, truncated_title
 from calm_jax.labels import Weights
 from calm_jax.outcomes.class_metrics import ClassMetrics, f1_threshold
 from calm_jax.outcomes.metrics import Counts, Predictions, Values, point_estimates
+from calm_jax.outcomes.pooling import Groups, pooling_cuts
 from calm_jax.outcomes.protocol import ByClass, Labels, Logits
-from calm_jax.outcomes.reporting import SHARED_METRICS, Models, Reporting, Rows, risk_bins
+from calm_jax.outcomes.reporting import (
+    SHARED_METRICS,
+    Models,
+    Reporting,
+    Rows,
+    bin_means,
+    risk_bins,
+)
 from common_jax.errors import InputError
+from common_jax.privacy import FEWEST_IN_A_SUMMARY
 from common_jax.reporting import figures
 from common_jax.reporting.bootstrap import RESAMPLES, resample_batches
 from common_jax.reporting.page import percent
@@ -27,6 +36,7 @@ Positive = Bool[np.ndarray, "records"]
 Risk = Float[np.ndarray, "records"]
 
 _Z = 1.959963984540054
+_MOST_POINTS = 1000
 
 
 class _ClassReporting(Reporting):
@@ -85,9 +95,12 @@ class TwoClassReporting(_ClassReporting):
     in_subgroups = "auc", "brier", "mean_risk", "observed_rate"
     heading, total, raised = "Risk", "log-odds", "the risk"
 
-    def curves(self, labels: Labels, models: Models, weights: Weights) -> Explanations:
+    def _curves(
+        self, labels: Labels, models: Models, weights: Weights, groups: Groups
+    ) -> dict[str, Explanation]:
         """Each model has a line."""
-        return _curves({name: (labels == 1, each[:, 1]) for name, each in models.items()}, weights)
+        lines = {name: (labels == 1, each[:, 1]) for name, each in models.items()}
+        return _curves(lines, weights, groups)
 
     def extremes(self, labels: Labels, logits: Logits, ranked: Rows) -> dict[str, Rows]:
         return {
@@ -111,12 +124,15 @@ class ManyClassReporting(_ClassReporting):
     raised = "the logit of the predicted class, relative to the average class"
     total_note = ", given the other classes\N{RIGHT SINGLE QUOTATION MARK} totals"
 
-    def curves(self, labels: Labels, models: Models, weights: Weights) -> Explanations:
+    def _curves(
+        self, labels: Labels, models: Models, weights: Weights, groups: Groups
+    ) -> dict[str, Explanation]:
         """Each class that occurs has a line against the rest, the commonest first."""
         risks, names = next(iter(models.values())), self.outcome.classes
         counts = np.bincount(labels)
         present = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
-        return _curves({str(names[c]): (labels == c, risks[:, c]) for c in present}, weights)
+        lines = {str(names[c]): (labels == c, risks[:, c]) for c in present}
+        return _curves(lines, weights, groups)
 
     def extremes(self, labels: Labels, logits: Logits, ranked: Rows) -> dict[str, Rows]:
         return {
@@ -155,55 +171,63 @@ def _flagging(judge: Judge, risks: Risk, threshold: float) -> dict[str, Any]:
     return {"threshold": threshold, "metrics": metrics, "intervals": intervals}
 
 
-def _curves(lines: Mapping[str, tuple[Positive, Risk]], weights: Weights) -> Explanations:
+def _curves(
+    lines: Mapping[str, tuple[Positive, Risk]], weights: Weights, groups: Groups
+) -> dict[str, Explanation]:
     if any(positive.min() == positive.max() for positive, _ in lines.values()):
         raise InputError("Curves need outcomes of two classes or more: call explain(X, y).")
     rates = [float(np.average(positive, weights=weights)) for positive, _ in lines.values()]
-    curves = Explanations()
+    curves = {}
     for key, (title, points, decorate) in _CURVES.items():
-        tables = {name: points(*line, weights) for name, line in lines.items()}
+        tables = {name: points(*line, weights, groups) for name, line in lines.items()}
         table = pd.concat(tables, names=["line", None]).reset_index(0).reset_index(drop=True)
         draw = functools.partial(_draw, decorate=decorate, rates=rates)
         curves[key] = Explanation(title, table, draw)
     return curves
 
 
-def _roc(positive: Positive, risk: Risk, weights: Weights) -> pd.DataFrame:
-    from sklearn.metrics import roc_curve
-
-    alarms, hits, thresholds = roc_curve(positive, risk, sample_weight=weights)
-    return pd.DataFrame(
-        {"false_positive_rate": alarms, "sensitivity": hits, "threshold": thresholds}
-    )
-
-
-def _precision_recall(positive: Positive, risk: Risk, weights: Weights) -> pd.DataFrame:
-    from sklearn.metrics import precision_recall_curve
-
-    precision, recall, thresholds = precision_recall_curve(
-        positive, risk, sample_weight=weights, drop_intermediate=True
-    )
-    return pd.DataFrame(
-        {"recall": recall, "precision": precision, "threshold": np.r_[thresholds, np.inf]}
-    )
+def _flagged(
+    positive: Positive, risk: Risk, weights: Weights, groups: Groups
+) -> Float[np.ndarray, "3 points"]:
+    """The true and the false positives at falling thresholds, which lie between bins of risk."""
+    bins = risk_bins(risk, groups, _MOST_POINTS, 0)
+    ends = pd.Series(risk).groupby(bins).agg(["min", "max"]).to_numpy()
+    thresholds = np.r_[0, (ends[:-1, 1] + ends[1:, 0]) / 2, np.inf][::-1]
+    sides = (np.bincount(bins, weights * side)[::-1] for side in (positive, ~positive))
+    return np.stack([*(np.r_[0, np.cumsum(side)] for side in sides), thresholds])
 
 
-def _calibration(positive: Positive, risk: Risk, weights: Weights) -> pd.DataFrame:
+def _roc(positive: Positive, risk: Risk, weights: Weights, groups: Groups) -> pd.DataFrame:
+    hits, alarms, thresholds = _flagged(positive, risk, weights, groups)
+    rates = {"false_positive_rate": alarms / alarms[-1], "sensitivity": hits / hits[-1]}
+    return pd.DataFrame(rates | {"threshold": thresholds})
+
+
+def _precision_recall(
+    positive: Positive, risk: Risk, weights: Weights, groups: Groups
+) -> pd.DataFrame:
+    hits, alarms, thresholds = _flagged(positive, risk, weights, groups)[:, ::-1]
+    precision = hits[:-1] / (hits + alarms)[:-1]
+    table = {"recall": hits / hits[0], "precision": np.r_[precision, precision[-1]]}
+    return pd.DataFrame(table | {"threshold": thresholds})
+
+
+def _calibration(positive: Positive, risk: Risk, weights: Weights, groups: Groups) -> pd.DataFrame:
     """Bins of about equal size, with Wilson's interval, which takes records as independent."""
-    parts = {"mean_risk": risk, "observed_rate": positive, "squares": weights, "all": 1.0}
-    grouped = pd.DataFrame(parts).mul(weights, axis=0).groupby(risk_bins(risk, fewest_records=10))
-    sums = grouped.sum().query("all > 0")
-    table = sums[["mean_risk", "observed_rate"]].div(sums["all"], axis=0)
-    table["records"] = grouped.size()
-    rate, n = table["observed_rate"], sums["all"] ** 2 / sums["squares"]  # Kish's effective size
+    bins = risk_bins(risk, groups, usual_size=0)
+    table = bin_means(bins, weights, mean_risk=risk, observed_rate=positive)
+    table["records"], rate = np.bincount(bins), table["observed_rate"]
+    n = np.bincount(bins, weights) ** 2 / np.bincount(bins, weights**2)  # Kish's effective size
     middle = (n * rate + _Z**2 / 2) / (n + _Z**2)
     half = _Z * np.sqrt(n * rate * (1 - rate) + _Z**2 / 4) / (n + _Z**2)
     return table.assign(low=middle - half, high=middle + half)
 
 
-def _decision(positive: Positive, risk: Risk, weights: Weights) -> pd.DataFrame:
+def _decision(positive: Positive, risk: Risk, weights: Weights, groups: Groups) -> pd.DataFrame:
     """Net benefit per record: true positives, minus false ones times the threshold's odds."""
-    thresholds = np.arange(1, 200) / 200
+    # Risks are negated, since one that equals a threshold is flagged with those above it.
+    falling = np.arange(199, 0, -1) / 200
+    thresholds = falling[pooling_cuts(-risk, groups, -falling, FEWEST_IN_A_SUMMARY)][::-1]
     order, shares = np.argsort(risk), weights / weights.sum()
     places = np.searchsorted(risk[order], thresholds)
     hits, alarms = (
@@ -223,7 +247,7 @@ def _decorate_roc(axes: "figures.Axes", table: pd.DataFrame, rates: Sequence[flo
 def _decorate_precision(axes: "figures.Axes", table: pd.DataFrame, rates: Sequence[float]) -> None:
     axes.set(xlabel="Recall", ylabel="Precision")
     for line in axes.lines:
-        line.set_drawstyle("steps-post")  # So that the area under it is the average precision.
+        line.set_drawstyle("steps-post")  # Average precision is the area under such steps.
     if len(set(rates)) == 1:
         axes.axhline(rates[0], **figures.GUIDE_LINE)
 

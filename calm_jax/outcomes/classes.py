@@ -16,6 +16,7 @@ from calm_jax.outcomes.class_metrics import ClassMetrics, auc_pr, check_predicti
 from calm_jax.outcomes.metrics import Predictions, Statistics
 from calm_jax.outcomes.protocol import ByClass, ByFit, Labels, Logits, Outcome
 from common_jax.errors import InputError
+from common_jax.privacy import FEWEST_PATIENTS
 
 if TYPE_CHECKING:
     from calm_jax.outcomes.reporting import Reporting
@@ -31,7 +32,8 @@ class Classes(Outcome):
 
     def check(self, labels: Labels, where: str) -> None:
         if len(found := [self.classes[label] for label in np.unique(labels)]) < 2:
-            held = f"a single class, {found[0]!r}" if found else "no records"
+            name = f", {found[0]!r}" if len(labels) >= FEWEST_PATIENTS else ""
+            held = f"a single class{name}" if found else "no records"
             raise InputError(f"The {where} labels hold {held}. At least two classes are needed.")
         if where == "training" and (lacking := set(self.classes) - set(found)):
             raise InputError(f"No training record of the class {lacking.pop()!r} has a weight.")

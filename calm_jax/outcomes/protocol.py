@@ -11,6 +11,7 @@ from jaxtyping import Array, Bool, Float, Int, Shaped
 
 from calm_jax.labels import Weights
 from calm_jax.outcomes.metrics import Predictions, Statistics, point_estimates
+from calm_jax.outcomes.pooling import Groups
 from common_jax.errors import InputError
 
 if TYPE_CHECKING:
@@ -20,6 +21,9 @@ Labels = Shaped[np.ndarray, "records *parts"]
 Logits = Float[np.ndarray, "... outputs"]
 ByClass = Float[np.ndarray, "... classes"]
 ByFit = Float[np.ndarray, "records fits"]
+
+# The parts of the data that a model is only scored on. One of them may leave a metric undefined.
+SCORED_PARTS = ("validation", "held-out", "test")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,6 +49,10 @@ class Outcome(abc.ABC):
     @abc.abstractmethod
     def check(self, labels: Labels, where: str) -> None:
         """Refuses labels from which nothing can be learnt or judged."""
+
+    def plausible(self, labels: Labels) -> Bool[np.ndarray, "records"]:
+        """Marks the labels that a fit may learn from. `read` warns of the others."""
+        return np.ones(len(labels), bool)
 
     @abc.abstractmethod
     def strata(self, labels: Labels) -> Int[np.ndarray, "records"]:
@@ -119,7 +127,13 @@ class Outcome(abc.ABC):
         """The noise's variance, divided by the variance that the loss assumes."""
         return 1.0
 
-    def with_baseline(self, labels: Labels, logits: Logits, weights: Weights) -> Self:
+    def bounded(self, labels: Labels) -> Self:
+        """A copy whose predictions keep to a bound that all these labels keep to."""
+        return self
+
+    def with_baseline(
+        self, labels: Labels, logits: Logits, weights: Weights, groups: Groups
+    ) -> Self:
         """A copy with what it estimates from the fitted logits, such as a baseline hazard."""
         return self
 
@@ -151,8 +165,3 @@ class Outcome(abc.ABC):
     def columns(self, terms: Sequence[str]) -> pd.Index:
         """The columns of a table with a value for each term and output."""
         return pd.Index(list(terms), dtype=object)
-
-
-def two_strata(marked: Bool[np.ndarray, "records"]) -> Int[np.ndarray, "records"]:
-    """1 for the marked records and 0 for the others; all 0 if either side cannot be split."""
-    return marked.astype(int) * (min(marked.sum(), (~marked).sum()) > 1)

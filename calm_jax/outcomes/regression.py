@@ -1,14 +1,16 @@
 """A quantity, fitted by least squares."""
 
+import dataclasses
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from calm_jax.labels import Weights, read_quantities
 from calm_jax.outcomes.metrics import Counts, Predictions, Statistics, Values
-from calm_jax.outcomes.protocol import ByFit, Labels, Logits, Outcome, two_strata
+from calm_jax.outcomes.protocol import SCORED_PARTS, ByFit, Labels, Logits, Outcome
+from common_jax.data.columns.wild_values import wild_values
 from common_jax.errors import InputError
 
 if TYPE_CHECKING:
@@ -17,8 +19,11 @@ if TYPE_CHECKING:
 _LEAST_DISPERSION = 1e-3
 
 
+@dataclasses.dataclass(frozen=True)
 class Regression(Outcome):
-    """The logit is the prediction itself."""
+    """The prediction is the logit, or the `floor` if there is one and the logit is below it."""
+
+    floor: float | None = None
 
     kind, unit, measure = "regression", "outcome's unit", ("r2", "R²")
 
@@ -26,14 +31,26 @@ class Regression(Outcome):
         return read_quantities(given, records, where)
 
     def check(self, labels: Labels, where: str) -> None:
-        if len(np.unique(labels)) < 2:
+        if len(np.unique(labels)) < (1 if where in SCORED_PARTS else 2):
             raise InputError(f"The {where} labels are all the same. Give records that differ.")
 
+    def plausible(self, labels: Labels) -> Bool[np.ndarray, "records"]:
+        return ~wild_values(labels)
+
     def strata(self, labels: Labels) -> Int[np.ndarray, "records"]:
-        return two_strata(labels > np.median(labels))
+        """The upper and the lower half. Labels at the median join the smaller one."""
+        above, below = labels > np.median(labels), labels < np.median(labels)
+        return (above if above.sum() >= below.sum() else ~below).astype(int)
 
     def risks(self, logits: Logits) -> Logits:
-        return logits
+        return logits if self.floor is None else np.maximum(logits, self.floor)
+
+    def bounded(self, labels: Labels) -> Self:
+        # The least label would be a closer bound, but it is one patient's.
+        return dataclasses.replace(self, floor=0.0 if labels.min() >= 0 else None)
+
+    def residuals(self, logits: Logits, targets: Logits, weights: ByFit) -> Logits:
+        return logits - targets[:, None]
 
     def losses(self, logits: Logits, targets: Logits, weights: ByFit) -> ByFit:
         return (logits[..., 0] - targets) ** 2 / 2
@@ -64,11 +81,20 @@ class Regression(Outcome):
 
         return metrics
 
+    def score(self, labels: Labels, logits: Logits, weights: Weights | None = None) -> float:
+        """R². Labels that are all the same borrow the variance of training's, which is 1."""
+        if np.isfinite(found := super().score(labels, logits, weights)):
+            return found
+        return float(1 - np.average((labels - logits[:, 0]) ** 2, weights=weights))
+
     @property
     def reporting(self) -> "Reporting":
         from calm_jax.outcomes.regression_report import RegressionReporting
 
         return RegressionReporting(self)
+
+    def description(self) -> dict[str, Any]:
+        return super().description() | {"floor": self.floor}
 
     @staticmethod
     def training_loss(

@@ -5,17 +5,28 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from calm_jax.explanations.explanation import Explanations
+from calm_jax.explanations.explanation import Explanation
 from calm_jax.labels import Weights
+from calm_jax.outcomes.pooling import Groups
 from calm_jax.outcomes.protocol import Labels, Logits
-from calm_jax.outcomes.reporting import SHARED_METRICS, Models, Reporting, Rows, curve, risk_bins
+from calm_jax.outcomes.regression import Regression
+from calm_jax.outcomes.reporting import (
+    SHARED_METRICS,
+    Models,
+    Reporting,
+    Rows,
+    bin_means,
+    curve,
+    risk_bins,
+)
 from common_jax.reporting import figures
 from common_jax.reporting.page import significant
 
-_MOST_POINTS = 1500
+_MOST_BINS, _MOST_ERROR_BINS = 20, 50
 
 
 class RegressionReporting(Reporting):
+    outcome: Regression
     rivals = ("ridge",)
     metrics = SHARED_METRICS | {
         "r2": ("R²", "The share of the outcome's variance that the predictions explain"),
@@ -30,22 +41,42 @@ class RegressionReporting(Reporting):
     value_columns = "prediction", "observed_mean"
     total, raised = "prediction", "the prediction"
 
-    def curves(self, labels: Labels, models: Models, weights: Weights) -> Explanations:
-        predicted, observed = next(iter(models.values()))[weights > 0, 0], labels[weights > 0]
-        table = pd.DataFrame({"prediction": predicted, "observed": observed})
-        table["residual"] = observed - predicted
-        return Explanations(
-            predictions=curve("Observed and predicted", table, _draw_predictions),
-            residuals=curve("Residuals", table, _draw_residuals),
-            errors=curve("Errors", table, _draw_errors),
-        )
+    def __init__(self, outcome: Regression) -> None:
+        super().__init__(outcome)
+        if outcome.floor is not None:
+            self.total_note = f", which is never below {outcome.floor:g}"
+
+    def _curves(
+        self, labels: Labels, models: Models, weights: Weights, groups: Groups
+    ) -> dict[str, Explanation]:
+        predicted = next(iter(models.values()))[:, 0]
+        errors, bins = labels - predicted, risk_bins(predicted, groups, _MOST_BINS, 0)
+        table = bin_means(bins, weights, prediction=predicted, observed=labels, residual=errors)
+        squares = (errors - table["residual"].to_numpy()[bins]) ** 2
+        table["spread"] = np.sqrt(bin_means(bins, weights, squares=squares)["squares"])
+        table["records"] = np.bincount(bins)
+
+        bins = risk_bins(errors, groups, _MOST_ERROR_BINS, 0)
+        shares = np.bincount(bins, weights) / weights.sum()
+        by_error = bin_means(bins, weights, residual=errors)
+        by_error = by_error.assign(below=np.cumsum(shares) - shares / 2, records=np.bincount(bins))
+        return {
+            "predictions": curve("Observed and predicted", table, _draw_predictions),
+            "residuals": curve("Residuals", table, _draw_residuals),
+            "errors": curve("Errors", by_error, _draw_errors),
+        }
 
     def extremes(self, labels: Labels, logits: Logits, ranked: Rows) -> dict[str, Rows]:
+        errors = abs(labels - self.outcome.risks(logits)[:, 0])
         return {
             "Highest prediction": ranked,
             "Lowest prediction": ranked[::-1],
-            "Largest error": ranked[np.argsort(-abs(labels - logits[:, 0])[ranked], kind="stable")],
+            "Largest error": ranked[np.argsort(-errors[ranked], kind="stable")],
         }
+
+    def prediction_columns(self, logits: Logits) -> dict[str, Logits]:
+        linear = {} if self.outcome.floor is None else {"linear_prediction": logits}
+        return {"prediction": self.outcome.risks(logits)} | linear
 
     def characteristics(self, labels: Labels) -> dict[str, np.ndarray]:
         return {"median (quartiles)": labels}
@@ -57,25 +88,26 @@ class RegressionReporting(Reporting):
         return f"observed {significant(label)}"
 
 
-def _scatter(axes: "figures.Axes", table: pd.DataFrame, column: str) -> None:
-    shown = table.sample(min(len(table), _MOST_POINTS), random_state=0)
-    axes.scatter(shown["prediction"], shown[column], 5, figures.PALE, linewidths=0)
-    means = table.groupby(risk_bins(table["prediction"].to_numpy())).mean()
-    axes.plot(means["prediction"], means[column], "o-", color=figures.ACCENT, markersize=3)
+def _draw_bins(axes: "figures.Axes", table: pd.DataFrame, column: str) -> None:
+    x, y, spread = table["prediction"], table[column], table["spread"]
+    axes.vlines(x, y - spread, y + spread, color=figures.PALE, lw=1.5)
+    axes.plot(x, y, "o-", color=figures.ACCENT, markersize=3)
     axes.set(xlabel="Prediction", ylabel=column.capitalize())
 
 
 def _draw_predictions(axes: "figures.Axes", table: pd.DataFrame) -> None:
-    _scatter(axes, table, "observed")
+    _draw_bins(axes, table, "observed")
     ends = table["prediction"].agg(["min", "max"])
     axes.plot(ends, ends, **figures.GUIDE_LINE)
 
 
 def _draw_residuals(axes: "figures.Axes", table: pd.DataFrame) -> None:
-    _scatter(axes, table, "residual")
+    _draw_bins(axes, table, "residual")
     axes.axhline(0, **figures.GUIDE_LINE)
 
 
 def _draw_errors(axes: "figures.Axes", table: pd.DataFrame) -> None:
-    axes.hist(table["residual"], 30, color=figures.ACCENT)
-    axes.set(xlabel="Observed less predicted", ylabel="Records")
+    axes.plot(table["residual"], table["below"], "o-", color=figures.ACCENT, markersize=3)
+    axes.axvline(0, **figures.GUIDE_LINE)
+    axes.locator_params("x", nbins=4)
+    axes.set(xlabel="Observed less predicted", ylabel="Share of records below", ylim=(0, 1))

@@ -13,7 +13,9 @@ from calm_jax.evaluation.summary import Judge
 from calm_jax.explanations.explanation import Explanation, Explanations
 from calm_jax.labels import Weights
 from calm_jax.outcomes.metrics import Predictions
+from calm_jax.outcomes.pooling import Groups, pooling_cuts
 from calm_jax.outcomes.protocol import ByClass, Labels, Logits, Outcome
+from common_jax.privacy import FEWEST_IN_A_SUMMARY
 from common_jax.reporting import figures
 
 Rows = Int[np.ndarray, "chosen"]
@@ -56,14 +58,31 @@ class Reporting(abc.ABC):
     total: str
     raised: str
     output, outputs, total_note = "output", "outputs", ""
-    in_percent = False
+    in_percent, fewest_patients = False, FEWEST_IN_A_SUMMARY
 
     def __init__(self, outcome: Outcome) -> None:
         self.outcome = outcome
 
+    def curves(
+        self, labels: Labels, models: Models, weights: Weights, groups: Groups
+    ) -> Explanations:
+        """The curves that show how well the first model fits the labels.
+
+        Each row of their tables pools `FEWEST_IN_A_SUMMARY` patients or more. Fewer have no curves.
+        """
+        rows = weights > 0
+        patients = pd.factorize(groups[rows])[0]
+        if patients.max() + 1 < FEWEST_IN_A_SUMMARY:
+            return Explanations()
+        counted = {name: each[rows] for name, each in models.items()}
+        found = self._curves(labels[rows], counted, weights[rows], patients)
+        return Explanations({name: each for name, each in found.items() if len(each.table)})
+
     @abc.abstractmethod
-    def curves(self, labels: Labels, models: Models, weights: Weights) -> Explanations:
-        """The curves that show how well the first model fits the labels."""
+    def _curves(
+        self, labels: Labels, models: Models, weights: Weights, groups: Groups
+    ) -> Mapping[str, Explanation]:
+        """The curves of enough patients, whose records all have a weight."""
 
     @abc.abstractmethod
     def extremes(self, labels: Labels, logits: Logits, ranked: Rows) -> dict[str, Rows]:
@@ -109,12 +128,22 @@ class Reporting(abc.ABC):
 
 
 def risk_bins(
-    risks: Float[np.ndarray, "records"], most: int = 10, fewest_records: int = 20
+    risks: Float[np.ndarray, "records"], groups: Groups, most: int = 10, usual_size: int = 20
 ) -> Int[np.ndarray, "records"]:
-    """Each record's bin, from 0 for the lowest risks. The bins are of about equal size."""
-    count = int(np.clip(len(risks) // fewest_records, 1, most))
-    cuts = np.quantile(risks, np.arange(1, count) / count)
+    """Each record's bin, from 0 for the lowest risks.
+
+    The bins are of about equal size, and none has fewer patients than a summary needs.
+    """
+    count = int(np.clip(len(np.unique(groups)) // max(usual_size, FEWEST_IN_A_SUMMARY), 1, most))
+    cuts = np.sort(risks)[len(risks) * np.arange(1, count) // count - 1]
+    cuts = cuts[pooling_cuts(risks, groups, cuts, FEWEST_IN_A_SUMMARY)]
     return np.unique(np.searchsorted(cuts, risks), return_inverse=True)[1]
+
+
+def bin_means(bins: Int[np.ndarray, "records"], weights: Weights, **columns: Any) -> pd.DataFrame:
+    """A row a bin, with the weighted mean of each column."""
+    totals = np.bincount(bins, weights)
+    return pd.DataFrame({x: np.bincount(bins, weights * y) / totals for x, y in columns.items()})
 
 
 def curve(

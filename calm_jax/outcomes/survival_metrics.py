@@ -1,69 +1,22 @@
-"""Risk sets, Breslow's and Kaplan-Meier's estimates, and the metrics of censored times."""
+"""The metrics of censored times."""
 
 from collections.abc import Sequence
 
 import numpy as np
 from jaxtyping import Bool, Float
-from scipy import sparse
 
 from calm_jax.outcomes.metrics import Counts, Values, running_sums
-
-# A column is a fit or a resample.
-ByRecord = Float[np.ndarray, "records columns"]
-ByTime = Float[np.ndarray, "times columns"]
+from calm_jax.outcomes.risk_sets import RiskSets, ratio_or_zero
 
 _TIED_DIGITS = 8
-
-
-class RiskSets:
-    """Who is at risk at each of the distinct `times`. `places` gives each record's own time."""
-
-    def __init__(self, labels: Float[np.ndarray, "records 2"]) -> None:
-        self.events = labels[:, :1]
-        self.times, self.places = np.unique(labels[:, 1], return_inverse=True)
-        cells = np.ones(len(labels)), (self.places, np.arange(len(labels)))
-        self._members = sparse.csr_array(cells)
-
-    def ending(self, values: ByRecord) -> ByTime:
-        """The sum over the records whose follow-up ends at each time."""
-        return self._members @ values
-
-    def at_risk(self, values: ByRecord) -> ByTime:
-        """The sum over the records that are followed to each time or beyond."""
-        return np.cumsum(self.ending(values)[::-1], axis=0)[::-1]
-
-    def hazards(self, weights: ByRecord, ratios: ByRecord | float = 1.0) -> ByTime:
-        """Breslow's baseline hazard at each time, given each record's hazard ratio."""
-        return ratio_or_zero(self.ending(weights * self.events), self.at_risk(weights * ratios))
-
-    def survival(self, weights: ByRecord) -> ByTime:
-        """Kaplan-Meier's estimate, just after each time."""
-        return np.cumprod(1 - self.hazards(weights), axis=0)
-
-    def uncensored(self, weights: ByRecord) -> ByTime:
-        """Kaplan-Meier's estimate of staying uncensored. At a tie, events come first."""
-        died = self.ending(weights * self.events)
-        return np.cumprod(
-            1 - ratio_or_zero(self.ending(weights) - died, self.at_risk(weights) - died), axis=0
-        )
-
-
-def ratio_or_zero(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
-    return part / np.where(whole > 0, whole, np.inf)
-
-
-def stepwise(
-    times: Float[np.ndarray, "times"], values: np.ndarray, at: np.ndarray | float, first: float
-) -> np.ndarray:
-    """The values of a step function `at` some times. It is `first` before its first step."""
-    return np.insert(values, 0, first, axis=0)[np.searchsorted(times, at, side="right")]
 
 
 class SurvivalMetrics:
     """Harrell's concordance and, at each of `times`, the Brier score and the mean risk.
 
     `predicted` holds a log hazard ratio, and then the risk by each time. The Brier score weighs
-    records by the inverse of their chance of being uncensored, which these records estimate.
+    each record whose state at that time is known. The weight is the inverse of the chance, which
+    these records estimate, of being uncensored just before its event or else just before that time.
     """
 
     def __init__(
@@ -79,21 +32,18 @@ class SurvivalMetrics:
     def __call__(self, counts: Counts) -> Values:
         values, sets = {"concordance": self._concordance(counts)}, self._sets
         shares = (counts / counts.sum(axis=1, keepdims=True)).T
-        uncensored, survival = sets.uncensored(shares), sets.survival(shares)
-        for time, risk in zip(self._times, self._risks.T, strict=True):
-            followed = self._labels[:, 1] > time
-            died = (self._labels[:, 0] > 0) & ~followed
-            brier = ((1 - risk) ** 2 * died) @ ratio_or_zero(shares, uncensored[sets.places])
-            brier += ratio_or_zero(
-                (risk**2 * followed) @ shares, stepwise(sets.times, uncensored, time, 1)
-            )
-            known = np.where(followed @ shares > 0, 1, np.nan)
-            values[f"brier_at_{time:g}"] = known * brier
+        uncensored = sets.uncensored(shares)
+        at_own_time = ratio_or_zero(shares, uncensored[sets.places])
+        observed = 1 - sets.survival_at(shares, np.array(self._times, float))
+        events, ends = self._labels[:, 0] > 0, self._labels[:, 1]
+        for time, risk, rate in zip(self._times, self._risks.T, observed, strict=True):
+            died = events & (ends <= time)
+            survivors = (risk**2 * ((ends >= time) & ~died)) @ shares
+            brier = ratio_or_zero(survivors, uncensored[np.searchsorted(sets.times, time)])
+            brier += ((1 - risk) ** 2 * died) @ at_own_time
+            values[f"brier_at_{time:g}"] = np.where(np.isnan(rate), np.nan, brier)
             values[f"mean_risk_at_{time:g}"] = risk @ shares
-            observed = 1 - stepwise(sets.times, survival, time, 1)
-            values[f"observed_rate_at_{time:g}"] = (
-                known if time > sets.times[-1] else 1
-            ) * observed
+            values[f"observed_rate_at_{time:g}"] = rate
         return values
 
 
@@ -111,6 +61,7 @@ class Concordance:
         times: Float[np.ndarray, "records"],
         risks: Float[np.ndarray, "records"],
     ) -> None:
+        self._defined = not np.isnan(risks).any()
         lateness = 2 * np.unique(times, return_inverse=True)[1] + ~events
         ranks = np.unique(risks.round(_TIED_DIGITS), return_inverse=True)[1]
         self._order, self._events = np.argsort(-lateness, kind="stable"), np.flatnonzero(events)
@@ -135,4 +86,4 @@ class Concordance:
         pairs = (counts[:, self._events] * running_sums(counts, self._order)[:, self._runs]).sum(
             axis=1
         )
-        return in_order / np.where(pairs > 0, pairs, np.nan)
+        return in_order / np.where((pairs > 0) & self._defined, pairs, np.nan)

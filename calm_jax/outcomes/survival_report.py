@@ -5,16 +5,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from calm_jax.explanations.explanation import Explanations
+from calm_jax.explanations.explanation import Explanation
 from calm_jax.labels import Weights
+from calm_jax.outcomes.pooling import Groups, pooling_cuts, running_means, shared_values
 from calm_jax.outcomes.protocol import ByClass, Labels, Logits
 from calm_jax.outcomes.reporting import SHARED_METRICS, Models, Reporting, Rows, curve, risk_bins
+from calm_jax.outcomes.risk_sets import RiskSets
 from calm_jax.outcomes.survival import Survival
-from calm_jax.outcomes.survival_metrics import RiskSets, stepwise
+from common_jax.privacy import FEWEST_IN_A_SUMMARY
 from common_jax.reporting import figures
 from common_jax.reporting.page import percent
 
 _RISK_GROUPS = 4
+# A curve of fewer patients would have one point at most.
+_RISK_GROUP_SIZE = 3 * FEWEST_IN_A_SUMMARY
 
 
 class SurvivalReporting(Reporting):
@@ -29,13 +33,15 @@ class SurvivalReporting(Reporting):
     value_columns = "hazard_ratio", "observed_rate"
     total, raised = "log hazard ratio", "the hazard ratio"
 
-    def curves(self, labels: Labels, models: Models, weights: Weights) -> Explanations:
-        counted = weights > 0
-        known = RiskSets(labels[counted]), next(iter(models.values()))[counted], weights[counted]
-        return Explanations(
-            kaplan_meier=curve("Kaplan-Meier, by risk group", _kaplan_meier(*known), _draw_groups),
-            calibration=curve("Calibration", self._calibration(*known), _draw_calibration),
-        )
+    def _curves(
+        self, labels: Labels, models: Models, weights: Weights, groups: Groups
+    ) -> dict[str, Explanation]:
+        known = labels, next(iter(models.values())), weights, groups
+        by_group = _kaplan_meier(*known)
+        return {
+            "kaplan_meier": curve("Kaplan-Meier, by risk group", by_group, _draw_groups),
+            "calibration": curve("Calibration", self._calibration(*known), _draw_calibration),
+        }
 
     def extremes(self, labels: Labels, logits: Logits, ranked: Rows) -> dict[str, Rows]:
         return {
@@ -48,7 +54,7 @@ class SurvivalReporting(Reporting):
         return {"events, n (%)": labels[:, 0] > 0, "follow-up, median (quartiles)": labels[:, 1]}
 
     def format_prediction(self, risk: float) -> str:
-        return f"{risk:.2f}"
+        return f"{risk:.2f}" if risk < 1e4 else f"{risk:.2g}"
 
     def format_label(self, label: Any) -> str:
         return f"{'event' if label[0] else 'censored'} at {label[1]:g}"
@@ -67,34 +73,61 @@ class SurvivalReporting(Reporting):
         return {"log_hazard_ratio": logits} | risks
 
     def predictions_of(self, model: Any, X: Any) -> ByClass:
-        survival = model.predict_survival(X, self.outcome.times)
-        return np.c_[super().predictions_of(model, X), 1 - survival]
+        """It has no risks, and so no Brier scores, beyond its own follow-up."""
+        times = np.array(self.outcome.times)
+        within = times <= (model.model_.outcome.horizon if hasattr(model, "model_") else np.inf)
+        logits = super().predictions_of(model, X)
+        risks = np.full((len(logits), len(times)), np.nan)
+        risks[:, within] = 1 - model.predict_survival(X, times[within])
+        return np.c_[logits, risks]
 
-    def _calibration(self, sets: RiskSets, predicted: ByClass, weights: Weights) -> pd.DataFrame:
-        bins, times = risk_bins(predicted[:, 0]), np.array(self.outcome.times)
-        points: list[tuple[float, float, float]] = []
-        for own in weights * (bins == np.unique(bins)[:, None]):
-            observed = 1 - stepwise(sets.times, sets.survival(own[:, None])[:, 0], times, 1)
-            points += zip(times, own @ predicted[:, 1:] / own.sum(), observed, strict=True)
-        return pd.DataFrame(points, columns=["time", "mean_risk", "observed_rate"])
+    def _calibration(
+        self, labels: Labels, predicted: ByClass, weights: Weights, groups: Groups
+    ) -> pd.DataFrame:
+        bins, times = risk_bins(predicted[:, 0], groups), np.array(self.outcome.times)
+        by_bin = weights[:, None] * (bins[:, None] == np.unique(bins))
+        table = {
+            "time": np.tile(times, by_bin.shape[1]),
+            "mean_risk": (predicted[:, 1:].T @ by_bin / by_bin.sum(axis=0)).T.ravel(),
+            "observed_rate": 1 - RiskSets(labels).survival_at(by_bin, times).T.ravel(),
+        }
+        return pd.DataFrame(table).dropna(ignore_index=True)
 
 
-def _kaplan_meier(sets: RiskSets, predicted: ByClass, weights: Weights) -> pd.DataFrame:
-    groups, tables = risk_bins(predicted[:, 0], _RISK_GROUPS), []
-    for group in np.unique(groups):
-        own = (weights * (groups == group))[:, None]
-        steps = {"survival": sets.survival(own)[:, 0], "at_risk": sets.at_risk(own)[:, 0]}
-        tables.append(pd.DataFrame({"risk_group": group + 1, "time": sets.times, **steps}))
-    return pd.concat(tables).query("at_risk > 0").reset_index(drop=True)
+def _kaplan_meier(
+    labels: Labels, predicted: ByClass, weights: Weights, groups: Groups
+) -> pd.DataFrame:
+    """A life table for each risk group. `at_risk` counts those who enter a row's interval."""
+    bins, tables = risk_bins(predicted[:, 0], groups, _RISK_GROUPS, _RISK_GROUP_SIZE), []
+    for group in np.unique(bins):
+        own, counts = labels[bins == group], weights[bins == group]
+        ends, patients = own[:, 1], groups[bins == group]
+        times = np.union1d(
+            shared_values(ends, patients, FEWEST_IN_A_SUMMARY),
+            running_means(ends, patients, FEWEST_IN_A_SUMMARY),
+        )
+        # Of the times between two records' ends, the first says all that the others would.
+        ended, first = np.unique(np.searchsorted(np.sort(ends), times, "right"), return_index=True)
+        times = times[first[ended > 0]]
+        times = times[pooling_cuts(ends, patients, times, FEWEST_IN_A_SUMMARY)]
+        table = {
+            "risk_group": group + 1,
+            "time": times,
+            "survival": RiskSets(own).survival_at(counts[:, None], times)[:, 0],
+            "at_risk": (ends > np.r_[-1, times][:-1, None]) @ counts,
+        }
+        tables.append(pd.DataFrame(table))
+    return pd.concat(tables, ignore_index=True)
 
 
 def _draw_groups(axes: "figures.Axes", table: pd.DataFrame) -> None:
-    names = {table["risk_group"].max(): "Highest risk", 1: "Lowest risk"}
+    last = table["risk_group"].max()
+    names = {last: "Highest risk", 1: "Lowest risk" if last > 1 else "All records"}
     for (group, own), colour in zip(table.groupby("risk_group"), figures.SERIES, strict=False):
         points = np.r_[0, own["time"]], np.r_[1, own["survival"]]
-        axes.step(*points, where="post", color=colour, label=names.get(group, f"Group {group}"))
+        axes.plot(*points, "o-", color=colour, ms=2, label=names.get(group, f"Group {group}"))
     axes.set(xlabel="Time", ylabel="Share with no event", ylim=(0, 1.02))
-    axes.legend(fontsize=7, loc="lower left")
+    axes.legend(fontsize=7)
 
 
 def _draw_calibration(axes: "figures.Axes", table: pd.DataFrame) -> None:

@@ -191,7 +191,7 @@ def test_a_stored_profile_holds_no_text(models, tmp_path):
         (
             CalmSurvival,
             dict(y=(TRAIN["event"], TRAIN["time"] - 2)),
-            "time of record .* is negative",
+            "'time' of record .* is negative",
         ),
         (CalmSurvival, dict(y=(TRAIN["event"] & False, TRAIN["time"])), "no events"),
         (CalmSurvival, dict(y=(TRAIN["time"], TRAIN["time"])), "an event .0 or 1. and a time"),
