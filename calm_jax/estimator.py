@@ -344,6 +344,7 @@ class CalmEstimator(Settings, BaseEstimator):
         scored = self._scored(X, y, groups, sample_weight, edited=False)
         assert scored.labels is not None
         counted, logits = scored.counts > 0, edits.edited(self.edits_, scored).logits()
+        counted &= scored.outcome.plausible(scored.labels)
         scored.outcome.check(scored.labels[counted], "given")
         known = logits[counted], scored.labels[counted], scored.counts[counted]
         slope, shift = recalibration(scored.outcome, *known)

@@ -3,6 +3,7 @@
 import dataclasses
 import logging
 
+import numpy as np
 from threadpoolctl import threadpool_limits
 
 from calm_jax.frozen.fit import FrozenFit, fit_frozen
@@ -11,6 +12,7 @@ from calm_jax.model.channels import channels_of
 from calm_jax.problem import Problem, TrainedModel
 from calm_jax.settings import resolve
 from calm_jax.tuning.recipes import fine_tune, train_as_in_the_paper
+from common_jax.errors import TrainingError
 from common_jax.training.memory import memory_advice
 
 logger = logging.getLogger(__name__)
@@ -26,6 +28,7 @@ def train_model(problem: Problem) -> TrainedModel:
     """Trains on labels of unit spread, so that the same penalties and rates suit any unit."""
     outcome, training, validation = problem.outcome, problem.training, problem.validation
     origin, unit = outcome.scale(training.labels, training.counts)
+    bounded = outcome.bounded(np.r_[training.labels, validation.labels])
     if (origin, unit) != (0, 1):
         training, validation = (
             part._replace(labels=(part.labels - origin) / unit) for part in (training, validation)
@@ -37,11 +40,19 @@ def train_model(problem: Problem) -> TrainedModel:
         with threadpool_limits(1 if len(training.labels) < _LARGE_COHORT else None, "blas"):
             trained = _in_stages(problem)
     else:
+        outcome.check(validation.labels, "paper recipe's validation")  # They choose its epoch.
         trained = train_as_in_the_paper(problem)
     if outcome.kind == "survival":  # A hazard ratio is against the mean training record.
         origin = -float(trained.model.intercept[0])
     records, logits = trained.known
-    outcome = outcome.with_baseline(records.labels, unit * logits + origin, records.counts)
+    learnt = logits, trained.model.intercept, *(block.weights for block in trained.model.blocks)
+    if not all(np.isfinite(each).all() for each in learnt):
+        raise TrainingError(
+            "The fit overflowed, so there is no model. Look for a component that gives the outcome "
+            "away, and for extreme weights."
+        )
+    logits = unit * logits + origin
+    outcome = bounded.with_baseline(records.labels, logits, records.counts, records.groups)
     return trained._replace(
         model=dataclasses.replace(trained.model.rescaled(unit, origin), outcome=outcome),
         validation_logits=unit * trained.validation_logits + origin,

@@ -171,6 +171,8 @@ def read_split(
     if not (counted := found.counts > 0).all():
         logger.info(f"{np.sum(~counted):,} {where} records have the weight 0, and are left out.")
         found = found.take(counted)
+    if not (plausible := outcome.plausible(labels)[counted]).all():
+        found = found.take(plausible)
     outcome.check(found.labels, where)
     return found
 

@@ -85,7 +85,9 @@ def split_off(settings: Settings, outcome: Outcome, records: Labelled) -> tuple[
     """Training and validation records, in whole patients."""
     strata = outcome.strata(records.labels)
     patients = records.groups if pd.Index(records.groups).has_duplicates else None
-    held = hold_out(strata, patients, settings.validation_fraction, settings.seed)
+    held = hold_out(
+        strata, patients, settings.validation_fraction, settings.seed, bool(outcome.classes)
+    )
     training, held_out = records.take(~held), records.take(held)
     outcome.check(training.labels, "training")
     outcome.check(held_out.labels, "held-out")

@@ -64,6 +64,11 @@ _CLASS_WEIGHT = (
 )
 _ZEROS = "Zeros that training lacked, as in '4.30', are dropped. There is no need to retrain."
 _EDITS = "An edit that sets a value now reaches all its spellings. There is no need to retrain."
+_SURVIVAL = (
+    "Times beyond the follow-up are now refused. This model holds each training event's exact "
+    "time, and its risks are too low if many events shared a time. Retrain it in that case, and "
+    "before you share it."
+)
 _CELLS = "Cells such as {} are now read as what they mean. Retrain the model if its data had any."
 _CELLS_BY_OPTION = {
     "missing": "'999.0' where data.missing lists 999",
@@ -170,6 +175,8 @@ def _calm_in_blocks(stored: Model, options: Mapping[str, Any]) -> Model:
         changes.append(_NUMBERS.format(list(features["axes"])))
     if any(edit["action"] == "set" for edit in old["edits"]["log"]):
         changes.append(_EDITS)
+    if "baseline" in old:
+        changes.append(_SURVIVAL)
     replaced = ("components", "model_components", "spellings", "groups", "features")
     description = _without(old, replaced) | {
         "inputs": old["components"],

@@ -125,7 +125,7 @@ class Explainer:
         if scored.labels is None:
             raise InputError("Curves need outcomes: call explain(X, y).")
         models = {"Model": scored.probabilities()}
-        return scored.outcome.reporting.curves(scored.labels, models, scored.counts)
+        return scored.outcome.reporting.curves(scored.labels, models, scored.counts, scored.groups)
 
     def __repr__(self) -> str:
         return f"Explainer(records={len(self.scored.texts)}, terms={len(self.scored.terms)})"

@@ -44,7 +44,8 @@ class Design:
 
     def backward(self, residuals: Logits) -> Coefficients:
         flat = residuals.reshape(len(residuals), -1)
-        level = flat.sum(axis=0, keepdims=True)
+        # Cox's residuals cancel, and what float32 left of them would move the intercept.
+        level = flat.sum(axis=0, keepdims=True, dtype=np.float64).astype(flat.dtype)
         centred = flat - self._shares[:, None] * level
         pulled = np.concatenate([level, *(part.backward(centred) for part in self.parts)])
         return pulled.reshape(-1, *residuals.shape[1:])

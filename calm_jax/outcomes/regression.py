@@ -11,6 +11,7 @@ from calm_jax.labels import Weights, read_quantities
 from calm_jax.outcomes.metrics import Counts, Predictions, Statistics, Values
 from calm_jax.outcomes.protocol import SCORED_PARTS, ByFit, Labels, Logits, Outcome
 from common_jax.data.columns.wild_values import wild_values
+from common_jax.data.splits import halves
 from common_jax.errors import InputError
 
 if TYPE_CHECKING:
@@ -38,9 +39,7 @@ class Regression(Outcome):
         return ~wild_values(labels)
 
     def strata(self, labels: Labels) -> Int[np.ndarray, "records"]:
-        """The upper and the lower half. Labels at the median join the smaller one."""
-        above, below = labels > np.median(labels), labels < np.median(labels)
-        return (above if above.sum() >= below.sum() else ~below).astype(int)
+        return halves(labels)
 
     def risks(self, logits: Logits) -> Logits:
         return logits if self.floor is None else np.maximum(logits, self.floor)

@@ -165,7 +165,9 @@ def _rivals(
 
 def _verdict(model: str, metrics: Mapping[str, Any], key: str, measure: str) -> str:
     """A sentence on whether the model beat the rival with the best test score; or nothing."""
-    rivals = {name: x[key] for name, x in metrics["baselines"].items() if name in RIVALS}
+    rivals = {
+        name: x[key] for name, x in metrics["baselines"].items() if name in RIVALS and key in x
+    }
     if not rivals:
         return ""
     best = max(rivals, key=rivals.__getitem__)

@@ -111,7 +111,7 @@ def gather_findings(
 
     models = {MODEL_NAMES[variant]: scored.probabilities()}
     models |= {other_name(name, variant): each.probabilities for name, each in others.items()}
-    curves = scored.outcome.reporting.curves(labels, models, scored.counts)
+    curves = scored.outcome.reporting.curves(labels, models, scored.counts, scored.groups)
     found, explainer = Findings(scored, include_text, curves), Explainer(scored, seed)
     if scored.black_box:
         found.examples = _examples(scored, chosen, None, {})

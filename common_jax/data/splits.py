@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Bool, Int, Shaped
+from jaxtyping import Bool, Float, Int, Shaped
 from numpy.typing import ArrayLike
 
 from common_jax.data.reading.table_file import Table
@@ -43,6 +43,12 @@ def hash_split(keys: Iterable[object]) -> Shaped[np.ndarray, " records"]:
     return _SPLIT_OF_DIGIT[[zlib.crc32(str(key).encode()) % 10 for key in keys]]
 
 
+def halves(numbers: Float[np.ndarray, " records"]) -> Int[np.ndarray, " records"]:
+    """1 for the upper half and 0 for the lower. Numbers at the median join the smaller one."""
+    above, below = numbers > np.median(numbers), numbers < np.median(numbers)
+    return (above if above.sum() >= below.sum() else ~below).astype(int)
+
+
 def fold_split(
     groups: Shaped[np.ndarray, " records"],
     strata: Int[np.ndarray, " records"],
@@ -70,11 +76,12 @@ def first_half(groups: Iterable[object]) -> Bool[np.ndarray, " records"]:
 
 
 def hold_out(
-    labels: ArrayLike, groups: ArrayLike | None, fraction: float, seed: int
+    labels: ArrayLike, groups: ArrayLike | None, fraction: float, seed: int, strict: bool = True
 ) -> Bool[np.ndarray, " records"]:
     """Marks whole groups that hold about `fraction` of each class.
 
-    Every class is on both sides. Without `groups`, each record is a group of its own.
+    Every class is on both sides; unless `strict`, one that a single group has is only trained on.
+    Without `groups`, each record is a group of its own.
     """
     if not 0 < fraction < 1:
         raise InputError(f"The share to hold out is {fraction}. Choose one between 0 and 1.")
@@ -84,7 +91,7 @@ def hold_out(
     np.add.at(sizes, (group_of, class_of), 1)
 
     groups_of_class = (sizes > 0).sum(axis=0)
-    if (alone := groups_of_class[class_of] < 2).any():
+    if strict and (alone := groups_of_class[class_of] < 2).any():
         raise InputError(
             f"The class of record {alone.argmax()} has only one "
             f"{'record' if groups is None else 'group'}, so it cannot be both trained on and held "
@@ -94,7 +101,7 @@ def hold_out(
     # Groups that mix classes can lead one order into a dead end that another avoids.
     for _ in range(20):
         held = _choose_groups(sizes, fraction, rng.permutation(len(sizes)))
-        if sizes[held].any(axis=0).all():
+        if held.any() and sizes[held].any(axis=0)[groups_of_class > 1].all():
             return held[group_of]
     raise InputError(
         "Found no way to hold out whole groups and keep every class on both sides. Add groups, "

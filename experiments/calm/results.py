@@ -104,7 +104,8 @@ def write_assessment(
     if "verdict" in found.metrics:
         logger.info(found.metrics["verdict"])
     words, scores = found.test.outcome.reporting, found.metrics["test"]
-    logged = ", ".join(f"{words.metrics[key][0]} {scores[key]:.3f}" for key in words.logged)
+    shown = {key: f"{scores[key]:.3f}" if key in scores else "undefined" for key in words.logged}
+    logged = ", ".join(f"{words.metrics[key][0]} {score}" for key, score in shown.items())
     caveat = ", on SYNTHETIC data: these say nothing of real patients" if cohort.synthetic else ""
     logger.info(f"Test {logged}{caveat}.")
 

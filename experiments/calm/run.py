@@ -14,6 +14,8 @@ from ml_collections import ConfigDict
 from calm_jax import estimator_for
 from calm_jax.columns import Columns
 from calm_jax.estimator import CalmEstimator
+from calm_jax.outcomes import Survival
+from calm_jax.outcomes.baseline import follow_up_horizon
 from calm_jax.settings import (
     check_named_components,
     check_outcome,
@@ -93,6 +95,10 @@ def read_data(config: ConfigDict) -> Cohort:
             cohort = read_labelled(source, folder, **options)
     if fold is not None:
         cohort = dataclasses.replace(cohort, split=fold_split(cohort.groups, cohort.strata, *fold))
+    if cohort.outcome == "survival":  # Times beyond the follow-up are refused before training.
+        known = cohort.take(np.flatnonzero(cohort.split != "test"))
+        horizon = follow_up_horizon(known.labels[:, 1], known.groups) if len(known) else np.inf
+        Survival(horizon=horizon).at(check_report_settings(config.report.to_dict())[0].times)
     return checked(cohort, path or "The synthetic cohort")
 
 

@@ -18,6 +18,7 @@ from calm_jax.report.assessment import assess
 from calm_jax.report.page import write_records
 from common_jax.data.cohorts.cohort import Cohort
 from common_jax.data.cohorts.sources import read_labelled, read_records, stream_records
+from common_jax.data.columns.flags import names_censoring
 from common_jax.data.reading.cells import component_text
 from common_jax.data.reading.component_columns import PREPARED
 from common_jax.data.reading.read_options import OPTION_TYPES, ReadOptions
@@ -164,6 +165,12 @@ def _table_options(request: Request, source: str, options: dict[str, Any]) -> di
             if not header.has(*columns):
                 logger.warning(f"{request.input} lacks training's {name} {own!r}, so it has none.")
                 options[name] = None
+
+    # Which value is the event does not carry over to or from a column of censoring.
+    trained = (request.stored.reader or {"options": {}})["options"].get("label")
+    renamed = options["label"] != trained and any(map(names_censoring, (options["label"], trained)))
+    if renamed and options.get("time") and "positive" not in given:
+        options["positive"] = None
 
     classes, components = described.get("classes", []), described["inputs"]
     if len(classes) == 2 and not request.stored.reader:

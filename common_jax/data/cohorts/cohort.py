@@ -19,7 +19,7 @@ from common_jax.data.reading.quoting import Places, quoted, shared_values
 from common_jax.data.reading.read_options import ReadOptions
 from common_jax.data.reading.table_file import Table
 from common_jax.data.source_options import logged_warnings
-from common_jax.data.splits import SPLITS, check_split_name, hash_split
+from common_jax.data.splits import SPLITS, check_split_name, halves, hash_split
 from common_jax.errors import InputError
 
 logger = logging.getLogger(__name__)
@@ -108,9 +108,9 @@ class Cohort(Records):
 
     @property
     def strata(self) -> Int[np.ndarray, " records"]:
-        """The classes; or else whether a record has an event, or a label above the median."""
+        """The classes; or else whether a record has an event, or is in the upper half."""
         if self.outcome == "regression":
-            return (self.labels > np.median(self.labels)).astype(int)
+            return halves(self.labels)
         return self.labels[:, 0].astype(int) if self.outcome == "survival" else self.labels
 
     def take(self, rows: Int[np.ndarray, " taken"]) -> "Cohort":

@@ -12,6 +12,7 @@ import pandas as pd
 from jaxtyping import Bool, Float, Shaped
 
 from common_jax.data.cohorts.copies import copy_groups
+from common_jax.data.splits import halves
 from common_jax.privacy import FEWEST_IN_A_SUMMARY
 
 Labels = Shaped[np.ndarray, " records *parts"]
@@ -61,7 +62,7 @@ def give_aways(texts: pd.DataFrame, labels: Labels, groups: ByRecord, outcome: s
     order = np.random.default_rng(0).permutation(len(texts))
     order = order[~pd.Index(groups[order]).duplicated()]
     classes = labels[:, 0] if outcome == "survival" else labels
-    classes = labels > np.median(labels) if outcome == "regression" else classes
+    classes = halves(labels) if outcome == "regression" else classes
     members = [order[classes[order] == each][:_PATIENTS_A_CLASS] for each in np.unique(classes)]
     rows, large = np.concatenate(members), [own for own in members if len(own) >= _FEWEST]
     # The second of two classes poses the same question as the first.

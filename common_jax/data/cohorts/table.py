@@ -13,8 +13,9 @@ from jaxtyping import Float, Int, Shaped, UInt64
 
 from common_jax.data.cohorts.cohort import OUTCOMES, Cohort, Records, strings
 from common_jax.data.cohorts.copies import unnamed_patients
-from common_jax.data.columns.flags import read_flag
+from common_jax.data.columns.flags import may_mark_censoring, read_flag
 from common_jax.data.columns.kinds import read_numbers
+from common_jax.data.columns.wild_values import WILD_VALUE, wild_values
 from common_jax.data.funnel import Funnel
 from common_jax.data.notes.headings import HeadingSpec
 from common_jax.data.notes.section_table import (
@@ -136,6 +137,11 @@ class TableSource(RecordSource):
         names = self._component_names(table, subgroups)
         outcome = outcome_kind(self.outcome, self.time)
         labels, classes = self._labels(table, self.label, outcome)
+        if outcome == "regression" and (wild := wild_values(labels)).any():
+            said = f"is {WILD_VALUE}. Such rows are left out. If it is true, predict the logarithm."
+            table.warn(table.column(self.label), pd.Series(wild, table.cells.index), said)
+            table, labels = dataclasses.replace(table, cells=table.cells[~wild]), labels[~wild]
+            funnel.count("with a plausible outcome", len(table))
         ids = strings(table.ids(self.id) if self.id else numbers[table.cells.index])
         patients = strings(table.ids(self.group)) if self.group else None
         texts, section_report = component_columns(table, names), ""
@@ -177,6 +183,12 @@ class TableSource(RecordSource):
         if not self.time:
             raise InputError("A survival outcome needs data.time, the column of follow-up times.")
         times = read_quantities(table, self.time, "Count times from the start of follow-up.")
+        if not self.positive and may_mark_censoring(label, table.column(label).map(_key)):
+            raise InputError(
+                f"{table.path}: under a name such as {label!r}, 1 often marks the censored "
+                "records, which have no event. Say which value is the event: data.positive=0 if 1 "
+                "is censored, or data.positive=1 if 1 is the event. For a stored model, --positive."
+            )
         events = (
             read_labels(table, label, self.positive, self.group)[0]
             if self.positive
