@@ -26,7 +26,7 @@ def z_score(outcome: Outcome, records: Labelled, logits: Logits, term: Logits) -
     gains = -(weighted * outcome.residuals(rest, targets, weights)).sum(axis=(1, 2))
     by_patient = np.bincount(pd.factorize(records.groups)[0], gains)
     # A rare value that met no event has small gains of one sign, whose own spread would flatter it.
-    expected = (weighted * outcome.curvature(rest, targets, weights)(weighted)).sum()
+    expected = (weighted * outcome.curvature(rest, targets, weights)(term[:, None])).sum()
     expected *= outcome.dispersion(records.labels, rest[:, 0], records.counts)
     variance = max(by_patient @ by_patient, expected)
     return float(gains.sum() / np.sqrt(variance)) if variance > 0 else 0.0

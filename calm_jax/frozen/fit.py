@@ -130,7 +130,8 @@ def fit_frozen(
         slope, shift = calibrate(outcome, repeats, labels, prevalence, True, counts)
         logits = slope * repeats[0] + shift
         trust = credence(CROSS_VALIDATED * z_score(outcome, records, logits, logits))
-    shift = trust * shift + (1 - trust) * outcome.contrast(np.log(prevalence))
+    mean = outcome.contrast(np.log(prevalence)) + outcome.scale(labels, counts)[0]
+    shift = trust * shift + (1 - trust) * mean
     if trust < 0.5:
         logger.warning(
             "Cross-validation does not tell this model from chance, so its predictions stay near "

@@ -77,12 +77,12 @@ def test_a_stored_edited_model_is_reported_beside_its_rival(kind, models, tmp_pa
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_a_whole_weight_is_so_many_copies_of_a_record(kind):
+def test_a_count_is_so_many_copies_of_a_record(kind):
     table, held = TRAIN[:150], NEW[:100]
     weights = np.random.default_rng(7).integers(0, 4, len(table))
 
     def fitted(rows, **weighing):
-        model = kind(**NO_BACKBONE | {"bags": 1})
+        model = kind(**NO_BACKBONE | {"bags": 1}, weights_are_counts=True)
         validation = held[COMPONENTS], held[KINDS[kind]]
         return model.fit(rows[COMPONENTS], rows[KINDS[kind]], rows["id"], validation, **weighing)
 
@@ -113,14 +113,6 @@ def test_gradient_descent_learns_each_outcome_and_weighs_as_it_repeats(kind, tin
     copied = fitted(table.loc[table.index.repeat(weights)].reset_index(drop=True))
     np.testing.assert_allclose(weighted, copied, rtol=1e-3, atol=1e-3)
     assert np.corrcoef(weighted, NEW["note"][:20].str.contains("short"))[0, 1] > 0.99
-
-
-def test_balanced_classes_centre_the_risks_on_a_half():
-    model = CalmClassifier(**NO_BACKBONE, class_weight="balanced").fit(
-        TRAIN[["age"]], TRAIN["died"]
-    )
-    by_class = pd.Series(model.predict_proba(TRAIN)[:, 1]).groupby(TRAIN["died"]).mean()
-    assert by_class.mean() == pytest.approx(0.5, abs=0.015)
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -11,7 +11,6 @@ import pytest
 from safetensors.numpy import load_file
 
 from calm_jax import CalmClassifier, CalmRegressor, CalmSurvival
-from calm_jax.model.blocks import Language
 from common_jax.keys import joined, keys_of, within
 from tests.tiny_bert import save_bert
 
@@ -94,5 +93,4 @@ def test_nothing_of_four_patients_comes_back_from_a_model_or_its_log(kind, tmp_p
     assert not words & set(WORDS)
     if kind != "paper":
         assert "breathless" in words  # The docs say that common words can be spelt out.
-    if kind == "classes":
-        assert not model.model_.block(Language).means[list(X).index("remark")].any()
+        assert model.kinds_["remark"] == "constant"  # Or its mean state would be those patients'.
