@@ -151,7 +151,7 @@ def test_a_diverging_run_stops_with_its_cause(model):
         ({}, (X, np.where(Y, 1, np.nan)), "label of record .* is missing"),
         ({}, (X, ["yes", "no", np.nan] * 800), "label of record 2 is missing"),
         ({}, (X, [0, "0", 1] * 800), "mix text and numbers"),
-        ({}, (X, ["rare"] + ["usual"] * 2399), "class 'rare' has only one record"),
+        ({}, (X, ["rare"] + ["usual"] * 2399), "class of record 0 has only one record"),
         ({}, (X, Y / 2), "fractions"),
         ({}, (X.to_numpy(), Y), "DataFrame or a list of dicts"),
         ({}, (X[["age", "age"]], Y), "several columns named 'age'"),

@@ -26,8 +26,9 @@ _NAMES_AN_ID = re.compile(
 _WHOLE = re.compile(r"-?\d{1,30}")
 _FRACTION_OR_DATE = re.compile(r"\d+\.\d+|\d{4}-\d\d-\d\d( .*)?")
 _DATE = re.compile(r"(19|20)\d\d[01]\d[0-3]\d")
+_PREFIX = re.compile(r"[\w#-]*")
 _CODE = re.compile(
-    r"(?=.*\d)(?=.*[A-Za-z])(?!.*[-_][A-Za-z]{3}[-_])[\w-]+|[0-9a-f]+|\d{3}-\d\d-\d{4}"
+    r"(?=.*\d)(?=.*[A-Za-z])(?!.*[-_][A-Za-z]{3}[-_]|\d+[A-Za-z]+$)[\w-]+|[0-9a-f]+|\d{3}-\d\d-\d{4}"
 )
 _FEWEST_IDS, _MOST_RECORDS_AN_ID, _MOST_WORDS = 10, 50, 3
 _FEWEST_TO_TELL, _LONG_NUMBER, _LONG_CODE, _ICD_CATEGORY = 20, 7, 6, 3
@@ -78,7 +79,7 @@ def _reason(name: str, cells: pd.Series, outcomes: np.ndarray) -> str:
 
     prefix = "" if _WHOLE.fullmatch(values[0]) else values[0].rstrip("0123456789")
     digits, lengths = [x.removeprefix(prefix) for x in values], set(map(len, values))
-    is_numbered = all(x.startswith(prefix) for x in values) and " " not in prefix.rstrip()
+    is_numbered = _PREFIX.fullmatch(prefix) and all(x.startswith(prefix) for x in values)
     if is_numbered and all(map(_WHOLE.fullmatch, digits)):
         numbers = np.array([float(x) for x in digits])
         if reason := _numbering(numbers, codes):

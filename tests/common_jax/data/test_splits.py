@@ -37,7 +37,7 @@ def test_hold_out_takes_its_share_of_each_class_and_follows_the_seed():
 @pytest.mark.parametrize(
     ("labels", "groups", "fraction", "message"),
     [
-        ([0, 0, 1], None, 0.5, "class 1 has only one record"),
+        ([0, 0, 1], None, 0.5, "class of record 2 has only one record"),
         ([0, 0, 1, 1], list("abcc"), 0.5, "only one group"),
         ([0, 1, 1, 2, 2, 0], list("aabbcc"), 0.5, "no way"),
         ([0, 1], ["a"], 0.5, "1 groups for 2 labels"),
