@@ -2,10 +2,12 @@
 
 import base64
 import contextlib
+import functools
 import io
 import os
 import re
 import textwrap
+import threading
 import unicodedata
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -62,13 +64,45 @@ _STYLE = {
     "ytick.left": False,
 }
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]")
+# Matplotlib is not safe in threads, so one figure is drawn at a time.
+_DRAWING = threading.RLock()
+_THREAD = threading.local()
 
 
-def _page_style() -> contextlib.AbstractContextManager[None]:
-    """Inside it, the caller's own Matplotlib settings are neither used nor changed."""
-    from matplotlib import style
+@functools.cache
+def _styled_settings() -> Any:
+    """A class for `rcParams` that answers a drawing thread with the page's style."""
+    from matplotlib import RcParams, rcParamsDefault
 
-    return style.context(_STYLE, after_reset=True)
+    # Matplotlib keeps these two for the whole process from their first use.
+    defaults = {k: x for k, x in rcParamsDefault.items() if k not in ("backend", "date.epoch")}
+    style = defaults | dict(RcParams(_STYLE))
+
+    class Styled(RcParams):
+        def __getitem__(self, key: Any) -> Any:
+            if getattr(_THREAD, "draws", False) and key in style:
+                return style[key]
+            return super().__getitem__(key)
+
+    return Styled
+
+
+@contextlib.contextmanager
+def _page_style() -> Iterator[None]:
+    """Inside it, this thread reads the page's style, and every other thread the caller's settings.
+
+    Matplotlib takes some settings only from its global `rcParams`. Its own `style.context` writes
+    to those, which would restyle another thread's figure and undo what that thread sets meanwhile.
+    """
+    from matplotlib import rcParams
+
+    with _DRAWING:
+        before = type(rcParams), getattr(_THREAD, "draws", False)
+        rcParams.__class__, _THREAD.draws = _styled_settings(), True
+        try:
+            yield
+        finally:
+            rcParams.__class__, _THREAD.draws = before
 
 
 @contextlib.contextmanager
