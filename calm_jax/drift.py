@@ -26,12 +26,28 @@ _MESSAGES = {
     "spelling": "is new or spelt otherwise in {now:.0%} of its values, against {training:.0%}",
     "mean": "has moved the mean logit by {now:+.3g}",
 }
+# A share or a range may be a few patients', so these have neither.
+_WITHOUT_FIGURES = {
+    "filled": "is filled more often than in training",
+    "empty": "is empty more often than in training",
+    "unit": "is no number, or has a new unit, more often than in training",
+    "range": "has numbers outside training's range. Check the unit",
+    "spelling": "is new or spelt otherwise more often than in training",
+    "mean": "has moved the mean logit",
+}
 
 
 def drift_table(
-    profile: Profile, model: AdditiveModel, records: TypedRecords, terms: TermValues
+    profile: Profile,
+    model: AdditiveModel,
+    records: TypedRecords,
+    terms: TermValues,
+    weights: Float[np.ndarray, "records"] | None = None,
 ) -> pd.DataFrame:
-    """A row for each clear change. `terms` are the records' contributions, without edits."""
+    """A row for each clear change. `terms` are the records' contributions, without edits.
+
+    Their means take the `weights`, as did those with which training centred them.
+    """
     components, columns = profile.components, model.columns.by_name
     tests = sum(len(own["counts"]) + model.outcome.outputs for own in components.values())
     chance, rows, compared = _FALSE_ALARMS / (tests + 1), [], sample(len(records))
@@ -47,14 +63,20 @@ def drift_table(
                 # Fewer strange values than in training are no cause for alarm.
                 if shares[1] > shares[0] or signal == "filled":
                     rows.append((name, signal if shares[1] > shares[0] else "empty", *shares))
-    rows += _moved(model, terms, profile.records, chance)
+    rows += _moved(model, terms, _shares(len(terms), weights), profile.records, chance)
 
     def message(name: str, change: str, training: float, now: float) -> str:
         extent = range_text(components[name], columns[name]) if change == "range" else ""
-        said = _MESSAGES[change].format(now=now, training=training, range=extent)
-        return f"{'The record as a whole' if name == WHOLE else repr(name)} {said}."
+        return _sentence(name, _MESSAGES[change].format(now=now, training=training, range=extent))
 
     return pd.DataFrame([(*row, message(*row)) for row in rows], columns=COLUMNS)
+
+
+def without_figures(changes: pd.DataFrame) -> pd.DataFrame:
+    """A `drift_table` that says only which components changed, and in which way."""
+    named = changes[["component", "change"]]
+    said = [_sentence(name, _WITHOUT_FIGURES[change]) for name, change in named.to_numpy()]
+    return named.assign(message=said)
 
 
 def shift_table(
@@ -64,27 +86,42 @@ def shift_table(
 
     With several classes, it is that of the class whose logit has moved most.
     """
-    means = np.average(values, axis=0, weights=weights)
+    means = np.tensordot(_shares(len(values), weights), values, 1)
     shifts = pd.Series(means[:, np.abs(means.sum(axis=0)).argmax()], terms)
     return shifts.sort_values(key=np.abs, ascending=False, kind="stable")
 
 
+def _sentence(name: str, said: str) -> str:
+    return f"{'The record as a whole' if name == WHOLE else repr(name)} {said}."
+
+
+def _shares(
+    records: int, weights: Float[np.ndarray, "records"] | None
+) -> Float[np.ndarray, "records"]:
+    weights = np.ones(records) if weights is None else weights
+    return weights / weights.sum()
+
+
 def _moved(
-    model: AdditiveModel, values: TermValues, trained_on: float, chance: float
+    model: AdditiveModel,
+    values: TermValues,
+    shares: Float[np.ndarray, "records"],
+    trained_on: float,
+    chance: float,
 ) -> Iterator[tuple[str, str, float, float]]:
     """Terms are centred, so each one's mean in training is zero."""
     if (spreads := model.spreads) is None or len(values) < _FEWEST_FOR_A_MEAN:
         return
     mains = [] if model.is_black_box else list(model.columns.by_name)
-    places = [*range(len(mains)), -1]
-    terms = np.concatenate([values[:, : len(mains)], values.sum(axis=1, keepdims=True)], axis=1)
-    means, spread = terms.mean(axis=0), np.maximum(terms.std(axis=0), spreads[places])
-    errors = np.maximum(spread * np.sqrt(1 / len(values) + 1 / trained_on), 1e-300)
-    least = np.maximum(_LEAST_SHIFT_OF_LOGIT * spreads[-1], _LEAST_SHIFT_OF_TERM * spread)
-    moved = (2 * ndtr(-np.abs(means) / errors) < chance) & (np.abs(means) > least)
-    for name, own, marks in zip([*mains, WHOLE], means, moved, strict=True):
-        if marks.any():
-            yield name, "mean", 0.0, float(own[np.abs(own * marks).argmax()])
+    terms = [*values.swapaxes(0, 1)[: len(mains)], values.sum(axis=1)]
+    for name, place, term in zip([*mains, WHOLE], [*range(len(mains)), -1], terms, strict=True):
+        means = shares @ term
+        spread = np.maximum(np.sqrt(shares @ (term - means) ** 2), spreads[place])
+        errors = np.maximum(spread * np.sqrt(shares @ shares + 1 / trained_on), 1e-300)
+        least = np.maximum(_LEAST_SHIFT_OF_LOGIT * spreads[-1], _LEAST_SHIFT_OF_TERM * spread)
+        moved = (2 * ndtr(-np.abs(means) / errors) < chance) & (np.abs(means) > least)
+        if moved.any():
+            yield name, "mean", 0.0, float(means[np.abs(means * moved).argmax()])
 
 
 def _are_wild(numbers: Float[np.ndarray, "records"], low: float, high: float) -> np.ndarray:

@@ -10,13 +10,21 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int, Shaped
 
 from calm_jax.columns import Columns
 from calm_jax.evaluation.summary import Judge, Predictions
 from calm_jax.explanations.scored import ScoredRecords
+from calm_jax.model.additive import AdditiveModel, Errors, TermValues
+from calm_jax.model.blocks import Levels
+from calm_jax.model.blocks.block import TypedRecords
+from calm_jax.model.blocks.keyed import level_keys
 from calm_jax.outcomes import Outcome
+from calm_jax.profile import Profile
+from common_jax.data.columns.column import Column
 from common_jax.errors import InputError
+from common_jax.keys import keys_of
+from common_jax.privacy import FEWEST_PATIENTS
 
 logger = logging.getLogger(__name__)
 
@@ -33,13 +41,16 @@ class Edit:
         action: "drop", "scale", "set", "recalibrate" or "undo".
         factor: what "drop" and "scale" multiply the component's term and its pairs by, and
             "recalibrate" the whole logit.
-        value: that for which "set" fixes the component's own term, in any spelling.
+        value: that for which "set" fixes the component's own term, in any spelling. It is None if
+            too few patients are known to share it, since it may then be one patient's text.
+        key: in that case, the hash by which the value is known.
         contribution: what "set" fixes it at: one log-odds, or a logit a class. Or what
             "recalibrate" then adds to the logit.
         undoes: the number of the edit that "undo" takes back.
         time: when it was made, in UTC.
         records: how many labelled records it was judged on.
         changed_records: how many of those it changed.
+        changed_patients: how many patients those were of, if the log says.
         scores: the numbers of `metrics`.
     """
 
@@ -50,10 +61,12 @@ class Edit:
     reason: str = ""
     factor: float | None = None
     value: str | None = None
+    key: str | None = None
     contribution: Sequence[float] | None = None
     undoes: int | None = None
     records: int = 0
     changed_records: int = 0
+    changed_patients: int | None = None
     scores: Mapping[str, Mapping[str, float]] = dataclasses.field(default_factory=dict, repr=False)
 
     @property
@@ -69,7 +82,7 @@ class Edit:
         if self.action == "recalibrate":
             return f"Recalibrate with the slope {self.factor:.3f} and the shift {amounts}"
         if self.action == "set":
-            value = f"“{self.value}”" if with_text else "one value"
+            value = f"“{self.value}”" if with_text and self.value is not None else "one value"
             return f"Set {value} of {self.component} to {amounts}"
         if self.action == "scale":
             return f"Scale {self.component} by {self.factor:g}"
@@ -123,6 +136,27 @@ def amounts(contribution: Any, outcome: Outcome) -> list[float]:
     return outcome.contrast(np.array(given)).tolist()
 
 
+def value_fields(
+    model: AdditiveModel,
+    profile: Profile | None,
+    component: str,
+    value: Any,
+    given: ScoredRecords | None,
+) -> dict[str, str]:
+    """The `value` of a "set" edit or, unless it is a quantity or several patients', its `key`."""
+    column, text = model.columns.by_name[component], model.columns.cell(component, value)
+    found, levels = column.value(text), model.block(Levels)
+    # A model keeps a value's key only if enough patients had the value in training.
+    known = [*([levels.keys] if levels else []), *([profile.known] if profile else [])]
+    shared = any(level_keys(component, [found.level])[0] in keys for keys in known)
+    if given is not None:
+        holders = given.groups[column.equals(given.texts[component], text)]
+        shared |= len(pd.unique(holders)) >= FEWEST_PATIENTS
+    if shared or not text or (column.kind != "date" and not np.isnan(found.number)):
+        return {"value": text}
+    return {"key": _value_keys(column, pd.Series([text], dtype=object))[0]}
+
+
 def finite_number(value: Any, name: str) -> float:
     if isinstance(value, bool) or not isinstance(value, Real) or not np.isfinite(float(value)):
         raise InputError(f"{name} must be a finite number, not {value!r}.")
@@ -137,19 +171,23 @@ def in_force(log: Sequence[Edit]) -> list[Edit]:
 
 def apply_edits(
     log: Sequence[Edit],
-    values: Float[np.ndarray, "records terms outputs"],
+    values: TermValues,
     texts: pd.DataFrame,
     terms: Mapping[str, tuple[str, ...]],
     columns: Columns,
-) -> Float[np.ndarray, "records terms outputs"]:
+) -> TermValues:
     """The terms once each edit in force has been made in turn."""
     if not in_force(log):
         return values
     values = np.array(values, dtype=np.float64)
     for edit in in_force(log):
-        cells = _reach(edit, texts, terms, columns)
-        values[cells] = edit.contribution if edit.action == "set" else values[cells] * edit.factor
-    return values + 0.0  # Turns -0.0 into 0.0.
+        for place in (at for at, term in enumerate(terms.values()) if _reaches(edit, term)):
+            if edit.action == "set":
+                values[_have_value(edit, texts, columns), place] = edit.contribution
+            else:
+                values[:, place] *= edit.factor or 0.0
+    values += 0.0  # Turns -0.0 into 0.0.
+    return values
 
 
 def intercept(
@@ -171,24 +209,51 @@ def edited(log: Sequence[Edit], unedited: ScoredRecords) -> ScoredRecords:
 
 
 def factors(
-    log: Sequence[Edit], texts: pd.DataFrame, terms: Mapping[str, tuple[str, ...]], columns: Columns
-) -> Float[np.ndarray, "records terms"]:
-    """What the edits multiply each trained term by. It is 0 where one has set the term."""
-    found = np.ones((len(texts), len(terms)))
+    log: Sequence[Edit], texts: pd.DataFrame, term: tuple[str, ...], columns: Columns
+) -> Float[np.ndarray, "records"]:
+    """What the edits multiply the trained term of these components by: 0 where one has set it."""
+    found = np.ones(len(texts))
     for edit in in_force(log):
-        found[_reach(edit, texts, terms, columns)] *= edit.factor or 0.0
+        if _reaches(edit, term):
+            found *= (
+                ~_have_value(edit, texts, columns) if edit.action == "set" else edit.factor or 0
+            )
     return found
 
 
-def _reach(
-    edit: Edit, texts: pd.DataFrame, terms: Mapping[str, tuple[str, ...]], columns: Columns
-) -> Bool[np.ndarray, "records terms"]:
-    """Marks the contributions that an edit changes."""
+def edited_errors(
+    log: Sequence[Edit],
+    model: AdditiveModel,
+    texts: pd.DataFrame,
+    records: TypedRecords,
+    place: int,
+    rows: Int[np.ndarray, "rows"],
+    outputs: slice,
+) -> Errors:
+    """`model.errors`, scaled as the edits scale the term."""
+    scales = factors(log, texts, list(model.terms.values())[place], model.columns)
+    for some, errors in model.errors(records, place, rows, outputs):
+        yield some, errors * scales[some, None, None]
+
+
+def _reaches(edit: Edit, term: tuple[str, ...]) -> bool:
     if edit.action == "set":
-        records = columns.by_name[edit.component].equals(texts[edit.component], edit.value or "")
-        return np.outer(records, [each == (edit.component,) for each in terms.values()])
-    scaled = [edit.action == "recalibrate" or edit.component in each for each in terms.values()]
-    return np.tile(scaled, (len(texts), 1))
+        return term == (edit.component,)
+    return edit.action == "recalibrate" or edit.component in term
+
+
+def _have_value(edit: Edit, texts: pd.DataFrame, columns: Columns) -> Bool[np.ndarray, "records"]:
+    column, cells = columns.by_name[edit.component], texts[edit.component]
+    if edit.key is None:
+        return column.equals(cells, edit.value or "")
+    return _value_keys(column, cells) == edit.key
+
+
+def _value_keys(column: Column, cells: pd.Series) -> Shaped[np.ndarray, "records"]:
+    """A hash for each cell, which all spellings of its value share."""
+    values = column.read(cells)
+    plain = (f"{x:.12g} {level}" for x, level in zip(values.numbers, values.levels, strict=True))
+    return np.array([f"{key:016x}" for key in keys_of("edit", plain)], object)[values.codes]
 
 
 def log_table(log: Sequence[Edit]) -> pd.DataFrame:
@@ -209,7 +274,7 @@ def _judged(edit: Edit, earlier: Sequence[Edit], unedited: ScoredRecords, seed: 
     labels, texts = unedited.labels, unedited.texts
     assert labels is not None
     before, after = (edited(log, unedited).probabilities() for log in (earlier, [*earlier, edit]))
-    if edit.action == "set" and not _reach(edit, texts, unedited.terms, unedited.columns).any():
+    if edit.action == "set" and not _have_value(edit, texts, unedited.columns).any():
         logger.warning(f"No record of X has that value of {edit.component!r}. Check its spelling.")
     judge = Judge(labels, unedited.groups, seed, unedited.weights, unedited.outcome)
     old, new = (judge.metrics(Predictions(each)) for each in (before, after))
@@ -220,5 +285,11 @@ def _judged(edit: Edit, earlier: Sequence[Edit], unedited: ScoredRecords, seed: 
         for name in old
         if name in new and not name.startswith(_NOT_COMPARED)
     }
-    changed = int((before != after).any(axis=1).sum())
-    return dataclasses.replace(edit, records=len(labels), changed_records=changed, scores=scores)
+    changed = (before != after).any(axis=1)
+    return dataclasses.replace(
+        edit,
+        records=len(labels),
+        changed_records=int(changed.sum()),
+        changed_patients=judge.patients(changed),
+        scores=scores,
+    )

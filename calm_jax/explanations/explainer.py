@@ -24,7 +24,8 @@ class Explainer:
 
         Columns: `influence`, `low`, `high` and, in a model with pairs, `in_pairs`: the same mean
         for the sum of the component's pair terms. By default the mean is over the classes too.
-        For a model with bags, the interval includes the chance in training.
+        For a model with bags, the interval includes their spread. `low` is no more than held-out
+        records bore out in training, and so 0 for a component that they did not tell from chance.
         """
         check_count("show", show)
         return influence.influence(self.scored, of_class, show, self.seed)
@@ -33,7 +34,7 @@ class Explainer:
         """What a component's own term adds for each of its values.
 
         Numbers are drawn as a curve. Of other values the figure takes the 20 commonest, or `show`
-        of them that span their range: the paper's Figure 2 is `show=5`. Of free text it takes the
+        of them: the very commonest, and others that span the range. Of free text it takes the
         highest and lowest scoring. The class is by default the one that the component moves most.
 
         Columns: `value`, `number` (for a curve), `records`, `contribution`, `risk` (if every other
@@ -66,12 +67,11 @@ class Explainer:
         """The phrases of up to three words that raise and lower a component's term most.
 
         Columns: `phrase`, the `records` that have it, and its mean `contribution` in those. Phrases
-        are ranked by that mean times the logarithm of `records`, and no two share a word.
+        are ranked by that mean times the logarithm of `records`, and no two share a word. A
+        component that is not told from chance has none, and the title says so.
         """
         check_count("show", show, least=2)
-        self.scored.main_term(component)
-        spans = phrases.word_spans(self.scored, range(len(self.scored.texts)), [component])
-        return phrases.leading_phrases(self.scored, spans, component, of_class, show)
+        return phrases.leading_phrases(self.scored, None, component, of_class, show)
 
     def pairs(self, *, of_class: Any = None, show: int = 20) -> Explanation:
         """Pair terms ranked by their mean absolute contribution, as in `influence`."""

@@ -9,7 +9,7 @@ import pandas as pd
 from jaxtyping import Float, Shaped
 
 from calm_jax.explanations.explanation import NO_TEXT, Explanation
-from calm_jax.explanations.influence import influence_table, ranking
+from calm_jax.explanations.influence import influence_table, ranking, term_sizes
 from calm_jax.explanations.scored import ScoredRecords, check_component
 from calm_jax.explanations.values import (
     curve_numbers,
@@ -36,7 +36,7 @@ def pair_ranking(scored: ScoredRecords, of_class: Any, show: int, seed: int) -> 
 def pair_matrix(scored: ScoredRecords) -> Explanation:
     """Each pair's mean absolute contribution, in a table with a row and a column a component."""
     pairs, names = _required_pairs(scored), scored.texts.columns
-    strengths = np.abs(scored.values).mean(axis=(0, 2))[list(pairs)]
+    strengths = scored.shares @ term_sizes(scored, list(pairs))
     first, second = (names.get_indexer(list(side)) for side in zip(*pairs.values(), strict=True))
     matrix = np.full((len(names), len(names)), np.nan)
     matrix[first, second] = matrix[second, first] = strengths
@@ -55,7 +55,7 @@ def pair_heatmap(
     if not places:
         raise InputError(f"The model has no term for {first!r} with {second!r}. See `pairs()`.")
     seen = scored.values[:, places[0]]
-    output = scored.output(of_class, np.abs(seen).sum(axis=0))
+    output = scored.moved_output(of_class, places[0])
     (rows, rows_ordered), (columns, columns_ordered) = (
         _levels(scored, name, seen[:, output], show) for name in (first, second)
     )
@@ -71,7 +71,7 @@ def pair_heatmap(
         index=pd.Index(rows[down], name=first),
         columns=pd.Index(columns[across], name=second),
     )
-    title = scored.titled(f"{first} & {second}", output)
+    title = scored.term_title(f"{first} & {second}", places[0], output)
     return Explanation(title, table, functools.partial(_draw_heatmap, unit=scored.unit))
 
 

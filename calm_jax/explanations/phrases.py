@@ -61,28 +61,35 @@ class Highlights:
 
 
 def word_spans(
-    scored: ScoredRecords, rows: Iterable[int], components: Sequence[str] | None = None
+    scored: ScoredRecords,
+    rows: Iterable[int] | None,
+    components: Sequence[str] | None = None,
+    outputs: slice = slice(None),
 ) -> pd.DataFrame:
-    """The spans of some records, by word. `record` is a place among the scored records."""
+    """The spans of some records or all, by word. `record` is a place among the scored records."""
     scored.require_terms()
     if scored.spans is None:
         raise InputError(
             "This model gives no word a share of its own. That takes a component of text, with the "
             "words channel or with mean pooling, as recipe='auto' has."
         )
-    places = list(rows)
-    texts = scored.texts.iloc[places].set_axis(places)
-    return scored.spans(texts, scored.values[places], "word", components)
+    places = slice(None) if rows is None else list(rows)
+    texts = scored.texts.reset_index(drop=True).iloc[places]
+    return scored.spans(texts, scored.values[places], "word", components, outputs)
 
 
 def leading_phrases(
-    scored: ScoredRecords, spans: pd.DataFrame, component: str, of_class: Any, show: int
+    scored: ScoredRecords, rows: Iterable[int] | None, component: str, of_class: Any, show: int
 ) -> Explanation:
-    """The phrases that several records' `word_spans` have, ranked from raising to lowering."""
-    sizes = np.abs(scored.values[:, scored.main_term(component)]).sum(axis=0)
-    output = scored.output(of_class, sizes)
-    own = spans[(spans["component"] == component) & (spans["text"] != "")]
-    words = _of_output(scored, own, output).reset_index(drop=True)
+    """The phrases that several of these records have, ranked from raising to lowering.
+
+    A term that is not told from chance has none, since noise too has its highest and lowest.
+    """
+    place = scored.main_term(component)
+    output, told = scored.moved_output(of_class, place), component not in scored.unconfirmed
+    spans = word_spans(scored, rows, [component] if told else [], slice(output, output + 1))
+    weights = scored.counts[spans["record"]]
+    words = spans[(spans["text"] != "") & (weights > 0)].reset_index(drop=True)
     found, runs = [], words.assign(phrase=words["text"].str.casefold())
     for length in range(1, _LONGEST_PHRASE + 1):
         found.append(runs[["phrase", "record", "contribution"]])
@@ -95,9 +102,12 @@ def leading_phrases(
             contribution=runs["contribution"] + following["contribution"],
             stop=following["stop"],
         )
-    by_phrase = pd.concat(found).groupby("phrase")
-    table = pd.DataFrame({"records": by_phrase["record"].nunique()})
-    table["contribution"] = by_phrase["contribution"].sum() / table["records"]
+    held = pd.concat(found).groupby(["phrase", "record"], as_index=False).sum()
+    held["weight"] = scored.counts[held["record"]]
+    held["contribution"] *= held["weight"]
+    sums = (by_phrase := held.groupby("phrase"))[["contribution", "weight"]].sum()
+    table = pd.DataFrame({"records": by_phrase.size()})
+    table["contribution"] = sums["contribution"] / sums["weight"]
     table = table[table["records"] >= _FEWEST_RECORDS].reset_index()
     strength = table["contribution"] * np.log(table["records"])
 
@@ -111,7 +121,9 @@ def leading_phrases(
         ends.append(chosen)
     shown = [*ends[0][: show // 2], *ends[1][: show // 2]]
     table = table.loc[[*ends[0], *ends[1][::-1]]].assign(shown=lambda t: t.index.isin(shown))
-    title = scored.titled(f"Phrases in {component}", output)
+    title = scored.term_title(
+        f"{'Phrases' if told else 'No phrases'} in {component}", place, output
+    )
     draw = functools.partial(_draw, unit=scored.unit)
     return Explanation(title, scored.with_class(table.reset_index(drop=True), output), draw)
 

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float, Shaped
+from jaxtyping import Float, Int, Shaped
 from scipy.special import stdtrit
 
 from calm_jax.columns import Columns
+from calm_jax.model.additive import Errors, TermValues
 from calm_jax.outcomes import Labels, Outcome
 from common_jax.errors import InputError
 
-TermValues = Float[np.ndarray, "records terms outputs"]
-
+NOT_CONFIRMED = "not told from chance"
 BLACK_BOX_HAS_NO_TERMS = (
     "A black box reads the whole record at once, so it has no terms to explain or edit. "
     "Use `what_if`, or train another variant."
@@ -34,11 +34,12 @@ class ScoredRecords:
         score: gives `values` for other texts, from the model.
         labels: as the outcome reads them, if they are known.
         groups: each record's patient.
-        errors: for a model with bags, how far each bag's `values` lie from these. It has the
-            first terms only, where pairs have no bags.
+        errors: for a model with bags, how far each bag's `values` lie from these, given a term's
+            place, some records' places and the outputs. All at once would be many times `values`.
         confirmed: the model's, if it has that.
+        unedited_logits: if any edit is in force, the logits without edits.
         spans: `span_table` for the model, if it reads any text in parts.
-        weights: how much each record counts in metrics and curves.
+        weights: how much each record counts in every mean, metric and curve.
         drift: how the records differ from training's, if the model stores that.
         problems: likewise what `check` finds, under each record's place.
     """
@@ -53,8 +54,9 @@ class ScoredRecords:
     groups: Shaped[np.ndarray, "records"]
     labels: Labels | None = None
     black_box: bool = False
-    errors: Float[np.ndarray, "records terms bags outputs"] | None = None
+    errors: Callable[[int, Int[np.ndarray, "rows"], slice], Errors] | None = None
     confirmed: Float[np.ndarray, "terms"] | None = None
+    unedited_logits: Float[np.ndarray, "records outputs"] | None = None
     spans: Callable[..., pd.DataFrame] | None = None
     weights: Float[np.ndarray, "records"] | None = None
     drift: pd.DataFrame | None = None
@@ -63,6 +65,17 @@ class ScoredRecords:
     @property
     def counts(self) -> Float[np.ndarray, "records"]:
         return np.ones(len(self.texts)) if self.weights is None else self.weights
+
+    @property
+    def shares(self) -> Float[np.ndarray, "records"]:
+        """`counts`, scaled to sum to 1."""
+        return self.counts / self.counts.sum()
+
+    @property
+    def unconfirmed(self) -> frozenset[str]:
+        """The names of the terms that held-out records did not tell from chance."""
+        shares = () if self.confirmed is None else self.confirmed
+        return frozenset(name for name, x in zip(self.terms, shares, strict=False) if x <= 0)
 
     @property
     def single(self) -> bool:
@@ -95,6 +108,16 @@ class ScoredRecords:
         """The predictions that metrics are computed from, of these records or of others."""
         return self.outcome.probabilities(self.logits(values))
 
+    def distinct(
+        self, place: int
+    ) -> tuple[Int[np.ndarray, "distinct"], Int[np.ndarray, "records"]]:
+        """The first record with each of a term's texts, and each record's place among those."""
+        codes = np.zeros(len(self.texts), np.int64)
+        for name in list(self.terms.values())[place]:
+            own, texts = pd.factorize(self.texts[name].to_numpy(object))
+            codes = pd.factorize(codes * len(texts) + own)[0]
+        return np.unique(codes, return_index=True)[1], codes
+
     def require_terms(self) -> None:
         if self.black_box:
             raise InputError(BLACK_BOX_HAS_NO_TERMS)
@@ -109,9 +132,11 @@ class ScoredRecords:
         """The place of the record with this label in the index."""
         rows = np.flatnonzero(self.texts.index == record)
         if len(rows) != 1:
+            # A label that some record has may be a patient's id, and errors reach logs.
+            label = "that was given" if len(rows) else repr(record)
             raise InputError(
-                f"{len(rows)} records have the label {record!r}. Give a label that occurs once in "
-                f"the index of X, which starts {self.texts.index[:3].tolist()}."
+                f"{len(rows)} records have the label {label}. Give a label that occurs once in the "
+                f"index of X, which holds {self.texts.index.inferred_type} labels."
             )
         return int(rows[0])
 
@@ -124,6 +149,10 @@ class ScoredRecords:
             raise InputError(f"of_class must be one of {names}, not {of_class!r}.")
         return names.index(of_class)
 
+    def moved_output(self, of_class: Any, place: int) -> int:
+        """The output of `of_class` or, if that is None, the one that this term moves most."""
+        return self.output(of_class, self.shares @ np.abs(self.values[:, place]))
+
     def class_of(self, output: int) -> Any:
         return self.outcome.output_names[output]
 
@@ -131,6 +160,11 @@ class ScoredRecords:
         """`title`, with the class that it concerns where there is a choice."""
         noun = self.outcome.reporting.output.capitalize()
         return title if self.single else f"{noun} “{self.class_of(output)}” · {title}"
+
+    def term_title(self, title: str, place: int, output: int) -> str:
+        """The `titled` title of one term's figure, which says if the term may be chance."""
+        doubtful = self.confirmed is not None and self.confirmed[place] <= 0
+        return self.titled(f"{title}, {NOT_CONFIRMED}" if doubtful else title, output)
 
     def with_class(self, table: pd.DataFrame, output: int) -> pd.DataFrame:
         """`table`, with a column for the class that it concerns where there is a choice."""

@@ -41,24 +41,30 @@ def span_table(
     values: TermValues,
     by: str,
     components: Sequence[str] | None = None,
+    chosen: slice = slice(None),
 ) -> pd.DataFrame:
-    """A row for each span of each record. `values` are the terms with `log`'s edits."""
+    """A row for each span of each record, and each of the `chosen` outputs.
+
+    `values` are the terms with `log`'s edits.
+    """
     if model.is_black_box:
         raise InputError(BLACK_BOX_HAS_NO_TERMS)
     if by not in _UNITS:
         raise InputError(f"by must be one of {_UNITS}, not {by!r}.")
-    factors, outputs = edits.factors(log, texts, model.terms, model.columns), model.outcome.outputs
+    classes = list(model.outcome.output_names[chosen])
+    outputs = len(classes)
     rows, names, words = list[int](), list[str](), list[str]()
     bounds, amounts = [np.zeros((0, 2), np.int64)], [np.zeros((0, outputs))]
-    for name in components or list(texts):
+    for name in list(texts) if components is None else components:
         place, cells, parts = list(texts).index(name), texts[name].tolist(), {}
+        factors = edits.factors(log, texts, (name,), model.columns)
         if model.reads_in_parts(name):
             distinct = [text for text in map(str, dict.fromkeys(cells)) if text]
-            parts = dict(zip(distinct, _text_spans(model, name, distinct, by), strict=True))
+            parts = dict(zip(distinct, _text_spans(model, name, distinct, by, chosen), strict=True))
         for row, text in enumerate(cells):
-            term = values[row, place]
+            term = values[row, place, chosen]
             if text in parts:
-                own = Spans(parts[text].bounds, factors[row, place] * parts[text].amounts)
+                own = Spans(parts[text].bounds, factors[row] * parts[text].amounts)
             elif text:
                 own = Spans(np.array([[0, len(text)]]), term[None])
             else:
@@ -81,18 +87,22 @@ def span_table(
             "contribution": np.concatenate(amounts)[order[::outputs]].ravel() + 0.0,
         }
     )
-    if outputs > 1:
-        table["class"] = list(model.outcome.output_names) * len(rows)
+    if model.outcome.outputs > 1:
+        table["class"] = classes * len(rows)
     return table
 
 
-def _text_spans(model: AdditiveModel, component: str, texts: Sequence[str], by: str) -> list[Spans]:
+def _text_spans(
+    model: AdditiveModel, component: str, texts: Sequence[str], by: str, chosen: slice
+) -> list[Spans]:
     """For each text, none of them empty. The term's centre is in no span."""
     bounds = [_words(text) if by == "word" else _sentences(text) for text in texts]
-    found = [Spans(each, np.zeros((len(each), model.outcome.outputs))) for each in bounds]
+    outputs = len(model.outcome.output_names[chosen])
+    found = [Spans(each, np.zeros((len(each), outputs))) for each in bounds]
 
     def deal(text: int, stops: Int[np.ndarray, "parts"] | None, amounts: np.ndarray) -> None:
         """A token begins with the space before it, so its last character says where it belongs."""
+        amounts = amounts[:, chosen]
         if stops is None:  # The weight of a text that training met whole is spread by length.
             lengths = np.diff(bounds[text])
             found[text].amounts[:] += amounts * lengths / lengths.sum()

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float
+from jaxtyping import Int
 
 from calm_jax.columns import Columns
 from calm_jax.explanations.explanation import NO_TEXT, Explanation
@@ -19,17 +19,18 @@ _COMMON = 20  # As in the paper's Figure 2.
 _MOST_RECORDS = 0.8
 _FEWEST_POINTS = 4
 _MOST_LEVELS = 2
+_MOST_STRETCHES = 500
 
 
 def risk_by_value(scored: ScoredRecords, component: str, of_class: Any, show: int) -> Explanation:
     """A row for each distinct text of a component, with what it adds."""
-    table, by_value = distinct_values(scored, component)
-    output = scored.output(of_class, table["records"].to_numpy() @ np.abs(by_value))
+    table, rows = distinct_values(scored, component)
+    place = scored.main_term(component)
+    output, by_value = scored.moved_output(of_class, place), scored.values[rows, place]
     table["contribution"] = by_value[:, output]
     if scored.errors is not None:
-        texts = scored.texts[component].reset_index(drop=True).drop_duplicates()
-        rows = texts.index[pd.Index(texts).get_indexer(pd.Index(table["value"]))]
-        half = half_width(scored.errors[rows, scored.main_term(component), :, output])
+        errors = scored.errors(place, rows, slice(output, output + 1))
+        half = np.concatenate([half_width(some[..., 0]) for _, some in errors])
         table["low"], table["high"] = table["contribution"] - half, table["contribution"] + half
     predicted, observed = scored.outcome.reporting.value_columns
     table[predicted] = scored.outcome.risks(by_value + scored.intercept)[:, output]
@@ -52,21 +53,20 @@ def risk_by_value(scored: ScoredRecords, component: str, of_class: Any, show: in
         table = table.sort_values("contribution", ascending=False, kind="stable")
         draw = functools.partial(_draw_rows, axis=axis)
     table = scored.with_class(table.reset_index(drop=True), output)
-    return Explanation(scored.titled(component, output), table, draw)
+    return Explanation(scored.term_title(component, place, output), table, draw)
 
 
 def distinct_values(
     scored: ScoredRecords, component: str
-) -> tuple[pd.DataFrame, Float[np.ndarray, "values outputs"]]:
-    """Each `value` with its `records`, the commonest first, and what it adds to each output."""
-    place = scored.main_term(component)
-    codes, _ = pd.factorize(texts := scored.texts[component].to_numpy(object))
-    _, first, counts = np.unique(codes, return_index=True, return_counts=True)
+) -> tuple[pd.DataFrame, Int[np.ndarray, "values"]]:
+    """Each `value` with its `records`, the commonest first, and the place of one that has it."""
+    first, codes = scored.distinct(scored.main_term(component))
+    counts, texts = np.bincount(codes), scored.texts[component].to_numpy(object)
     order = np.argsort(-counts, kind="stable")
     table = pd.DataFrame(
         {"value": pd.Series(texts[first[order]], dtype=object), "records": counts[order]}
     )
-    return table, scored.values[first[order], place]
+    return table, first[order]
 
 
 def curve_numbers(
@@ -99,7 +99,9 @@ def _choose(table: pd.DataFrame, show: int) -> pd.Series:
     shown = pd.Series("", index=table.index, dtype=object)
     common = table[:_COMMON]
     if mostly_repeats(table):
-        shown[evenly_spaced(common.sort_values("contribution").index, show)] = "common"
+        leading = common.index[common["records"] > common["records"].min()][: show // 2]
+        others = common.drop(index=leading).sort_values("contribution").index
+        shown[leading.union(evenly_spaced(others, show - len(leading)))] = "common"
         return shown
     repeated = common.index[common["records"] > 1][: max(0, min(show // 3, show - 2))]
     shown[repeated] = "common"
@@ -118,7 +120,7 @@ def selection_note(table: pd.DataFrame) -> str:
     if (shown == "curve").any():
         return f"{len(shown):,} of {len(table):,} values"
     if (shown == "common").all():
-        return f"{len(shown)} common values of {len(table):,}"
+        return f"{len(shown)} of {len(table):,} values, with the commonest"
     which = "highest, lowest and commonest" if (shown == "common").any() else "highest and lowest"
     return f"{which} of {len(table):,} texts"
 
@@ -137,6 +139,8 @@ def _draw_curve(title: str, table: pd.DataFrame, axis: str, column: Column) -> "
     from matplotlib.ticker import MaxNLocator
 
     curve, levels = table[table["shown"] == "curve"], table[table["shown"] == "common"]
+    middle = np.median(np.repeat(curve["number"], curve["records"]))
+    axis_name, curve = _value_axis(column, curve), _thinned(curve)
     x, y, records = (curve[name].to_numpy() for name in ("number", "contribution", "records"))
     width, height, above = (4.8, 2.9, 0.6) if title else (3.7, 2.2, 0.25)
     with figures.styled_axes(width, height, margins=(0.62, 0.45, 0.2, above)) as axes:
@@ -144,7 +148,7 @@ def _draw_curve(title: str, table: pd.DataFrame, axis: str, column: Column) -> "
             x = np.datetime64("1970") + (x - 1970) * np.timedelta64(1, "Y").astype("m8[s]")
             axes.xaxis.set_major_locator(dates := AutoDateLocator(minticks=2, maxticks=6))
             axes.xaxis.set_major_formatter(ConciseDateFormatter(dates))
-        elif x[0] >= 0 and x[-1] > 15 * np.median(np.repeat(x, records)) > 0:
+        elif x[0] >= 0 and x[-1] > 15 * middle > 0:
             axes.set_xscale("symlog", linthresh=10 ** np.ceil(np.log10(x[x > 0][0])))
             axes.xaxis.set_major_formatter("{x:,.10g}")
             axes.minorticks_off()
@@ -164,11 +168,21 @@ def _draw_curve(title: str, table: pd.DataFrame, axis: str, column: Column) -> "
             axes.legend(lines, names, loc=(-0.1, 1.01), ncols=2, fontsize=7, columnspacing=0.8)
         axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
         area = "; larger dots have more records" if title and len(x) <= 150 else ""
-        axes.set_xlabel(figures.printable(_value_axis(column, curve)) + area)
+        axes.set_xlabel(figures.printable(axis_name) + area)
         axes.set_ylabel(axis)
         if not title:
             return figures.figure_of(axes)
         return figures.titled_figure(axes, f"{title} ({selection_note(table)})")
+
+
+def _thinned(curve: pd.DataFrame) -> pd.DataFrame:
+    """The ends, and each short stretch's highest and lowest point, which draw the same line."""
+    if len(curve) <= 2 * _MOST_STRETCHES:
+        return curve
+    by_rank = np.arange(len(curve)) * _MOST_STRETCHES // len(curve)
+    stretches = curve["contribution"].groupby([by_rank, pd.cut(curve["number"], 100, labels=False)])
+    kept = [*curve.index[[0, -1]], *stretches.idxmin(), *stretches.idxmax()]
+    return curve[curve.index.isin(kept)]
 
 
 def _value_axis(column: Column, curve: pd.DataFrame) -> str:

@@ -34,7 +34,8 @@ def wording_audit(scored: ScoredRecords, least_gap: float, show: int) -> Explana
     """Pairs of near-identical values whose contributions are at least `least_gap` apart."""
     rows = []
     for component in scored.components:
-        values, added = distinct_values(scored, component)
+        values, first_rows = distinct_values(scored, component)
+        added = scored.values[first_rows, scored.main_term(component)]
         texts, records = values["value"].tolist(), values["records"].tolist()
         for (usual, variant), difference in near_duplicates(texts).items():
             output = int(np.abs(added[variant] - added[usual]).argmax())

@@ -7,7 +7,7 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from calm_jax.columns import Columns
 from calm_jax.labels import Weights
@@ -19,7 +19,10 @@ from calm_jax.outcomes import Outcome
 from common_jax.backbones.encoder import Encoder
 
 TermValues = Float[np.ndarray, "records terms outputs"]
+# Some records' places, with how far each bag's term lies from the model's for them.
+Errors = Iterator[tuple[Int[np.ndarray, "rows"], Float[np.ndarray, "rows bags outputs"]]]
 
+_ERRORS_AT_ONCE = 2**20
 _Block = TypeVar("_Block", bound=Block)
 
 
@@ -111,14 +114,20 @@ class AdditiveModel:
     def logits(self, records: TypedRecords) -> Float[np.ndarray, "records outputs"]:
         return self.contributions(records).sum(axis=1) + self.intercept
 
-    def errors(self, records: TypedRecords) -> Float[np.ndarray, "records first_terms bags _"]:
-        """How far each bag's terms lie from the model's."""
-        assert self.bag_centres is not None
-        errors = np.zeros((len(records), *self.bag_centres.shape), self.bag_centres.dtype)
-        for place, amounts in self._amounts(records, of_bags=True):
-            errors[:, place] += amounts.reshape(errors[:, place].shape)
-        errors -= self.bag_centres
-        return errors
+    def errors(
+        self, records: TypedRecords, place: int, rows: Int[np.ndarray, "rows"], outputs: slice
+    ) -> Errors:
+        """One term's errors, for a few of `rows` at a time. A term without bags has none."""
+        if self.bag_centres is None or place >= len(self.bag_centres):
+            return
+        term, centre = list(self.terms.values())[place], self.bag_centres[place][:, outputs]
+        bagged = [of for block in self.blocks if (of := block.bag_amounts(records, term, outputs))]
+        step = max(1, _ERRORS_AT_ONCE // centre.size)
+        for some in np.split(rows, range(step, len(rows), step)):
+            errors = np.zeros((len(some), *centre.shape), centre.dtype)
+            for amounts_of in bagged:
+                errors += amounts_of(some)
+            yield some, errors - centre
 
     def centred(self, population: TypedRecords, weights: Weights) -> Self:
         """The model with the same logits, whose terms and errors average zero over `population`."""

@@ -15,7 +15,7 @@ RESAMPLES = 1000
 
 _LEVEL = 0.95
 _CELLS_IN_CACHE = 2**16
-_RESAMPLES_IN_A_PRODUCT = 100
+_CELLS_IN_A_PRODUCT = 2**20
 
 
 def resample_batches(
@@ -70,13 +70,20 @@ def bootstrap_intervals(
 
 
 def mean_intervals(
-    values: Float[np.ndarray, "records columns"], groups: ArrayLike, *, seed: int
+    values: Float[np.ndarray, "records columns"],
+    groups: ArrayLike,
+    *,
+    seed: int,
+    weights: Float[np.ndarray, "records"] | None = None,
 ) -> Float[np.ndarray, "2 columns"]:
     """The low and high ends of the interval of each column's mean; NaN on a single group."""
+    if weights is not None:  # A resample must have some weight.
+        values, groups, weights = (np.asarray(x)[weights > 0] for x in (values, groups, weights))
     if len(pd.unique(np.asarray(groups))) < 2:
         return np.full((2, values.shape[1]), np.nan)
-    batches = resample_batches(groups, seed=seed, batch=_RESAMPLES_IN_A_PRODUCT)
-    means = [(counts / counts.sum(axis=1, keepdims=True)) @ values for counts in batches]
+    batches = resample_batches(groups, seed=seed, batch=max(1, _CELLS_IN_A_PRODUCT // len(values)))
+    weighted = (counts * (1.0 if weights is None else weights) for counts in batches)
+    means = [(counts / counts.sum(axis=1, keepdims=True)) @ values for counts in weighted]
     return _percentiles(np.concatenate(means))
 
 

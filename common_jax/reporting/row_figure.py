@@ -76,6 +76,7 @@ def row_figure(
         axes.set(xlim=(min(span) - spare, max(span) + spare), ylim=(depth, 0), yticks=[])
         axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
         axes.set_xlabel(figures.printable(axis))
+        axes.set_visible(bool(rows))
         return figures.titled_figure(axes, title)
 
 

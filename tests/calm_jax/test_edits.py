@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics as oracle
 
+from calm_jax import CalmClassifier
 from calm_jax.edits import Edit
 from common_jax.errors import InputError
 from tests.lookup_model import LookupModel, outcomes, ward
@@ -125,6 +126,27 @@ def test_an_edit_logs_its_metrics_before_and_after_and_the_log_survives_storage(
     )
     assert reopened.edits_ == edited.edits_
     assert (reopened.predict_proba(X)[:, 1] == after).all()
+
+
+def test_a_value_of_few_patients_is_set_in_any_spelling_without_being_stored(tmp_path):
+    records = ward(200).assign(born=[f"19{n % 90 + 10}-03-{n % 28 + 1:02}" for n in range(200)])
+    records.loc["stay-0", ["note", "oxygen", "born"]] = "Mrs Quillon fell", "Xqvjk", "1931-07-19"
+    fitted = CalmClassifier(channels=["numbers", "words"], bags=1)
+    fitted.fit(records, np.arange(200) % 2)
+    for name in ("note", "oxygen", "born"):
+        fitted.set_contribution(name, records[name]["stay-0"], 3.0)
+    fitted.set_contribution("oxygen", "Ventilator", 1.0)
+    fitted.set_contribution("age", 999, 0.0)
+    fitted.save(tmp_path)
+    stored = b"".join(path.read_bytes() for path in tmp_path.iterdir()).lower()
+    assert [word for word in (b"quillon", b"xqvjk", b"1931-07") if word in stored] == []
+
+    reopened = CalmClassifier.load(tmp_path)
+    assert [edit.value for edit in reopened.edits_] == [None, None, None, "Ventilator", "999"]
+    respelt = records.assign(note=records["note"].str.upper(), oxygen=records["oxygen"] + ".")
+    terms = reopened.contributions(respelt)[["note", "oxygen", "born"]]
+    assert (terms == 3).all(axis=1).tolist() == (terms == 3).any(axis=1).tolist()
+    assert (terms == 3).all(axis=1).tolist() == [True] + [False] * 199
 
 
 def test_setting_a_value_that_no_record_has_warns(caplog):

@@ -47,6 +47,16 @@ def test_a_patients_repeated_records_do_not_narrow_the_interval():
     pd.testing.assert_frame_equal(by_patient, model().explain(X).influence().table)
 
 
+def test_a_weight_counts_in_every_mean_as_that_many_copies_would():
+    counts = np.where(X["oxygen"] == "Ventilator", 6, np.arange(len(X)) % 2)
+    copies = X.iloc[np.arange(len(X)).repeat(counts)]
+    weighted = model().explain(X, sample_weight=counts / 7)
+    repeated = model().explain(copies, groups=copies.index)
+    for method in ("influence", "pairs", "pair_matrix"):
+        tables = (getattr(found, method)().table for found in (weighted, repeated))
+        pd.testing.assert_frame_equal(*tables)
+
+
 def test_influence_is_over_all_classes_or_the_one_asked_for():
     sizes, found = model(classes=CLASSES).contributions(X).abs(), model(classes=CLASSES).explain(X)
     assert found.influence().table["influence"]["age"] == pytest.approx(
@@ -73,6 +83,35 @@ def test_five_values_span_the_twenty_commonest_as_in_the_paper():
     table = wards.explain(records).risk_by_value("place", show=5).table
     assert table.loc[table["shown"] != "", "contribution"].tolist() == [19, 14, 10, 5, 0]
     assert len(table) == 26
+
+
+@pytest.mark.parametrize("show", [2, 3, 5, 9])
+@pytest.mark.parametrize("commonest", [1, 6, 10])
+def test_the_commonest_values_are_shown_wherever_their_risks_lie(show, commonest):
+    names = [f"ward {letter}" for letter in "abcdefghijklmno"]
+    records = pd.DataFrame({"place": names * 3 + [names[commonest]] * 60 + [names[3]] * 9})
+    wards = LookupModel(["place"], effects={"place": names.index})
+    table = wards.explain(records).risk_by_value("place", show=show).table
+    shown = set(table.loc[table["shown"] != "", "contribution"])
+    assert len(shown) == show
+    assert shown >= {commonest, *([0, 14] if show > 2 else []), *([3] if show > 3 else [])}
+
+
+def test_a_curve_of_many_values_is_drawn_from_few_and_keeps_its_spike():
+    spike = {"x": lambda text: 5.0 * (text == "7777") + int(text) / 1e4}
+    records = pd.DataFrame({"x": range(10_000)})
+    found = LookupModel(["x"], effects=spike).explain(records).risk_by_value("x")
+    x, y = max((line.get_data() for line in found.figure().axes[0].lines), key=np.size)
+    assert len(found.table) == 10_000 > 5 * len(x)
+    assert (x[0], x[y.argmax()], x[-1]) == (0, 7777, 9999)
+
+
+def test_an_error_quotes_no_label_that_a_record_has():
+    found = model().explain(X.iloc[[0, 0, 1]])
+    for label in ("stay-0", "nobody"):
+        with pytest.raises(InputError, match="records have the label") as raised:
+            found.record(label)
+        assert "stay" not in str(raised.value)
 
 
 def test_numbers_make_a_curve_in_numeric_order_with_other_values_beside_it():
