@@ -6,19 +6,20 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Shaped
+from jaxtyping import Bool, Shaped
 
 from calm_jax.labels import Weights
 from calm_jax.outcomes.metrics import Counts, Predictions, Statistics, Values, point_estimates
 from calm_jax.outcomes.protocol import Labels, Outcome
 from common_jax.data.reading.cells import component_text
 from common_jax.errors import InputError
+from common_jax.privacy import FEWEST_IN_A_SUMMARY
 from common_jax.reporting.bootstrap import RESAMPLES, bootstrap_intervals
 
-# A subgroup of fewer patients has no useful metrics, and its name could point to one of them.
-FEWEST_PATIENTS = 11
 MOST_SUBGROUPS = 12
 THRESHOLDS = (0.1, 0.2, 0.5)
+# How the keys start of metrics that rest on the patients with an event, and that read no label.
+_RANKING, _PREDICTED = ("auc", "f1", "concordance"), "mean_"
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -30,6 +31,15 @@ class Judge:
     seed: int
     weights: Weights | None
     outcome: Outcome
+
+    def patients(self, marked: Bool[np.ndarray, "records"] | bool = True) -> int:
+        """How many patients have a marked record that counts."""
+        counted = np.ones(len(self.groups), bool) if self.weights is None else self.weights > 0
+        return len(pd.unique(self.groups[marked & counted]))
+
+    def singles_out(self, marked: Bool[np.ndarray, "records"]) -> bool:
+        """Whether those marked, or the others, are some patients but too few to summarise."""
+        return any(0 < self.patients(side) < FEWEST_IN_A_SUMMARY for side in (marked, ~marked))
 
     def metrics(self, model: Predictions) -> dict[str, float]:
         """The model's metrics, without those that are undefined on these records."""
@@ -77,9 +87,16 @@ class Judge:
 
 
 def evaluate(
-    judge: Judge, model: Predictions, others: Mapping[str, Predictions], subgroups: pd.DataFrame
+    judge: Judge,
+    model: Predictions,
+    others: Mapping[str, Predictions],
+    subgroups: pd.DataFrame,
+    shared: bool = False,
 ) -> dict[str, Any]:
-    """`test`, `intervals`, `baselines`, `differences` and `subgroups`, as in metrics.json."""
+    """`test`, `intervals`, `baselines`, `differences` and `subgroups`, as in metrics.json.
+
+    If they are to be `shared`, no subgroup's row tells the outcomes of a few patients.
+    """
     test, intervals = judge.estimate(judge.outcome.statistics(judge.labels, model, True), warn=True)
     baselines, differences = {}, {}
     for name, other in others.items():
@@ -93,34 +110,52 @@ def evaluate(
         "baselines": baselines,
         "differences": differences,
         "subgroups": [
-            {"column": str(column), "value": value} | _subgroup(judge, model, inside)
+            {"column": str(column), "value": value} | _subgroup(judge, model, inside, shared)
             for column, cells in subgroups.items()
-            for value, inside in _members(cells, judge.groups).items()
+            for value, inside in _members(cells, judge, shared).items()
         ],
     }
 
 
-def _members(cells: pd.Series, groups: np.ndarray) -> dict[str | None, np.ndarray]:
+def _members(
+    cells: pd.Series, judge: Judge, shared: bool
+) -> dict[str | None, Bool[np.ndarray, "records"]]:
     """The records of each common value. Those of all the other values are under None."""
     values = np.array([component_text(cell) for cell in cells], dtype=object)
-    patients = pd.Series(groups).groupby(values).nunique(dropna=False)
-    named = patients[patients >= FEWEST_PATIENTS].nlargest(MOST_SUBGROUPS).sort_index().index
-    members: dict[str | None, np.ndarray] = {value: values == value for value in named}
+    counted = slice(None) if judge.weights is None else judge.weights > 0
+    patients = pd.Series(judge.groups[counted]).groupby(values[counted]).nunique(dropna=False)
+    named = patients[patients >= FEWEST_IN_A_SUMMARY].nlargest(MOST_SUBGROUPS).index
+    if shared and 0 < judge.patients(~pd.Index(values).isin(named)) < FEWEST_IN_A_SUMMARY:
+        named = named[:-1]  # The whole less the other rows would give a small rest away.
+    members: dict[str | None, np.ndarray] = {value: values == value for value in sorted(named)}
     if len(named) < len(patients):
         members[None] = ~pd.Index(values).isin(named)
     return members
 
 
-def _subgroup(judge: Judge, model: Predictions, inside: np.ndarray) -> dict[str, Any]:
+def _subgroup(
+    judge: Judge, model: Predictions, inside: Bool[np.ndarray, "records"], shared: bool
+) -> dict[str, Any]:
     labels, groups, outcome = judge.labels[inside], judge.groups[inside], judge.outcome
     weights = None if judge.weights is None else judge.weights[inside]
-    own = Predictions(model.probabilities[inside], model.threshold)
-    statistics = outcome.statistics(labels, own, False)
-    metrics, intervals = Judge(labels, groups, judge.seed, weights, outcome).estimate(statistics)
+    own = Judge(labels, groups, judge.seed, weights, outcome)
+    flags = [x for x in outcome.reporting.characteristics(labels).values() if x.dtype == bool]
+    # One flag marks the events. Several mark the classes, of which none may have nearly everyone.
+    sides = flags if len(flags) == 1 else [~flag for flag in flags]
+    few_events = any(own.patients(side) < FEWEST_IN_A_SUMMARY for side in sides)
+    metrics, intervals = dict[str, float](), dict[str, list[float]]()
+    if own.patients() >= FEWEST_IN_A_SUMMARY:
+        predicted = Predictions(model.probabilities[inside], model.threshold)
+        metrics, intervals = own.estimate(outcome.statistics(labels, predicted, False))
+    for name in list(metrics) if few_events else ():
+        if not name.startswith(_PREDICTED) if shared else name.startswith(_RANKING):
+            del metrics[name]
+    by_class = [labels == at for at in range(len(outcome.classes))]
+    withheld = shared and (few_events or any(map(own.singles_out, by_class)))
     return {
         "records": len(labels),
-        "patients": len(pd.unique(groups)),
-        "records_by_class": [int(np.sum(labels == at)) for at in range(len(outcome.classes))],
+        "patients": own.patients(),
+        "records_by_class": [None if withheld else int(marks.sum()) for marks in by_class],
         "metrics": metrics,
-        "intervals": intervals,
+        "intervals": {name: ends for name, ends in intervals.items() if name in metrics},
     }

@@ -8,20 +8,25 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from calm_jax import edits
 from calm_jax.columns import Columns
-from calm_jax.drift import shift_table
+from calm_jax.drift import shift_table, without_figures
 from calm_jax.estimator import CalmEstimator
 from calm_jax.evaluation.rivals import RIVALS, Classifiers, Regressions, choose_rivals
 from calm_jax.evaluation.summary import THRESHOLDS, Judge, Predictions, evaluate
 from calm_jax.explanations.scored import ScoredRecords
 from calm_jax.inputs import Labelled, RecordsAndLabels, aligned, read_split, weighed
 from calm_jax.outcomes import Outcome, outcome_of
-from calm_jax.report.characteristics import characteristics
+from calm_jax.report.characteristics import characteristics, withheld_rows
 from calm_jax.report.findings import MODEL_NAMES, Findings, gather_findings
 from calm_jax.token_cache import remembered
 from common_jax.errors import InputError
+from common_jax.privacy import FEWEST_IN_A_SUMMARY
 from common_jax.settings import SHARE
+
+_CHANNELS_CAUTION = (
+    "The channels' scores come from the training records, which also chose the penalties, so they "
+    "may be too high."
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,7 +49,12 @@ class ReportOptions:
 
 @dataclasses.dataclass(frozen=True)
 class Assessment:
-    """All that a report shows. `metrics` is what metrics.json holds."""
+    """All that a report shows. `metrics` is what metrics.json holds.
+
+    Attributes:
+        leaks: a sentence for each leak that may flatter the test scores.
+        withheld_classes: the places of the classes whose own figures are withheld.
+    """
 
     model: CalmEstimator
     test: ScoredRecords
@@ -52,6 +62,8 @@ class Assessment:
     findings: Findings
     split_sizes: Mapping[str, int]
     characteristics: pd.DataFrame
+    leaks: Sequence[str] = ()
+    withheld_classes: Sequence[int] = ()
 
 
 def assess(
@@ -65,6 +77,7 @@ def assess(
     *,
     class_names: Sequence[str] = (),
     validation_logits: Float[np.ndarray, "validation *outputs"] | None = None,
+    leaks: Sequence[str] = (),
 ) -> Assessment:
     """A fitted model's metrics and explanations on test records. Every host must call this.
 
@@ -74,6 +87,8 @@ def assess(
         black_box: another fitted model, or an array of its `probabilities` for the test records.
         class_names: what the report calls the model's classes, in their order.
         validation_logits: used in place of scoring `validation`, which the model may have learnt.
+        leaks: what the checks of the data found. They are shown without text too, so they must
+            name only columns and counts.
     """
     if train is not None and validation is None:
         raise InputError("The rivals are tuned on `validation`. Give that too.")
@@ -100,46 +115,89 @@ def assess(
     named = outcome_of(class_names) if class_names else outcome
     named.check(scored.labels[scored.counts > 0], "test")
     scored, reporting = dataclasses.replace(scored, outcome=named), outcome.reporting
+    shared = not options.include_text
+    if shared and judge.patients() < FEWEST_IN_A_SUMMARY:
+        raise InputError(
+            f"A report without text summarises {FEWEST_IN_A_SUMMARY} patients or more, and the "
+            "test records are of fewer. Give more records, or include the text and do not share it."
+        )
 
     others = {}
     if isinstance(black_box, np.ndarray):
         others["black_box"] = Predictions(black_box)
     elif black_box is not None:
         others["black_box"] = Predictions(reporting.predictions_of(black_box, X))
-    if edits.in_force(model.edits_):
-        terms = model.unedited_contributions(X).to_numpy().reshape(scored.values.shape)
-        logits = terms.sum(axis=1) + model.model_.intercept
-        others["unedited"] = Predictions(outcome.probabilities(logits))
+    if (unedited := scored.unedited_logits) is not None:
+        changed = judge.patients((unedited != scored.logits()).any(axis=1))
+        if not (shared and 0 < changed < FEWEST_IN_A_SUMMARY):
+            others["unedited"] = Predictions(outcome.probabilities(unedited))
     if train:
         others = _rivals(model, outcome, options.rivals, splits, scored.texts, columns) | others
 
     threshold, metrics = None, dict[str, Any]()
+    cautions, from_fit = dict[str, str](), validation_logits is not None
     if (held_out := splits.get("validation")) is not None:
         if validation_logits is None:
             validation_logits = scored.logits(scored.score(held_out.texts))
         predicted = outcome.probabilities(validation_logits.reshape(len(held_out.labels), -1))
         chooser = Judge(held_out.labels, held_out.groups, model.seed, held_out.weights, outcome)
         threshold = reporting.threshold(chooser, predicted)
-        metrics["validation"] = chooser.metrics(Predictions(predicted, threshold))
+        if not shared or chooser.patients() >= FEWEST_IN_A_SUMMARY:
+            metrics["validation"] = chooser.metrics(Predictions(predicted, threshold))
+            if caution := _validation_caution(model, from_fit, threshold):
+                cautions["validation"] = caution
     ours = Predictions(scored.probabilities(), threshold)
-    metrics |= evaluate(judge, ours, others, subgroups) | {"f1_threshold": threshold}
+    metrics |= evaluate(judge, ours, others, subgroups, shared) | {"f1_threshold": threshold}
     metrics |= reporting.further_metrics(judge, ours, options.thresholds)
+    for row in metrics.get("thresholds", ()) if shared else ():
+        if judge.singles_out(ours.probabilities[:, -1] >= row["threshold"]):
+            row.update(metrics={}, intervals={})
     if scored.drift is not None:
-        metrics["drift"] = scored.drift.to_dict("records")
+        drift = without_figures(scored.drift) if shared else scored.drift
+        metrics["drift"] = drift.to_dict("records")
+    withheld = _rare_terms(scored, judge) if shared and not scored.black_box else []
     if not scored.black_box:
-        metrics["shift"] = shift_table(list(scored.terms), scored.values, scored.weights).to_dict()
+        shifts = shift_table(list(scored.terms), scored.values, scored.weights)
+        metrics["shift"] = shifts.drop(withheld).to_dict()
     if verdict := _verdict(MODEL_NAMES[model.variant_], metrics, *outcome.measure):
         metrics["verdict"] = verdict
     if model.channel_scores_:
-        metrics["channels"] = model.channel_scores_
+        metrics["channels"], cautions["channels"] = model.channel_scores_, _CHANNELS_CAUTION
+    metrics |= {"leaks": list(leaks), "optimistic": cautions}
 
     findings = gather_findings(
-        scored, model.seed, model.variant_, others, options.records, options.include_text
+        scored, model.seed, model.variant_, others, options.records, options.include_text, withheld
     )
     splits["test"] = Labelled(scored.texts, judge.labels, scored.groups)
     sizes = {name: len(split.labels) for name, split in splits.items()}
-    table = characteristics(splits, named, columns, options.include_text)
-    return Assessment(model, scored, metrics, findings, sizes, table)
+    table = characteristics(splits, named, columns, shared)
+    classes = [judge.labels == at for at in range(len(outcome.classes))]
+    rare = withheld_rows(classes, judge.groups) if shared else []
+    return Assessment(model, scored, metrics, findings, sizes, table, tuple(leaks), rare)
+
+
+def _validation_caution(model: CalmEstimator, from_fit: bool, threshold: float | None) -> str:
+    """Why the validation scores are no test, or nothing. `from_fit` says that `fit` gave them."""
+    chosen = ["the penalties"] if model.learnt_from_validation_ else []
+    chosen += ["the epoch"] if any(row.get("step") for row in model.history_) else []
+    reasons = []
+    if model.learnt_from_validation_ and not from_fit:
+        reasons.append("the model has learnt from any of these records that it was fitted with")
+    elif chosen:
+        reasons.append(f"the fit's validation records helped to choose {' and '.join(chosen)}")
+    if threshold is not None:
+        reasons.append("F1's threshold was chosen on them")
+    return f"The validation scores may be too high: {', and '.join(reasons)}." if reasons else ""
+
+
+def _rare_terms(scored: ScoredRecords, judge: Judge) -> list[str]:
+    """The terms that are the same for all but a few patients, whose means would describe those."""
+    found = []
+    for name, values in zip(scored.terms, scored.values[..., 0].T, strict=True):
+        codes = pd.factorize(values)[0]
+        if 0 < judge.patients(codes != np.bincount(codes).argmax()) < FEWEST_IN_A_SUMMARY:
+            found.append(name)
+    return found
 
 
 def _rivals(

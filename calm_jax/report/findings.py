@@ -56,6 +56,7 @@ class Findings:
     curves: Mapping[str, Explanation]
     examples: Sequence[Example] = ()
     influence: Explanation | None = None
+    withheld: Sequence[str] = ()
     values: Mapping[str, Explanation] = dataclasses.field(default_factory=dict)
     phrases: dict[str, Explanation] = dataclasses.field(default_factory=dict)
     pairs: Explanation | None = None
@@ -81,7 +82,7 @@ class Findings:
             "values": list(self.values.values()),
             "phrases": list(self.phrases.values()),
             "pair": self.heatmaps,
-            "record": [example.waterfall for example in self.examples if self.include_text],
+            "record": [example.waterfall for example in self.examples],
             "what-if": [example.what_if for example in self.examples],
         }
         for kind, each in numbered.items():
@@ -99,55 +100,82 @@ def gather_findings(
     others: Mapping[str, Predictions],
     records: int | Sequence[Any],
     include_text: bool,
+    withheld: Sequence[str] = (),
 ) -> Findings:
-    """The explanations of labelled records. `records` is how many to take singly, or which."""
+    """The explanations of labelled records, but for the sizes of the `withheld` terms.
+
+    `records` is how many to take singly, or which. Without text none is, since a record's outcome
+    and terms can tell who it is.
+    """
     labels = scored.labels
     assert labels is not None
-    chosen = _choose_examples(scored, records)
+    chosen, explainer = _choose_examples(scored, records), Explainer(scored, seed)
     if not include_text:
-        # What no later step is given, none can leak.
+        # What the page is not given, it cannot leak.
         blank = pd.DataFrame("", range(len(labels)), scored.texts.columns, dtype=object)
-        scored = dataclasses.replace(scored, texts=blank)
+        scored, chosen = dataclasses.replace(scored, texts=blank), {}
 
     models = {MODEL_NAMES[variant]: scored.probabilities()}
     models |= {other_name(name, variant): each.probabilities for name, each in others.items()}
     curves = scored.outcome.reporting.curves(labels, models, scored.counts, scored.groups)
-    found, explainer = Findings(scored, include_text, curves), Explainer(scored, seed)
+    found = Findings(scored, include_text, curves)
     if scored.black_box:
-        found.examples = _examples(scored, chosen, None, {})
+        found.examples = _examples(scored, chosen, {})
         return found
 
-    found.influence = explainer.influence()
+    found.influence, found.withheld = _without(explainer.influence(), withheld), withheld
     if scored.pairs:
-        found.pairs, found.pair_matrix = explainer.pairs(), explainer.pair_matrix()
-    if include_text:
-        leading = found.influence.table.index[:_MOST_COMPONENTS]
-        found.values = {name: explainer.risk_by_value(name, show=_VALUES) for name in leading}
-        found.wording_audit = explainer.wording_audit()
-    if include_text and found.pairs:
-        strongest = found.pairs.table.query("influence > 0")[["first", "second"]][:_HEATMAPS]
+        found.pairs, found.pair_matrix = (
+            _without(explainer.pairs(), withheld),
+            explainer.pair_matrix(),
+        )
+        for first, second in (parts for name in withheld if (parts := scored.terms[name])[1:]):
+            found.pair_matrix.table.loc[first, second] = np.nan
+            found.pair_matrix.table.loc[second, first] = np.nan
+        if found.pairs.table.empty:
+            found.pairs = found.pair_matrix = None
+    if not include_text:
+        return found
+
+    unconfirmed = scored.unconfirmed
+    ranked = confirmed_first(found.influence.table, scored).index
+    found.values = {x: explainer.risk_by_value(x, show=_VALUES) for x in ranked[:_MOST_COMPONENTS]}
+    found.wording_audit = explainer.wording_audit()
+    if found.pairs:
+        table = found.pairs.table.drop(list(unconfirmed), errors="ignore")
+        strongest = table.query("influence > 0")[["first", "second"]][:_HEATMAPS]
         found.heatmaps = [explainer.pair(*pair, show=_HEATMAP_SIDE) for pair in strongest.values]
-    changes = _opposite_changes(scored, list(chosen), found.values)
+    confirmed = {name: each for name, each in found.values.items() if name not in unconfirmed}
+    changes = _opposite_changes(scored, list(chosen), confirmed)
     changed = dict(zip(changes, what_if(scored, list(changes.values())), strict=True))
-    spans = None
-    if include_text and scored.spans is not None:
-        sample = np.random.default_rng(seed).permutation(len(labels))[:PHRASE_RECORDS]
-        spans = word_spans(scored, sorted({*chosen, *sample.tolist()}), scored.text_components)
-        counted = spans[spans["record"].isin(sample)]
-        texts = [name for name in found.influence.table.index if name in scored.text_components]
-        for name in texts[:_PHRASE_COMPONENTS]:
-            if len((each := leading_phrases(scored, counted, name, None, _PHRASES)).table):
-                found.phrases[name] = each
-    found.examples = _examples(scored, chosen, spans, changed)
+    sample = np.sort(np.random.default_rng(seed).permutation(len(labels))[:PHRASE_RECORDS])
+    worded = _worded_components(scored)
+    for name in [name for name in ranked if name in worded][:_PHRASE_COMPONENTS]:
+        if len((each := leading_phrases(scored, sample, name, None, _PHRASES)).table):
+            found.phrases[name] = each
+    found.examples = _examples(scored, chosen, changed)
     return found
 
 
 def record_findings(scored: ScoredRecords) -> Findings:
     """Every record's own explanation, and nothing of them as a cohort."""
-    rows, spans = dict.fromkeys(range(len(scored.texts)), ""), None
-    if scored.spans is not None and not scored.black_box:
-        spans = word_spans(scored, rows, scored.text_components)
-    return Findings(scored, True, {}, _examples(scored, rows, spans, {}))
+    rows = dict.fromkeys(range(len(scored.texts)), "")
+    return Findings(scored, True, {}, _examples(scored, rows, {}))
+
+
+def confirmed_first(table: pd.DataFrame, scored: ScoredRecords) -> pd.DataFrame:
+    """A table with a row a term, in which those that are not told from chance come last."""
+    return table.iloc[np.argsort(table.index.isin(scored.unconfirmed), kind="stable")]
+
+
+def _without(ranking: Explanation, terms: Sequence[str]) -> Explanation:
+    return dataclasses.replace(ranking, table=ranking.table.drop(list(terms), errors="ignore"))
+
+
+def _worded_components(scored: ScoredRecords) -> list[str]:
+    """Those whose words have shares, and are told from chance."""
+    unconfirmed = scored.unconfirmed
+    return [x for x in scored.text_components if scored.spans is not None and x not in unconfirmed]
 
 
 def _choose_examples(scored: ScoredRecords, records: int | Iterable[Any]) -> dict[int, str]:
@@ -161,7 +189,8 @@ def _choose_examples(scored: ScoredRecords, records: int | Iterable[Any]) -> dic
     count = check_count("records", records, least=0)
     labels, logits = scored.labels, scored.logits()
     assert labels is not None
-    distinct = np.flatnonzero(~pd.DataFrame(np.c_[logits, labels]).duplicated())
+    counted = np.flatnonzero(scored.counts > 0)
+    distinct = counted[~pd.DataFrame(np.c_[logits, labels][counted]).duplicated()]
     height = logits[:, 0] if scored.single else scored.outcome.risks(logits).max(axis=1)
     down = distinct[np.argsort(-height[distinct], kind="stable")]
     ends = scored.outcome.reporting.extremes(labels, logits, down)
@@ -201,13 +230,12 @@ def _opposite_changes(
 
 
 def _examples(
-    scored: ScoredRecords,
-    reasons: Mapping[int, str],
-    spans: pd.DataFrame | None,
-    what_ifs: Mapping[int, Explanation],
+    scored: ScoredRecords, reasons: Mapping[int, str], what_ifs: Mapping[int, Explanation]
 ) -> list[Example]:
     if scored.black_box:
         return [Example(row, reason) for row, reason in reasons.items()]
+    worded = _worded_components(scored)
+    spans = word_spans(scored, reasons, worded) if worded and reasons else None
     return [
         Example(
             row,

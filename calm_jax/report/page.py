@@ -13,6 +13,7 @@ from calm_jax.estimator import CalmEstimator
 from calm_jax.evaluation import summary
 from calm_jax.explanations.explanation import Explanation
 from calm_jax.explanations.record import condensed
+from calm_jax.explanations.scored import NOT_CONFIRMED, ScoredRecords
 from calm_jax.explanations.values import selection_note
 from calm_jax.inputs import RecordTable
 from calm_jax.model.blocks import Curves
@@ -23,10 +24,12 @@ from calm_jax.report.findings import (
     PHRASE_RECORDS,
     Example,
     Findings,
+    confirmed_first,
     other_name,
     record_findings,
 )
 from calm_jax.settings import resolve
+from common_jax.privacy import FEWEST_IN_A_SUMMARY
 from common_jax.reporting.bars import bars_from_zero, waterfall
 from common_jax.reporting.bootstrap import RESAMPLES
 from common_jax.reporting.figures import figure_uri, history_image
@@ -93,6 +96,9 @@ def write_report(path: Path, found: Assessment, study: Study) -> None:
         characteristics=found.characteristics,
         weighted=scored.weights is not None,
         measure=measure_name,
+        headline=metrics["test"].get(measure),
+        leaks=found.leaks,
+        withheld_classes=found.withheld_classes,
         compared=[key for key in keys if key.startswith(words.compared)],
         subgroup_keys=[
             key for start in words.in_subgroups for key in keys if key.startswith(start)
@@ -104,11 +110,12 @@ def write_report(path: Path, found: Assessment, study: Study) -> None:
         metric_names={key: _metric_name(key, words.metrics) for key in [*words.metrics, *keys]},
         other_names={key: other_name(key, variant) for key in metrics["baselines"]},
         resamples=RESAMPLES,
-        fewest_patients=summary.FEWEST_PATIENTS,
+        fewest_patients=FEWEST_IN_A_SUMMARY,
         most_subgroups=summary.MOST_SUBGROUPS,
         curves={curve.title: figure_uri(curve.figure()) for curve in findings.curves.values()},
         **_explanation_parts(findings),
         edits=model.edits_,
+        withheld_edits=[] if findings.include_text else _small_edits(model.edits_),
         edits_in_force=[edit.number for edit in edits.in_force(model.edits_)],
         history=history,
         history_columns=history_columns,
@@ -138,6 +145,16 @@ def write_records(path: Path, model: CalmEstimator, X: RecordTable, description:
         edits=edits.in_force(model.edits_),
         **_explanation_parts(record_findings(scored)),
     )
+
+
+def _small_edits(log: Sequence[edits.Edit]) -> list[int]:
+    """The numbers of those whose counts and metrics describe a few patients."""
+    return [
+        edit.number
+        for edit in log
+        if 0 < (edit.changed_patients or edit.changed_records) < FEWEST_IN_A_SUMMARY
+        or 0 < edit.records < FEWEST_IN_A_SUMMARY
+    ]
 
 
 def _metric_name(key: str, names: Mapping[str, tuple[str, str]]) -> tuple[str, str]:
@@ -196,20 +213,23 @@ def _explanation_parts(found: Findings) -> dict[str, Any]:
         "unit": scored.unit,
         "tested": len(scored.texts),
         "long_names": np.median([len(name) for name in scored.components]) > 24,
-        "influences": found.influence and _ranked(found.influence.table),
+        "influences": found.influence and _ranked(found.influence.table, scored),
+        "withheld": [name for name in found.withheld if name in scored.components],
+        "unconfirmed": scored.unconfirmed,
+        "not_confirmed": NOT_CONFIRMED,
         "cards": [_card(name, each, words.output) for name, each in found.values.items()],
         "phrases": [
             _phrase_card(name, each.table, words.output) for name, each in found.phrases.items()
         ],
         "phrase_records": PHRASE_RECORDS,
         "has_bands": scored.errors is not None,
-        "pairs": pairs and _ranked(pairs.table[:_PAIRS]),
+        "pairs": pairs and _ranked(pairs.table, scored, _PAIRS),
         "pair_count": len(scored.pairs),
         "pair_matrix": found.pair_matrix and figure_uri(found.pair_matrix.figure()),
         "heatmaps": [{"label": h.title, "image": figure_uri(h.figure())} for h in found.heatmaps],
         "audit": audit and {"title": audit.title, "count": len(audit.table)},
         "wordings": audit and _with_bars(audit.table[:_WORDINGS], "gap"),
-        "records": [_record(found, n, example) for n, example in enumerate(found.examples, 1)],
+        "records": [_record(found, example) for example in found.examples],
     }
 
 
@@ -219,7 +239,10 @@ def _with_bars(table: pd.DataFrame, column: str, intervals: Any = None) -> list[
     return [{**row, "bar": bar} for row, bar in zip(rows, bars, strict=True)]  # type: ignore
 
 
-def _ranked(table: pd.DataFrame) -> list[dict[str, Any]]:
+def _ranked(
+    table: pd.DataFrame, scored: ScoredRecords, most: int | None = None
+) -> list[dict[str, Any]]:
+    table = confirmed_first(table, scored)[:most]
     return _with_bars(table.assign(name=table.index), "influence", table[["low", "high"]])
 
 
@@ -240,13 +263,12 @@ def _phrase_card(name: str, table: pd.DataFrame, output: str) -> dict[str, Any]:
     return {"name": name, "note": note, "rows": rows, "long": False}
 
 
-def _record(found: Findings, number: int, example: Example) -> dict[str, Any]:
-    scored, row = found.scored, example.row
-    problems = scored.problems if found.include_text else None
+def _record(found: Findings, example: Example) -> dict[str, Any]:
+    scored, row, problems = found.scored, example.row, found.scored.problems
     outcome, words = scored.outcome, scored.outcome.reporting
     logits = scored.logits(scored.values[[row]])
     (risks,) = outcome.risks(logits)
-    name = str(scored.texts.index[row]) if found.include_text else f"{number} on this page"
+    name = str(scored.texts.index[row])
     truth = [] if scored.labels is None else [words.format_label(scored.labels[row])]
     changes = example.what_if.table if example.what_if else pd.DataFrame()
     names = {words.column: "prediction", f"new_{words.column}": "new_prediction"}

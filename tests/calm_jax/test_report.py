@@ -11,6 +11,8 @@ import pytest
 from sklearn import metrics as oracle
 
 from calm_jax.evaluation import summary
+from calm_jax.report import page as report_page
+from calm_jax.report.assessment import ReportOptions, assess
 from common_jax.errors import InputError
 from common_jax.reporting.page import percent, signed
 from tests.browser import figure_texts, open_report
@@ -223,7 +225,7 @@ def test_without_text_the_page_is_the_same_whatever_the_records_say(variant, cla
     assert shared.source == page("Zbigniewa").source
     assert "Quillon" not in html.unescape(shared.source) + "".join(figure_texts(shared.source))
     assert "Record text and ids are left out" in shared.text
-    assert len(shared.records()) == 4
+    assert "records" not in shared.sections()
     if variant == "black_box":
         assert "Quillon" in page("Quillon", include_text=True).text
         assert "influence" not in shared.sections()
@@ -270,6 +272,39 @@ def test_a_report_that_cannot_be_made_leaves_no_file(options, message, tmp_path)
     with pytest.raises(InputError, match=message):
         write(tmp_path / "report.html", LookupModel(list(X)), X, **options)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("include_text", [True, False])
+def test_a_leak_stands_beside_the_headline_score_with_or_without_rivals(include_text, tmp_path):
+    model, leak = LookupModel(list(X)), "The column 'oxygen' <gives> the label away."
+    y, options = outcomes(model, X), ReportOptions(0, include_text, "tfidf")
+    score = oracle.average_precision_score(y, model.predict_proba(X)[:, 1])
+    for splits in [(None, None), ((X, y), (X, y))]:
+        found = assess(model, (X, y), *splits, None, None, options, leaks=[leak])
+        report_page.write_report(tmp_path / "p.html", found, report_page.Study(warnings=[leak]))
+        page = Page((tmp_path / "p.html").read_text(encoding="utf-8"))
+        opening = page.section("metrics").text.partition("On 120 test records")[0]
+        assert found.metrics["leaks"] == [leak]
+        assert page.text.count(leak) == opening.count(leak) == 1
+        assert f"AUC-PR of {score:.3f}" in opening
+        assert ("its best rival" in opening) == (splits[0] is not None)
+
+
+def test_scores_that_chose_something_are_marked_in_the_page_and_the_metrics(full, tmp_path):
+    _, _, page, scores = full
+    assert scores["leaks"] == []
+    assert 'id="leaks"' not in page.source
+    assert all(word in scores["optimistic"]["validation"] for word in ("epoch", "threshold"))
+    assert scores["optimistic"]["validation"] in page.section("metrics").text
+
+    model = LookupModel(list(X), ("heart", "lung", "skin"))
+    options = {"validation": (X, outcomes(model, X)), "records": 0, "include_text": False}
+    assert write(tmp_path / "p.html", model, X, **options)[1]["optimistic"] == {}
+    model.learnt_from_validation_, model.channel_scores_ = True, {"all": 0.6, "without words": 0.5}
+    page, scores = write(tmp_path / "p.html", model, X, **options)
+    assert "has learnt from" in scores["optimistic"]["validation"]
+    assert "chose the penalties" in scores["optimistic"]["channels"]
+    assert all(caution in page.text for caution in scores["optimistic"].values())
 
 
 def test_the_cohorts_table_gives_dates_in_years_and_durations_in_days(tmp_path):
