@@ -215,9 +215,8 @@ def factors(
     found = np.ones(len(texts))
     for edit in in_force(log):
         if _reaches(edit, term):
-            found *= (
-                ~_have_value(edit, texts, columns) if edit.action == "set" else edit.factor or 0
-            )
+            rows = _have_value(edit, texts, columns) if edit.action == "set" else slice(None)
+            found[rows] *= edit.factor or 0.0
     return found
 
 

@@ -121,9 +121,8 @@ def leading_phrases(
         ends.append(chosen)
     shown = [*ends[0][: show // 2], *ends[1][: show // 2]]
     table = table.loc[[*ends[0], *ends[1][::-1]]].assign(shown=lambda t: t.index.isin(shown))
-    title = scored.term_title(
-        f"{'Phrases' if told else 'No phrases'} in {component}", place, output
-    )
+    noun = "Phrases" if told else "No phrases"
+    title = scored.term_title(f"{noun} in {component}", place, output)
     draw = functools.partial(_draw, unit=scored.unit)
     return Explanation(title, scored.with_class(table.reset_index(drop=True), output), draw)
 

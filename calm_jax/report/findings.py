@@ -125,10 +125,8 @@ def gather_findings(
 
     found.influence, found.withheld = _without(explainer.influence(), withheld), withheld
     if scored.pairs:
-        found.pairs, found.pair_matrix = (
-            _without(explainer.pairs(), withheld),
-            explainer.pair_matrix(),
-        )
+        found.pairs = _without(explainer.pairs(), withheld)
+        found.pair_matrix = explainer.pair_matrix()
         for first, second in (parts for name in withheld if (parts := scored.terms[name])[1:]):
             found.pair_matrix.table.loc[first, second] = np.nan
             found.pair_matrix.table.loc[second, first] = np.nan

@@ -98,7 +98,7 @@ def test_no_planted_word_value_or_time_is_in_the_page_the_metrics_or_a_table(wri
 @pytest.mark.parametrize("kind", KINDS)
 def test_no_curve_has_a_point_or_a_step_for_each_patient(written, kind):
     found, parts = written(kind)
-    risks = found.test.probabilities()[:, -1]
+    risks = np.unique(found.test.probabilities()[:, -1])
     curves = {name: text for name, text in parts.items() if name.startswith("curve-")}
     assert {name[-3:] for name in curves} == {"svg", "csv"}
     for name, text in curves.items():
