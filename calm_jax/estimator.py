@@ -248,7 +248,7 @@ class CalmEstimator(Settings, BaseEstimator):
             validation: the same, to choose F1's threshold on.
             black_box: a fitted model of the same outcome, to compare with.
             records: how many records to explain, or their labels in X's index.
-            include_text: False leaves out all record text and the labels of X's index.
+            include_text: False leaves out all text, single records, and summaries of few patients.
             synthetic: marks the page as describing generated data.
             rivals: "all", "none", or any of "tfidf", "logistic", "boosted_trees" and "ebm". A
                 regressor has "ridge", and a survival model "cox".
@@ -325,8 +325,9 @@ class CalmEstimator(Settings, BaseEstimator):
             record = dict.fromkeys(self.feature_names_in_, "") | {component: like}
             place = list(self.terms_.values()).index((component,))
             amounts = self._term_values(self.texts([record]))[0, place].tolist()
-        fields = {"value": self.model_.columns.cell(component, value), "contribution": amounts}
-        return self._log("set", component, reason, self._unedited(X, y, groups), **fields)
+        given = self._unedited(X, y, groups)
+        fields = edits.value_fields(self.model_, self.profile_, component, value, given)
+        return self._log("set", component, reason, given, contribution=amounts, **fields)
 
     def recalibrate(
         self,
@@ -482,12 +483,16 @@ class CalmEstimator(Settings, BaseEstimator):
         return self.profile_
 
     def _watch(
-        self, texts: pd.DataFrame, records: TypedRecords, unedited: TermValues
+        self,
+        texts: pd.DataFrame,
+        records: TypedRecords,
+        unedited: TermValues,
+        weights: Float[np.ndarray, "records"] | None = None,
     ) -> tuple[pd.DataFrame | None, pd.DataFrame | None]:
         """Warns of drift, and of single records that training had nothing like. Returns both."""
         if self.profile_ is None:
             return None, None
-        changes = drift_table(self.profile_, self.model_, records, unedited)
+        changes = drift_table(self.profile_, self.model_, records, unedited, weights)
         for name, change, message in changes[["component", "change", "message"]].to_numpy():
             drift_logger.warning(f"Drift: {message}", extra={"change": (name, change)})
         problems = self.profile_.problems(self.model_.columns, records.values, texts.index)
@@ -521,13 +526,10 @@ class CalmEstimator(Settings, BaseEstimator):
         # A later edit or fit must not reach explanations that were made before it.
         fixed, model = copy.copy(self), self.model_
         log = fixed.edits_ = self.edits_ if edited else ()
-        records, errors = model.read(texts), None
-        if model.bag_centres is not None:
-            errors = model.errors(records)
-            factors = edits.factors(log, texts, model.terms, model.columns)
-            errors *= factors[:, : errors.shape[1], None, None]
-        values = model.contributions(records)
-        drift, problems = self._watch(texts, records, values) if edited else (None, None)
+        counts = read_weights(aligned(weights, X, "sample_weight"), len(texts), "given")
+        values = model.contributions(records := model.read(texts))
+        errors = functools.partial(edits.edited_errors, log, model, texts, records)
+        drift, problems = self._watch(texts, records, values, counts) if edited else (None, None)
         return ScoredRecords(
             texts=texts,
             terms=self.terms_,
@@ -538,11 +540,12 @@ class CalmEstimator(Settings, BaseEstimator):
             groups=grouped,
             labels=labels,
             black_box=self.variant_ == "black_box",
-            errors=errors,
+            errors=None if model.bag_centres is None else errors,
+            unedited_logits=values.sum(axis=1) + model.intercept if edits.in_force(log) else None,
             confirmed=model.confirmed,
             columns=model.columns,
             spans=functools.partial(span_table, model, log) if model.has_spans else None,
-            weights=read_weights(aligned(weights, X, "sample_weight"), len(texts), "given"),
+            weights=counts,
             drift=drift,
             problems=problems,
         )

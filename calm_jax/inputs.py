@@ -162,10 +162,8 @@ def read_split(
     parts = zip([*rest, None, None], ("y", "groups", "sample_weight"), strict=False)
     labels, groups, weights = (aligned(part, X, name) for part, name in parts)
     texts = read(X)
-    if groups is None:  # Each record is a patient of its own, and of no other part.
-        patients = np.array([f"{_UNNAMED} {where} {place}" for place in range(len(texts))], object)
-    else:
-        patients = read_groups(groups, len(texts))
+    size = len(texts)
+    patients = unnamed_groups(where, size) if groups is None else read_groups(groups, size)
     labels = outcome.read(labels, len(texts), where)
     found = Labelled(texts, labels, patients, read_weights(weights, len(texts), where))
     if not (counted := found.counts > 0).all():
@@ -175,6 +173,11 @@ def read_split(
         found = found.take(plausible)
     outcome.check(found.labels, where)
     return found
+
+
+def unnamed_groups(where: str, records: int) -> Shaped[np.ndarray, "records"]:
+    """Makes each record a patient of its own, and of no other part of the data."""
+    return np.array([f"{_UNNAMED} {where} {place}" for place in range(records)], object)
 
 
 def weighed(

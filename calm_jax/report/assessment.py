@@ -14,8 +14,9 @@ from calm_jax.estimator import CalmEstimator
 from calm_jax.evaluation.rivals import RIVALS, Classifiers, Regressions, choose_rivals
 from calm_jax.evaluation.summary import THRESHOLDS, Judge, Predictions, evaluate
 from calm_jax.explanations.scored import ScoredRecords
-from calm_jax.inputs import Labelled, RecordsAndLabels, aligned, read_split, weighed
+from calm_jax.inputs import Labelled, RecordsAndLabels, aligned, read_split, unnamed_groups, weighed
 from calm_jax.outcomes import Outcome, outcome_of
+from calm_jax.patients import repeats_between
 from calm_jax.report.characteristics import characteristics, withheld_rows
 from calm_jax.report.findings import MODEL_NAMES, Findings, gather_findings
 from calm_jax.token_cache import remembered
@@ -77,7 +78,7 @@ def assess(
     *,
     class_names: Sequence[str] = (),
     validation_logits: Float[np.ndarray, "validation *outputs"] | None = None,
-    leaks: Sequence[str] = (),
+    leaks: Sequence[str] | None = None,
 ) -> Assessment:
     """A fitted model's metrics and explanations on test records. Every host must call this.
 
@@ -87,8 +88,7 @@ def assess(
         black_box: another fitted model, or an array of its `probabilities` for the test records.
         class_names: what the report calls the model's classes, in their order.
         validation_logits: used in place of scoring `validation`, which the model may have learnt.
-        leaks: what the checks of the data found. They are shown without text too, so they must
-            name only columns and counts.
+        leaks: how the splits are not apart, if that has been checked. The model's own are added.
     """
     if train is not None and validation is None:
         raise InputError("The rivals are tuned on `validation`. Give that too.")
@@ -163,12 +163,15 @@ def assess(
         metrics["verdict"] = verdict
     if model.channel_scores_:
         metrics["channels"], cautions["channels"] = model.channel_scores_, _CHANNELS_CAUTION
-    metrics |= {"leaks": list(leaks), "optimistic": cautions}
+    unnamed = len(test) < 3 or test[2] is None
+    groups = unnamed_groups("test", len(scored.texts)) if unnamed else scored.groups
+    splits["test"] = Labelled(scored.texts, judge.labels, groups)
+    leaks = [*model.leaks_, *(repeats_between(splits) if leaks is None else leaks)]
+    metrics |= {"leaks": leaks, "optimistic": cautions}
 
     findings = gather_findings(
         scored, model.seed, model.variant_, others, options.records, options.include_text, withheld
     )
-    splits["test"] = Labelled(scored.texts, judge.labels, scored.groups)
     sizes = {name: len(split.labels) for name, split in splits.items()}
     table = characteristics(splits, named, columns, shared)
     classes = [judge.labels == at for at in range(len(outcome.classes))]

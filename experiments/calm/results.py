@@ -71,6 +71,7 @@ def write_results(
         options,
         class_names=cohort.classes,
         validation_logits=model.validation_logits_,
+        leaks=cohort.leaks,
     )
     found.metrics["resumed_from_step"] = model.resumed_from_step_
     if is_writer():

@@ -2,7 +2,7 @@
 
 import abc
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
@@ -18,6 +18,8 @@ Matrix = Float[np.ndarray, "rows n"]
 Amounts = Iterator[tuple[tuple[str, ...], Float[np.ndarray, "records n"]]]
 # A text's place, where its parts end (None for the text as a whole), and what each part adds.
 Shares = Iterator[tuple[int, Int[np.ndarray, "parts"] | None, Float[np.ndarray, "parts outputs"]]]
+# What each bag adds to one term, given the places of a few records.
+BagAmounts = Callable[[Int[np.ndarray, "rows"]], Float[np.ndarray, "rows bags outputs"]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,6 +60,12 @@ class Block(abc.ABC):
     @abc.abstractmethod
     def amounts(self, records: TypedRecords, weights: Float[np.ndarray, "size n"]) -> Amounts:
         """What each of `n` sets of weights adds to the terms, before centring."""
+
+    def bag_amounts(
+        self, records: TypedRecords, term: tuple[str, ...], outputs: slice
+    ) -> BagAmounts | None:
+        """None if it has no bags for the term of these components."""
+        return None
 
     def shares(self, component: str, values: Values) -> Shares:
         """Deals out what it adds for each distinct text, if it reads the text itself."""
@@ -133,6 +141,22 @@ class SparseBlock(Block):
         for name in self.components:
             values, links = self.items(name, records)
             yield (name,), (values @ (links @ weights))[records.values[name].codes]
+
+    def bag_amounts(
+        self, records: TypedRecords, term: tuple[str, ...], outputs: slice
+    ) -> BagAmounts | None:
+        if self.bags is None or len(term) > 1 or term[0] not in self.components:
+            return None
+        (values, links), bags = self.items(term[0], records), self.bags[..., outputs]
+
+        def of(rows: Int[np.ndarray, "rows"]) -> Float[np.ndarray, "rows bags outputs"]:
+            own = values[records.values[term[0]].codes[rows]]
+            taken = links[items := np.unique(own.indices)]
+            own, taken = own[:, items], taken[:, (used := np.unique(taken.indices))]
+            by_bag = (bag[used].astype(np.float64) for bag in bags.swapaxes(0, 1))
+            return np.stack([own @ (taken @ weights) for weights in by_bag], axis=1)
+
+        return of
 
 
 class SparsePart:

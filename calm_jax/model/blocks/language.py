@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float
 from scipy import sparse
 
-from calm_jax.model.blocks.block import Amounts, Block, Matrix, Run, TypedRecords
+from calm_jax.model.blocks.block import Amounts, BagAmounts, Block, Matrix, Run, TypedRecords
 from calm_jax.model.states import StateTable, spread_of
 from calm_jax.model.variants import Form
 
@@ -34,6 +34,17 @@ class Language(Block):
         heads = weights.reshape(*self.means.shape, weights.shape[1])
         for column, term in enumerate(self.terms):
             yield tuple(term), records.states.project(column, self.means[column], heads[column])
+
+    def bag_amounts(
+        self, records: TypedRecords, term: tuple[str, ...], outputs: slice
+    ) -> BagAmounts | None:
+        if self.bags is None or term not in (terms := [tuple(each) for each in self.terms]):
+            return None
+        column = terms.index(term)
+        bags = self.bags.reshape(*self.means.shape, *self.bags.shape[1:])[column, ..., outputs]
+        head = self.means[column], bags.reshape(len(bags), -1).astype(np.float64)
+        shape = -1, *bags.shape[1:]
+        return lambda rows: records.states.take(rows).project(column, *head).reshape(shape)
 
     def direction(self, component: str) -> Float[np.ndarray, "hidden outputs"]:
         return self.heads[[tuple(term) for term in self.terms].index((component,))]
