@@ -13,19 +13,26 @@ threshold at which the calibration codes below it weigh at most `epsilon * (n + 
 The first is Conformal Risk Control (Angelopoulos et al.). With weights of 1 the rule picks the
 `ceil((n + 1)(1 - epsilon))`-th smallest `1 - p`, as the THCM-CAL paper does. `none` is that
 paper's ablation, with every threshold at one half.
+
+A model keeps no patient's score or weight, since equal weights would tie a patient's codes
+together. It keeps steps that several patients share. Making them only lowers scores, so a set can
+only grow, and every guarantee stands.
 """
 
 import dataclasses
+import itertools
 import math
 import numbers
 from collections.abc import Collection, Mapping, Sequence
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 from scipy import sparse
+from scipy.special import expit
 
 from common_jax.errors import InputError
+from common_jax.privacy import FEWEST_PATIENTS
 
 CONFORMAL_METHODS = ("risk_control", "pooled", "per_code", "none", "by_frequency")
 
@@ -36,6 +43,9 @@ _FEW_PATIENTS = 100
 # Which codes are apart must not depend on epsilon, or a set could grow with it.
 _CASES_APART = 9
 RARE_BELOW = 0.01
+# Steps begin at round log-odds. The lowest lies just under one patient's score, so it is rounder.
+_FINE, _COARSE = (np.append(0, expit(np.arange(-40, 30, step))) for step in (1 / 64, 1 / 2))
+_WEIGHT_UNIT = 0.25
 
 
 def check_level(epsilon: float, method: str) -> None:
@@ -54,15 +64,48 @@ def check_level(epsilon: float, method: str) -> None:
 
 def fewest_cases(epsilon: float) -> int:
     """The least n that gives a threshold."""
-    return max(1, math.ceil((1 - _SLACK) / epsilon) - 1)
+    return max(FEWEST_PATIENTS, math.ceil((1 - _SLACK) / epsilon) - 1)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Pool:
-    """The true codes that set one threshold, least likely first. Their weights sum to n."""
+    """The steps that set one threshold, lowest first: where each begins, and what it weighs.
 
-    scores: Float[np.ndarray, "true"]
-    weights: Float[np.ndarray, "true"]
+    The weights sum to n.
+    """
+
+    scores: Float[np.ndarray, "steps"]
+    weights: Float[np.ndarray, "steps"]
+
+    @classmethod
+    def of(
+        cls,
+        scores: Float[np.ndarray, "true"],
+        patients: Int[np.ndarray, "true"],
+        by_patient: bool,
+    ) -> Self:
+        """Gathers true codes into steps of `FEWEST_PATIENTS` patients or more.
+
+        A code weighs 1 or, `by_patient`, 1 over its patient's number of codes.
+        """
+        order = np.argsort(scores)
+        scores, patients = _rounded_down(scores[order], _FINE), patients[order]
+        weights = 1 / np.bincount(patients)[patients] if by_patient else np.ones(len(scores))
+        places = np.flatnonzero(np.append(True, scores[1:] > scores[:-1])).tolist()
+        starts, members = [0], set()
+        for start, stop in itertools.pairwise([*places, len(scores)]):
+            members.update(patients[start:stop].tolist())
+            if len(members) >= FEWEST_PATIENTS:
+                starts.append(stop)
+                members.clear()
+        # Any patients who are left over join the last step.
+        if not (starts := starts[:-1]):
+            return cls(np.array([-np.inf]), np.array([weights.sum().round()]))
+        edges = scores[starts]
+        edges[:1] = _rounded_down(edges[:1], _COARSE)
+        below = np.cumsum(np.add.reduceat(weights, starts))
+        below = np.ceil(np.round(below / _WEIGHT_UNIT, 6)) * _WEIGHT_UNIT
+        return cls(edges, np.diff(below, prepend=0))
 
     @property
     def cases(self) -> int:
@@ -89,24 +132,59 @@ class Prevalence:
 
     @property
     def rare(self) -> Bool[np.ndarray, "codes+1"]:
-        """The last entry stands for the codes that training never saw."""
+        """The last entry stands for the codes outside the vocabulary."""
         return np.append(self.counts < RARE_BELOW * self.admissions, True)
+
+
+def _rounded_down(
+    scores: Float[np.ndarray, "true"], grid: Float[np.ndarray, "points"]
+) -> Float[np.ndarray, "true"]:
+    """Only probabilities are rounded. A rival's scores can be any numbers, and are not stored."""
+    rounded = grid[np.searchsorted(grid, scores, side="right") - 1]
+    return np.where((scores >= 0) & (scores <= 1), rounded, scores)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class TrueCodes:
+    """Each true code's score, column and patient. One outside the vocabulary scores -infinity."""
+
+    scores: Float[np.ndarray, "true"]
+    columns: Int[np.ndarray, "true"]
+    patients: Int[np.ndarray, "true"]
+
+    @classmethod
+    def of(
+        cls,
+        probabilities: Float[np.ndarray, "patients codes"],
+        true_codes: Sequence[Collection[str]],
+        vocabulary: Sequence[str],
+    ) -> Self:
+        column_of = {code: column for column, code in enumerate(vocabulary)}
+        distinct = [set(codes) for codes in true_codes]
+        rows = np.repeat(np.arange(len(distinct)), np.array(list(map(len, distinct)), int))
+        found = [column_of.get(code, _UNSEEN) for codes in distinct for code in codes]
+        columns = np.array(found, dtype=np.int64)
+        scores = _finite(probabilities)[rows, columns].astype(np.float64)
+        return cls(np.where(columns == _UNSEEN, -np.inf, scores), columns, rows)
+
+    def pool(self, chosen: Bool[np.ndarray, "true"], by_patient: bool) -> Pool:
+        return Pool.of(self.scores[chosen], self.patients[chosen], by_patient)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Calibration:
-    """The calibration patients' true codes, least likely first: enough for any epsilon and method.
+    """Enough for any epsilon and method.
 
-    A code outside the vocabulary has the score minus infinity, and no set can hold it.
-    `group_weights` are 1 over the patient's number of codes that are as rare, or as common.
+    Attributes:
+        pools: under "risk_control", "pooled" and "per_code", what sets the threshold that the
+            method's codes share; under "common" and "rare", those of `by_frequency`.
+        apart: by column, the codes to which `per_code` gives a threshold of their own.
     """
 
-    scores: Float[np.ndarray, "true"]
-    columns: Int[np.ndarray, "true"]
-    weights: Float[np.ndarray, "true"]
+    pools: Mapping[str, Pool]
+    apart: Mapping[int, Pool]
     vocabulary_size: int
     prevalence: Prevalence | None = None
-    group_weights: Float[np.ndarray, "true"] | None = None
 
     @classmethod
     def from_scores(
@@ -117,47 +195,44 @@ class Calibration:
         prevalence: Prevalence | None = None,
     ) -> Self:
         """From a row of probabilities a patient. One with no true code tells nothing."""
-        column_of = {code: column for column, code in enumerate(vocabulary)}
-        distinct = [set(codes) for codes in true_codes]
-        sizes = np.array([len(codes) for codes in distinct], dtype=int)
-        rows = np.repeat(np.arange(len(sizes)), sizes)
-        found = [column_of.get(code, _UNSEEN) for codes in distinct for code in codes]
-        columns = np.array(found, dtype=np.int64)
-        scores = _finite(probabilities)[rows, columns].astype(np.float64)
-        scores[columns == _UNSEEN] = -np.inf
-        order = np.lexsort((sizes[rows], columns, scores))
-        sorted_codes = scores[order], columns[order], 1 / sizes[rows][order]
-        if prevalence is None:
-            return cls(*sorted_codes, len(vocabulary))
-        groups = 2 * rows + prevalence.rare[columns]
-        in_group = 1 / np.bincount(groups)[groups]
-        return cls(*sorted_codes, len(vocabulary), prevalence, in_group[order])
+        true = TrueCodes.of(probabilities, true_codes, vocabulary)
+        columns, every = true.columns, np.ones(len(true.columns), bool)
+        frequent = np.flatnonzero(np.bincount(columns[columns != _UNSEEN]) >= _CASES_APART)
+        apart = {int(own): true.pool(columns == own, by_patient=False) for own in frequent}
+        pools = {
+            "risk_control": true.pool(every, by_patient=True),
+            "pooled": true.pool(every, by_patient=False),
+            "per_code": true.pool(~np.isin(columns, frequent), by_patient=False),
+        }
+        if prevalence is not None:
+            pools["rare"] = true.pool(prevalence.rare[columns], by_patient=True)
+            pools["common"] = true.pool(~prevalence.rare[columns], by_patient=True)
+        return cls(pools, apart, len(vocabulary), prevalence)
 
     @classmethod
-    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> Self:
-        size = int(arrays["vocabulary_size"][0])
-        plain = arrays["scores"], arrays["columns"], arrays["weights"], size
-        if "counts" not in arrays:
-            return cls(*plain)
-        prevalence = Prevalence(arrays["counts"], int(arrays["admissions"][0]))
-        return cls(*plain, prevalence, arrays["group_weights"])
+    def from_arrays(cls, arrays: Mapping[str, Any]) -> Self:
+        pools = {name: Pool(*steps) for name, steps in arrays["pools"].items()}
+        apart = {int(column): Pool(*steps) for column, steps in arrays.get("apart", {}).items()}
+        prevalence = None
+        if "counts" in arrays:
+            prevalence = Prevalence(arrays["counts"], int(arrays["admissions"][0]))
+        return cls(pools, apart, int(arrays["vocabulary_size"][0]), prevalence)
 
-    def to_arrays(self) -> dict[str, np.ndarray]:
-        """What a saved model keeps. It has no ids, and codes are not grouped by patient."""
-        arrays = {
-            "scores": self.scores,
-            "columns": self.columns,
-            "weights": self.weights,
-            "vocabulary_size": np.array([self.vocabulary_size]),
+    def to_arrays(self) -> dict[str, Any]:
+        """What a saved model keeps. A pool is a row of scores and a row of weights."""
+        arrays: dict[str, Any] = {
+            name: {str(key): np.stack([pool.scores, pool.weights]) for key, pool in pools.items()}
+            for name, pools in (("pools", self.pools), ("apart", self.apart))
         }
-        if self.prevalence is not None and self.group_weights is not None:
-            arrays["counts"], arrays["group_weights"] = self.prevalence.counts, self.group_weights
+        arrays["vocabulary_size"] = np.array([self.vocabulary_size])
+        if self.prevalence is not None:
+            arrays["counts"] = self.prevalence.counts
             arrays["admissions"] = np.array([self.prevalence.admissions])
         return arrays
 
     @property
     def patients(self) -> int:
-        return round(self.weights.sum())
+        return self.pools["risk_control"].cases
 
     def sets(
         self,
@@ -178,34 +253,19 @@ class Calibration:
         if method == "by_frequency":
             rare, pools = self.frequency_pools()
             return np.array([pool.threshold(epsilon) for pool in pools])[rare.astype(int)]
-        shared = self.shared_pool(method).threshold(epsilon)
-        thresholds = np.full(self.vocabulary_size, shared)
-        for column in self.codes_apart(method):
-            scores = self.scores[self.columns == column]
-            thresholds[column] = Pool(scores, np.ones_like(scores)).threshold(epsilon)
+        thresholds = np.full(self.vocabulary_size, self.pools[method].threshold(epsilon))
+        if method == "per_code":
+            thresholds[list(self.apart)] = [pool.threshold(epsilon) for pool in self.apart.values()]
         return thresholds
 
     def frequency_pools(self) -> tuple[Bool[np.ndarray, "codes"], tuple[Pool, Pool]]:
         """Which codes are rare, and what sets the thresholds of the common and of the rare."""
-        if self.prevalence is None or self.group_weights is None:
+        if self.prevalence is None:
             raise InputError(
                 "This model does not store how often each code occurred, which by_frequency "
                 "needs. Choose another method, or train it again."
             )
-        rare, weights = self.prevalence.rare[self.columns], self.group_weights
-        common_pool, rare_pool = (Pool(self.scores[own], weights[own]) for own in (~rare, rare))
-        return self.prevalence.rare[:-1], (common_pool, rare_pool)
-
-    def codes_apart(self, method: str) -> Int[np.ndarray, "_"]:
-        """The codes that have a threshold of their own, which are the same at every `epsilon`."""
-        counts = np.bincount(self.columns[self.columns != _UNSEEN])
-        return np.flatnonzero((counts >= _CASES_APART) & (method == "per_code"))
-
-    def shared_pool(self, method: str) -> Pool:
-        """What sets the threshold of all the other codes."""
-        shared = ~np.isin(self.columns, self.codes_apart(method))
-        weights = self.weights if method == "risk_control" else np.ones_like(self.weights)
-        return Pool(self.scores[shared], weights[shared])
+        return self.prevalence.rare[:-1], (self.pools["common"], self.pools["rare"])
 
 
 def _finite(probabilities: Float[np.ndarray, "*shape"]) -> Float[np.ndarray, "*shape"]:
@@ -225,8 +285,7 @@ def level_warnings(
             "epsilon is, and promises no coverage."
         ]
     by_patient, codes = method in ("risk_control", "by_frequency"), calibration.vocabulary_size
-    apart, warnings = len(calibration.codes_apart(method)), []
-    pool = calibration.shared_pool(method)
+    apart, warnings = len(calibration.apart) * (method == "per_code"), []
     if method == "by_frequency":
         is_rare, pools = calibration.frequency_pools()
         warnings += [
@@ -236,10 +295,10 @@ def level_warnings(
             )
             if members.any() and np.isneginf(own.threshold(epsilon))
         ]
-    elif np.isneginf(pool.threshold(epsilon)) and apart < codes:
+    elif np.isneginf(calibration.pools[method].threshold(epsilon)) and apart < codes:
         rare = "rare " if apart else ""
         unit = "patients" if by_patient else f"{rare or 'true '}codes"
-        warnings.append(_why_every_code(pool, epsilon, unit, rare))
+        warnings.append(_why_every_code(calibration.pools[method], epsilon, unit, rare))
     if not warnings and calibration.patients < _FEW_PATIENTS:
         warnings.append(
             f"Only {calibration.patients} patients calibrate the sets, so their coverage can be "
@@ -270,9 +329,10 @@ def _why_every_code(pool: Pool, epsilon: float, unit: str, rare: str) -> str:
         )
     unseen = pool.weights[np.isneginf(pool.scores)].sum()
     reachable = math.ceil(1000 * (unseen + 1) / (cases + 1)) / 1000
+    other = f", or choose an epsilon of {reachable:g} or more" if reachable < 1 else ""
     return (
-        f"The level epsilon = {epsilon:g} cannot be met: {unseen / cases:.1%} of the calibration "
-        f"patients' {rare}codes never occur in training, so no set can hold them, and a sample of "
-        f"{cases:,} {unit} needs a margin on top. {outcome} Train on more patients, or choose an "
-        f"epsilon of {reachable:g} or more."
+        f"The level epsilon = {epsilon:g} cannot be met: up to {unseen / cases:.1%} of the "
+        f"calibration patients' {rare}codes are too rare in training to be predicted, and a sample "
+        f"of {cases:,} {unit} needs a margin on top. {outcome} Train on more patients, set "
+        f"code_system to category{other}."
     )

@@ -14,6 +14,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from common_jax.data.admissions.tidy import Admissions
 from common_jax.errors import InputError, TrainingError
+from common_jax.privacy import FEWEST_PATIENTS
 from common_jax.stored_model import Base
 from common_jax.training.checkpoints import Checkpoints
 from common_jax.training.identity import run_identity
@@ -22,7 +23,7 @@ from common_jax.training.mesh import replicate
 from common_jax.training.step import Params, TrainStep, adamw, regularised
 from thcm_jax.conformal import Calibration, Prevalence
 from thcm_jax.data.batches import Draws, Packer, Slices, draw, training_buckets
-from thcm_jax.data.nodes import Clock, Encode, Histories, NodeReader
+from thcm_jax.data.nodes import Clock, Encode, Histories, NodeReader, shared_codes
 from thcm_jax.evaluation.metrics import ndcg
 from thcm_jax.model.history import category_numbers, description_vectors
 from thcm_jax.model.network import Network, on_shards
@@ -41,6 +42,8 @@ from thcm_jax.storage import stored_settings
 logger = logging.getLogger(__name__)
 
 _FEW_STOPPING = 50
+# A scale that is fitted to fewer stopping patients can be far off, so risks lean on frequency.
+_ENOUGH_TO_SCALE = 10
 _FIRST_TEMPERATURE, _LAST_TEMPERATURE = 1.0, 0.1
 _TYPICAL_BATCHES = 32
 _STRINGS_MARGIN, _STRINGS_STEP = 1.15, 32
@@ -69,23 +72,29 @@ def assign_roles(
     seed: int,
 ) -> Roles:
     """Divides `validation`, or else a share of the cohort, between stopping and calibration."""
-    rng = np.random.default_rng([seed, 2])
+    rng, warnings = np.random.default_rng([seed, 2]), []
+    if validation is not None and (shared := set(cohort.patients) & set(validation.patients)):
+        raise InputError(
+            f"{len(shared):,} patients are in both the training and the validation admissions. "
+            "Split by patient, or the sets' coverage means nothing."
+        )
+    if validation is not None and (count := len(validation.patients)) < 2:
+        validation = None
+        warnings.append(
+            f"Stopping and calibration need a patient each, and validation has {count} with an "
+            "admission to predict. Training patients are held out in its place."
+        )
     if validation is None:
         patients = rng.permutation(cohort.patients)
-        held = min(round(validation_fraction * len(patients)), len(patients) - 1)
+        spare = max(0, len(patients) - FEWEST_PATIENTS)
+        held = min(round(validation_fraction * len(patients)), spare)
         validation = cohort.of_patients(patients[:held])
         cohort = cohort.of_patients(patients[held:])
-    elif shared := sorted(set(cohort.patients) & set(validation.patients)):
-        raise InputError(
-            f"{len(shared):,} patients are in both the training and the validation admissions, "
-            f"such as {shared[0]!r}. Split by patient, or the sets' coverage means nothing."
-        )
     patients = rng.permutation(validation.patients)
     calibrating = int(calibration_share * len(patients))
     calibration = validation.of_patients(patients[:calibrating])
     stopping = validation.of_patients(patients[calibrating:])
 
-    warnings = []
     if not len(stopping):
         stopping = cohort
         warnings.append(
@@ -116,13 +125,14 @@ def fit_model(
 ) -> FitResult:
     """Stages 1 to 4. `encode` is BERT and `base` its description; both are None without it."""
     checkpoints = _checkpoints(settings, roles, base)
-    vocabulary = sorted({code for codes in roles.training.table["codes"] for code in codes})
+    vocabulary, rare = _predictable_codes(roles.training)
     caps, extractor = node_caps(settings), settings.extractor or rule_propositions
     keywords = None if settings.keywords is None else tuple(settings.keywords)
     auto = settings.recipe == "auto"
     clock = Clock.fit(roles.training) if auto else None
     unfitted = NodeReader(caps, extractor, keywords, encode, vocabulary, clock=clock)
     reader, histories, counts = unfitted.fit(roles.training)
+    counts[f"codes of fewer than {FEWEST_PATIENTS} patients, which are not predicted"] = len(rare)
     warnings = roles.warnings + [
         f"The training histories have no {kind}, so the model will never read any."
         for kind in caps
@@ -132,8 +142,9 @@ def fit_model(
         logger.warning(warning)
     logger.info(
         f"Training on {len(histories.depth):,} admissions of {len(histories.lengths):,} patients, "
-        f"for {len(vocabulary):,} codes; {len(roles.stopping.patients):,} patients choose "
-        f"the epoch and {len(roles.calibration.patients):,} calibrate."
+        f"for {len(vocabulary):,} codes ({len(rare):,} others are too rare to predict); "
+        f"{len(roles.stopping.patients):,} patients choose the epoch and "
+        f"{len(roles.calibration.patients):,} calibrate."
     )
     # All are read before training, so that a note which cannot be read costs no epoch.
     stopping = reader.read(roles.stopping.history())
@@ -181,6 +192,9 @@ def fit_model(
     recalibration, blend = fit_recalibration(logits, present), None
     if auto:
         blend = FrequencyBlend.fit(recalibrate(logits, recalibration), present, task.frequencies)
+    if len(present) < _ENOUGH_TO_SCALE:
+        trust = (len(present) / _ENOUGH_TO_SCALE) ** 2
+        blend = (blend or FrequencyBlend(task.frequencies)).tempered(trust)
     model = TrainedModel(reader, scorer, params, temperature, recalibration, blend)
     probabilities = np.zeros((0, len(vocabulary)))
     if calibrating is not None:
@@ -191,6 +205,19 @@ def fit_model(
         probabilities, true_codes, vocabulary, Prevalence.of(marks)
     )
     return FitResult(model, calibration, trained, counts, warnings)
+
+
+def _predictable_codes(training: Admissions) -> tuple[list[str], list[str]]:
+    """The vocabulary and the rarer codes. A model that named those would point to patients."""
+    vocabulary, rare = shared_codes(training)
+    later = training.table["codes"][training.table["patient_id"].duplicated()]
+    if not later.explode().isin(vocabulary).any():
+        raise InputError(
+            f"There is nothing to predict: of the {len(training.patients):,} training patients, no "
+            f"{FEWEST_PATIENTS} share a code that follows an earlier admission. Use more patients, "
+            "or set code_system to category."
+        )
+    return vocabulary, rare
 
 
 def _checkpoints(settings: Settings, roles: Roles, base: Base | None) -> Checkpoints | None:
@@ -245,7 +272,7 @@ class ThcmTask:
         self._scorer, self._histories, self._stopping = scorer, histories, stopping
         self._seed, self._epochs = seed, epochs
         assert histories.targets is not None
-        self.frequencies = target_frequencies(histories.targets)
+        self.frequencies = target_frequencies(histories.targets, histories.lengths)
         self._buckets = training_buckets(histories, batch_size)
         self.mesh, self.loss = scorer.mesh, _Loss(scorer.network, scorer.mesh)
         self.frozen = replicate(jax.tree.map(np.float32, objective), self.mesh)

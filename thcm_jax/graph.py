@@ -51,7 +51,7 @@ class Graph:
     def __getitem__(self, patient_id: object) -> "Graph":
         patient = component_text(patient_id)
         if patient not in self.patient_ids:
-            raise KeyError(f"The graph has no patient {patient_id!r}: see its patient_ids.")
+            raise KeyError("The graph has no such patient: see its patient_ids.")
         nodes, edges, dropped = (
             table[table["patient_id"] == patient].reset_index(drop=True)
             for table in (self.nodes, self.edges, self.dropped)
@@ -166,7 +166,7 @@ def build_graph(trajectories: Iterable[Trajectory]) -> Graph:
             for kind, (weights, sources, targets) in blocks.items():
                 if weights.shape != (len(sources), len(targets)) or not np.isfinite(weights).all():
                     raise InputError(
-                        f"Admission {index + 1} of patient {patient} needs a finite {kind} weight "
+                        f"Admission {index + 1} of a trajectory needs a finite {kind} weight "
                         f"for each of its {len(sources)} x {len(targets)} pairs of nodes."
                     )
                 parents = hard_parents(weights)

@@ -115,6 +115,6 @@ class _Division:
 
 def _columns(vocabulary: pd.Index, codes: Sequence[str]) -> Int[np.ndarray, "codes"]:
     listed = [codes] if isinstance(codes, str) else list(codes)
-    if unknown := [code for code in listed if code not in vocabulary]:
-        raise InputError(f"The model predicts no code {unknown[0]!r}. See its vocabulary_.")
+    if unknown := [place for place, code in enumerate(listed) if code not in vocabulary]:
+        raise InputError(f"The model does not predict codes[{unknown[0]}]. See its vocabulary_.")
     return vocabulary.get_indexer(pd.Index(listed))

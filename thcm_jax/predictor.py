@@ -1,5 +1,6 @@
 """ThcmPredictor, the estimator, and the checks of the tables that it is given."""
 
+import dataclasses
 import logging
 from collections.abc import Mapping, Sequence
 from typing import Any, Self, TypeAlias
@@ -37,6 +38,11 @@ AdmissionRows: TypeAlias = pd.DataFrame | Sequence[Mapping[str, Any]] | Admissio
 MAX_HISTORY = 512
 _REPORTED = ("history_", "selected_epoch_", "counts_", "warnings_")
 _SCORE_FEWER = "Score fewer patients at a time (in `predict`, lower --chunk_rows)."
+_TRACEABLE = (
+    "can tie codes to patients: it names codes that a single patient may have had, and its "
+    "calibration has each patient's scores. Keep it as private as the data, and retrain it before "
+    "you share it."
+)
 
 
 class ThcmPredictor(Settings, BaseEstimator):
@@ -71,7 +77,7 @@ class ThcmPredictor(Settings, BaseEstimator):
         use_graph: False has no edges and passes no messages.
         seen_before: add a learned term to the logit of each code that the patient has had.
         max_propositions: the most that are read of an admission.
-        max_codes: the most that are read of an admission. Targets have no cap.
+        max_codes: the most that are read of an admission; None is all. Targets have no cap.
         extractor: from a list of section texts to a list of each one's propositions.
         keywords: the section score's, in place of the built-in list.
         validation_fraction: the share of patients that `fit` holds out if given no `validation`.
@@ -87,25 +93,26 @@ class ThcmPredictor(Settings, BaseEstimator):
             "paper" is the model that predicts from the fused admission alone.
         code_system: "icd9" or "icd10", to which the other version's codes are mapped; "category",
             their first three characters; or "as_written", for any other system.
-        code_descriptions: your own, as a dict or a table file of `code` and `description`.
+        code_descriptions: your own, as a dict or a table file of `code` and `description`. The
+            model keeps and reads those of its vocabulary.
         shrinkage: under "auto", how fast the predicting weights decay: by about e^-shrinkage an
             epoch.
         callbacks: functions of a step's number and a dict of its figures, called as training goes.
 
     Attributes:
-        vocabulary_: the training patients' codes, sorted.
-        calibration_: the calibration patients' scores.
+        vocabulary_: the codes that five or more training patients have, sorted.
+        calibration_: what turns epsilon into thresholds.
         history_: loss, NDCG on the stopping patients and throughput of each epoch.
         selected_epoch_: the epoch with the best NDCG, whose weights are kept.
         temperature_: that epoch's temperature.
-        counts_: the training inputs that the caps left out.
+        counts_: the training inputs that the caps left out, and the codes too rare to predict.
         warnings_: what weakens this fit, such as too few patients.
         file_reader_: the `source` and `options` with which a run read its files, and with
             which the model reads new files and tables. None after `fit`.
         stopping_patients_, calibration_patients_: their ids, which a saved model does not keep.
     """
 
-    @memory_advice("Lower batch_size, hidden_size or max_propositions.")
+    @memory_advice("Lower batch_size, hidden_size, max_propositions or max_codes.")
     def fit(self, admissions: AdmissionRows, validation: AdmissionRows | None = None) -> Self:
         """Trains each admission to predict the next, then calibrates the sets.
 
@@ -125,7 +132,9 @@ class ThcmPredictor(Settings, BaseEstimator):
         fitted = fit_model(self, roles, encode, base)
         self._adopt(fitted.model, fitted.calibration, base, file_reader=None)
         # A later set_params must not change what `save` says of the trained model.
-        self._fitted_settings = storage.stored_settings(self)
+        described = fitted.model.reader.code_rule.descriptions or None
+        self._fitted_settings = storage.stored_settings(self) | {"code_descriptions": described}
+        self._traceable = False
         self.history_, self.selected_epoch_ = fitted.trained.history, fitted.trained.selected_epoch
         self.resumed_from_step_ = fitted.trained.resumed_from_step
         self.counts_, self.warnings_ = fitted.counts, [*cohort.warnings, *fitted.warnings]
@@ -216,6 +225,7 @@ class ThcmPredictor(Settings, BaseEstimator):
         level = {name: getattr(self, name) for name in LEVEL_SETTINGS}
         description["settings"] = self._fitted_settings | level
         description["training"] = {name: getattr(self, name) for name in _REPORTED}
+        description["traceable"] = self._traceable
         write_model(folder, "thcm", self._base, description, arrays, self.file_reader_)
 
     @classmethod
@@ -231,6 +241,8 @@ class ThcmPredictor(Settings, BaseEstimator):
         stored = read_model(folder, "thcm")
         for change in stored.changes:
             logger.warning(change)
+        if traceable := stored.description["traceable"]:
+            logger.warning(f"The model in {stored.folder} {_TRACEABLE}")
         self = cls(**stored.description["settings"] | {"extractor": None} | changes)
         check_settings(self)
         encode = base = None
@@ -239,14 +251,19 @@ class ThcmPredictor(Settings, BaseEstimator):
             encode, base = self._open_bert(revision, bool(stored.base and stored.base.lenient))
             stored.check_base(base)
         self._adopt(*storage.restore_model(stored, self, encode), base, stored.reader)
-        self._fitted_settings = stored.description["settings"]
+        self._fitted_settings, self._traceable = stored.description["settings"], traceable
         for name in _REPORTED:
             setattr(self, name, stored.description["training"][name])
         return self
 
     def _history(self, rows: AdmissionRows) -> Admissions:
         """Admissions to predict from, read as the training data were."""
-        history = _tidied(rows, self._table_reader(rows), self.model_.reader.code_rule)
+        rule = self.model_.reader.code_rule
+        # A run's cohort has the descriptions of rare codes too, which then label its graphs.
+        if isinstance(rows, Admissions) and rows.code_rule.descriptions:
+            labels = {**rows.code_rule.descriptions, **rule.descriptions}
+            rule = dataclasses.replace(rule, descriptions=labels)
+        history = _tidied(rows, self._table_reader(rows), rule)
         check_lengths(history)
         return history
 
@@ -294,7 +311,7 @@ def _trainable(admissions: Admissions) -> Admissions:
 
 
 def _validating(admissions: Admissions) -> Admissions:
-    """`_trainable`, but with no such patient it is empty, of which `fit` only warns."""
+    """`_trainable`, but with no such patient it is empty, and `fit` holds out others."""
     table = admissions.table
     can_be_predicted = table["patient_id"].duplicated() & (table["codes"].map(len) > 0)
     return _trainable(admissions) if can_be_predicted.any() else admissions.of_patients([])
@@ -305,9 +322,9 @@ def check_lengths(history: Admissions) -> None:
     lengths = history.table["patient_id"].value_counts()
     if len(lengths) and lengths.iloc[0] > MAX_HISTORY:
         raise InputError(
-            f"{history.origin}: patient {lengths.index[0]!r} has a history of "
-            f"{lengths.iloc[0]:,} admissions, and the limit is {MAX_HISTORY}. Check that "
-            "patient_id names one patient and a row one admission, or keep the latest ones."
+            f"{history.origin}: the commonest patient id has a history of {lengths.iloc[0]:,} "
+            f"admissions, and the limit is {MAX_HISTORY}. Check that an id names one patient and "
+            "a row one admission, or keep the latest ones."
         )
 
 

@@ -78,7 +78,7 @@ class Settings:
     use_graph: bool = setting(True, "model.use_graph", SWITCH)
     seen_before: bool = setting(True, "model.seen_before", SWITCH)
     max_propositions: int = setting(50, "model.max_propositions", whole(0))
-    max_codes: int = setting(30, "model.max_codes", whole(1))
+    max_codes: int | None = setting(None, "model.max_codes", or_none(whole(1)))
     extractor: Extractor | None = setting(None, rule=_EXTRACTOR)
     keywords: Sequence[str] | None = setting(None, rule=_WORDS)
     validation_fraction: float = setting(0.2, rule=SHARE)
@@ -114,10 +114,10 @@ def initial_code_rule(settings: Settings) -> CodeRule:
     return CodeRule(system=settings.code_system, descriptions=described)
 
 
-def node_caps(settings: Settings) -> dict[str, int]:
-    """The kinds of node that are read, and the most of each in an admission."""
+def node_caps(settings: Settings) -> dict[str, int | None]:
+    """The kinds of node that are read, and the most of each in an admission; None is all."""
     caps = {
         PROPOSITIONS: settings.max_propositions if settings.use_propositions else 0,
         CODES: settings.max_codes if settings.use_codes else 0,
     }
-    return {kind: int(cap) for kind, cap in caps.items() if cap}
+    return {kind: cap and int(cap) for kind, cap in caps.items() if cap != 0}

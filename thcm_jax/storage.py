@@ -36,16 +36,12 @@ def extractor_name(extractor: Extractor | None) -> str:
 
 
 def stored_settings(settings: Settings) -> dict[str, Any]:
-    """The settings that decide the trained weights, as JSON takes them."""
-    skipped = ("backbone", *LEVEL_SETTINGS)
+    """The settings that decide the trained weights, as JSON takes them, less descriptions."""
+    skipped = ("backbone", "code_descriptions", *LEVEL_SETTINGS)
     given = setting_values(settings, machine=False)
     values = {name: value for name, value in given.items() if name not in skipped}
     keywords = None if settings.keywords is None else sorted(settings.keywords)
-    return values | {
-        "extractor": extractor_name(settings.extractor),
-        "keywords": keywords,
-        "code_descriptions": initial_code_rule(settings).descriptions or None,
-    }
+    return values | {"extractor": extractor_name(settings.extractor), "keywords": keywords}
 
 
 def model_contents(

@@ -22,6 +22,7 @@ from experiments.configs.defaults import chosen_fold, estimator_arguments
 from experiments.running.hosts import is_writer
 from experiments.running.run_folder import claim_folder, folder_settings
 from experiments.thcm.results import write_results
+from thcm_jax.data.nodes import shared_codes
 from thcm_jax.evaluation.held_out import evaluate
 from thcm_jax.predictor import ThcmPredictor, check_lengths
 from thcm_jax.propositions.extraction import Extractor, note_propositions, rule_propositions
@@ -44,11 +45,11 @@ def run(config: ConfigDict, workdir: Path) -> None:
     if report.records is None or min(report.records, report.graph_patients or 0) < 0:
         raise InputError("report.records and report.graph_patients count patients: give 0 or more.")
     cohort = read_data(config)
-    validation = _validation(cohort)
+    _check_splits(cohort)
     suite = RivalSuite.of(report, cohort, (config.backbone.name, config.backbone.num_layers))
     claim_folder(workdir, config, cohort.fingerprint(times=model.recipe == "auto"))
 
-    model.fit(cohort.part("train"), validation=validation)
+    model.fit(cohort.part("train"), validation=cohort.part("validation"))
     logger.info("Scoring the test patients and the baselines.")
     evaluation = evaluate(model, cohort, suite)
     evaluation.metrics["resumed_from_step"] = model.resumed_from_step_
@@ -68,7 +69,7 @@ def run(config: ConfigDict, workdir: Path) -> None:
     write_results(workdir, model, cohort, evaluation, graphed, settings, report)
 
 
-def _validation(cohort: Admissions) -> Admissions | None:
+def _check_splits(cohort: Admissions) -> None:
     for name in ("train", "test"):
         if not len(cohort.part(name)):
             raise InputError(
@@ -76,14 +77,6 @@ def _validation(cohort: Admissions) -> Admissions | None:
                 f"{len(cohort.patients):,} patients in {name}. Add patients, or give a table "
                 "with a split column and name it in data.split."
             )
-    validation = cohort.part("validation")
-    if len(validation.patients) >= 2:
-        return validation
-    logger.warning(
-        "Stopping and calibration need a patient each, and the validation split has "
-        f"{len(validation.patients)}. Training patients are held out in its place."
-    )
-    return None
 
 
 def make_predictor(config: ConfigDict) -> ThcmPredictor:
@@ -159,7 +152,7 @@ def describe(config: ConfigDict, logged: Sequence[str] = ()) -> str:
         return rule_propositions(texts)
 
     propositions = note_propositions(inputs["note"].tolist(), extract, model.keywords)
-    vocabulary = set(itertools.chain(*cohort.part("train").table["codes"]))
+    vocabulary = set(shared_codes(cohort.part("train"))[0])
     targets = list(itertools.chain(*cohort.part("test").targets()))
     codes, found = (np.array(list(map(len, each))) for each in (inputs["codes"], propositions))
     sizes = {
@@ -178,7 +171,7 @@ def describe(config: ConfigDict, logged: Sequence[str] = ()) -> str:
             "in the training vocabulary": len(vocabulary),
             "true codes of test patients": len(targets),
             "of those, outside the vocabulary": sum(code not in vocabulary for code in targets),
-            "admissions over model.max_codes": int((codes > model.max_codes).sum()),
+            "admissions over model.max_codes": int((codes > (model.max_codes or np.inf)).sum()),
         },
         "Notes": {
             f"distinct chosen sections{calls}": len(sections),

@@ -56,7 +56,7 @@ def test_a_codes_strongest_parent_is_the_finding_that_brings_it(model, new):
     assert set(parents["description"]) == {"Drug A"}
     nodes = model.graph(new[0]).nodes.set_index("id")
     assert nodes.loc[parents["parent_id"], "label"].tolist() == parents["parent_label"].tolist()
-    with pytest.raises(InputError, match="predicts no code 'nothing'"):
+    with pytest.raises(InputError, match=r"does not predict codes\[0\]"):
         model.parents(new[0], ["nothing"])
 
 

@@ -1,18 +1,22 @@
+import contextlib
 import itertools
 import math
 from fractions import Fraction
+from unittest import mock
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from mapie.risk_control import MultiLabelClassificationController
-from scipy.special import expit
+from scipy.special import expit, logit
 
 from common_jax.errors import InputError
+from thcm_jax import conformal
 from thcm_jax.conformal import (
     CONFORMAL_METHODS,
     Calibration,
+    Pool,
     Prevalence,
     check_level,
     level_warnings,
@@ -38,6 +42,42 @@ def calibrate(probabilities, present):
     return Calibration.from_scores(probabilities, true_codes, vocabulary, prevalence)
 
 
+@contextlib.contextmanager
+def without_steps():
+    """The rule alone: each score is a step, and nothing is rounded."""
+    exact = dict(FEWEST_PATIENTS=1, _WEIGHT_UNIT=2**-40, _rounded_down=lambda scores, _: scores)
+    with mock.patch.multiple(conformal, **exact):
+        yield
+
+
+@given(st.integers(0, 1000), st.integers(1, 200), st.sampled_from(CONFORMAL_METHODS))
+def test_steps_never_raise_a_threshold(seed, patients, method):
+    probabilities, present = cohort(patients, seed=seed)
+    stepped = calibrate(probabilities[:, :-2], present)
+    with without_steps():
+        exact = calibrate(probabilities[:, :-2], present)
+    for epsilon in np.arange(1, 100, 3) / 100:
+        assert (stepped.thresholds(epsilon, method) <= exact.thresholds(epsilon, method)).all()
+
+
+@given(st.integers(0, 1000), st.integers(1, 60), st.booleans())
+def test_every_step_holds_codes_of_five_patients_and_no_patients_own_score(seed, count, by_patient):
+    rng = np.random.default_rng(seed)
+    patients = np.repeat(np.arange(count), rng.integers(1, 12, count))
+    scores = expit(rng.normal(size=count)[patients] + rng.normal(0, 0.1, len(patients)))
+    pool = Pool.of(scores, patients, by_patient)
+    assert pool.cases == (count if by_patient else len(patients))
+    assert not np.isin(pool.scores, scores).any()
+    if count < 5:
+        assert pool.scores.tolist() == [-np.inf]
+        return
+    for low, high in itertools.pairwise([*pool.scores, np.inf]):
+        assert len(set(patients[(low <= scores) & (scores < high)])) >= 5
+    np.testing.assert_allclose(
+        64 * logit(pool.scores), np.round(64 * logit(pool.scores)), atol=1e-6
+    )
+
+
 @given(
     st.integers(0, 1000),
     st.integers(5, 200),
@@ -61,6 +101,7 @@ def test_by_frequency_is_risk_control_among_the_rare_codes_and_among_the_common(
 
 
 @pytest.mark.parametrize("epsilon", [0.05, 0.1, 0.2])
+@without_steps()
 def test_risk_control_gives_mapies_sets(epsilon):
     probabilities, present = cohort(260)
     # MAPIE searches a grid, so its sets are exact when one probability lies in each step.
@@ -87,6 +128,7 @@ def test_mean_coverage_over_200_splits_reaches_the_level_and_little_more(epsilon
 
 
 @given(st.integers(1, 40), st.integers(1, 99), st.integers(0, 99))
+@without_steps()
 def test_the_pooled_threshold_is_the_papers_order_statistic(patients, percent, seed):
     probabilities, present = cohort(patients, 5, seed)
     descending = np.sort(probabilities[present])[::-1]
@@ -96,6 +138,7 @@ def test_the_pooled_threshold_is_the_papers_order_statistic(patients, percent, s
 
 
 @given(st.integers(1, 40), st.integers(1, 99), st.integers(0, 99))
+@without_steps()
 def test_risk_control_takes_the_highest_threshold_that_bounds_the_risk(patients, percent, seed):
     probabilities, present = cohort(patients, 5, seed)
     probabilities = probabilities.round(1)
@@ -109,6 +152,7 @@ def test_risk_control_takes_the_highest_threshold_that_bounds_the_risk(patients,
     assert set(thresholds) == {max(safe, default=-np.inf)}
 
 
+@without_steps()
 def test_common_codes_get_thresholds_of_their_own_and_rare_ones_share_one():
     probabilities, present = cohort(150)
     common = present.sum(axis=0) >= 9
@@ -145,7 +189,7 @@ def test_unseen_codes_beyond_epsilon_are_said_to_put_the_level_out_of_reach():
     probabilities = np.random.default_rng(0).random((200, 2))
     calibration = Calibration.from_scores(probabilities, true_codes, ["a", "b"])
     (warning,) = level_warnings(calibration, 0.1)
-    assert "cannot be met: 15.0%" in warning
+    assert "cannot be met: up to 15.0%" in warning
     assert "0.155 or more" in warning
     assert calibration.sets(probabilities, 0.1).all()
     assert level_warnings(calibration, 0.155) == []
@@ -164,6 +208,8 @@ def test_a_stored_calibration_serves_any_epsilon_with_nested_sets():
     probabilities, present = cohort(200)
     original = calibrate(probabilities, present)
     stored = Calibration.from_arrays(original.to_arrays())
+    for method in CONFORMAL_METHODS:
+        assert stored.thresholds(0.2, method).tolist() == original.thresholds(0.2, method).tolist()
     wide, narrow = (stored.sets(probabilities, epsilon) for epsilon in (0.05, 0.3))
     assert (wide >= narrow).all()
     assert wide.sum() > narrow.sum()

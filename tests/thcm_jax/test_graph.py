@@ -120,5 +120,5 @@ def test_a_graph_without_nodes_exports(tmp_path):
 
 
 def test_weights_that_are_not_finite_are_refused():
-    with pytest.raises(InputError, match="Admission 1 of patient a"):
+    with pytest.raises(InputError, match="Admission 1 of a trajectory"):
         build_graph([Trajectory("a", [admission(["x"], [])], [np.array([[np.nan]])], [])])

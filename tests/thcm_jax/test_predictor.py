@@ -226,8 +226,8 @@ def test_a_saved_model_predicts_the_same_and_holds_no_text_of_a_note(model, pati
         ThcmPredictor.load(tmp_path / "model", hidden_size=4)
 
 
-def test_two_patients_warn_and_a_model_without_bert_keeps_its_own_extractor(tmp_path, caplog):
-    data = cohort(2).assign(codes=lambda table: [["4019", "311", "2724"]] * len(table))
+def test_five_patients_warn_and_a_model_without_bert_keeps_its_own_extractor(tmp_path, caplog):
+    data = cohort(5).assign(codes=lambda table: [["4019", "311", "2724"]] * len(table))
     switches = dict(use_bert=False, use_graph=False, max_codes=2, extractor=rules)
     with caplog.at_level(logging.WARNING):
         model = ThcmPredictor(backbone="not/needed", epochs=1, **switches, **SMALL).fit(data)
@@ -235,7 +235,7 @@ def test_two_patients_warn_and_a_model_without_bert_keeps_its_own_extractor(tmp_
     assert "No patient could be held out" in caplog.text
     assert caplog.text.count("cannot calibrate") == 1
     assert model.counts_["codes over the cap of 2 an admission"] == len(without_last(data))
-    assert [sorted(codes) for codes in sets] == [["2724", "311", "4019"]] * 2
+    assert [sorted(codes) for codes in sets] == [["2724", "311", "4019"]] * 5
     assert model.graph(data).edges.empty
 
     model.save(tmp_path)
@@ -250,10 +250,30 @@ def test_two_patients_warn_and_a_model_without_bert_keeps_its_own_extractor(tmp_
         ThcmPredictor.load(tmp_path, backbone="elsewhere")
 
 
-def test_a_history_at_the_limit_is_scored_and_a_longer_one_is_refused_by_name(model):
+def test_a_tiny_cohort_of_noise_gets_risks_near_the_codes_frequencies():
+    """Each code has a rate of a half. Without validation patients, some are held out."""
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"patient_id": np.repeat(range(10), 4), "time": np.tile(range(4), 10)})
+    rows["codes"] = [rng.choice(BACKGROUND, 3, replace=False).tolist() for _ in range(40)]
+    rows["note"], alone = "", [dict(patient_id="new", time=0, codes="4019", note="")]
+    model = ThcmPredictor(use_bert=False, use_graph=False, epochs=8, **SMALL).fit(rows, alone)
+    held_out = {*model.stopping_patients_, *model.calibration_patients_}
+    assert len(held_out) == 2
+    targets = rows[(rows["time"] > 0) & ~rows["patient_id"].astype(str).isin(held_out)]["codes"]
+    rates = targets.explode().value_counts() / len(targets)
+    assert (model.predict_proba(rows) - rates).abs().max(axis=None) < 0.06
+
+
+def test_every_code_of_an_admission_is_read(model):
+    codes = [f"{number}0" for number in range(140, 180)] + ["311"]
+    graph = model.graph([dict(patient_id="a", time=1, codes=codes, note="")])
+    assert graph.nodes["code"].tolist() == codes
+
+
+def test_a_history_at_the_limit_is_scored_and_a_longer_one_is_refused(model):
     rows = pd.DataFrame(dict(patient_id="ward", time=range(MAX_HISTORY + 1), codes="4019", note=""))
     assert model.predict_proba(rows[:-1]).loc["ward", "4019"] > 0.5
-    with pytest.raises(InputError, match=r"patient 'ward' has a history of 513 admissions"):
+    with pytest.raises(InputError, match=r"id has a history of 513 admissions"):
         model.predict_proba(rows)
 
 
@@ -281,7 +301,9 @@ def test_data_that_cannot_train_a_model_is_refused():
         model.fit(cohort(5), validation=cohort(4, first=3))
     with pytest.raises(InputError, match="two or more admissions"):
         model.fit(cohort(5).drop_duplicates("patient_id"))
+    with pytest.raises(InputError, match="of the 4 training patients, no 5 share a code"):
+        model.fit(cohort(4))
     with pytest.raises(InputError, match="No training patient has any propositions"):
-        model.set_params(use_codes=False).fit(cohort(5).assign(note=""))
+        model.set_params(use_codes=False).fit(cohort(30).assign(note=""))
     with pytest.raises(NotFittedError):
         model.predict_proba(cohort(1))

@@ -2,8 +2,10 @@
 
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
+from safetensors.numpy import load_file
 
 from common_jax.errors import InputError
 from common_jax.stored_model import read_model
@@ -38,6 +40,25 @@ def test_a_model_of_the_first_code_rule_now_reads_copd_as_copd(tmp_path):
         assert copd == pytest.approx(airway, rel=1e-5) != asthma
     with pytest.raises(InputError, match="code_system"):
         ThcmPredictor.load(RELEASED / "model", code_system="icd10")
+
+
+@pytest.mark.parametrize("version", ["format_1", "format_2"])
+def test_an_earlier_model_keeps_its_thresholds_and_says_that_it_is_traceable(
+    version, tmp_path, caplog
+):
+    folder = RELEASED.parents[1] / version / "thcm/model"
+    old = load_file(next(folder.glob("weights-*")))
+    scores, weights = old["calibration/scores"], old["calibration/weights"]
+    for _ in range(2):
+        caplog.clear()
+        model = ThcmPredictor.load(folder, **MACHINE)
+        assert caplog.text.count("can tie codes to patients") == 1
+        for epsilon in (0.31, 0.53, 0.77):
+            allowed = epsilon * (round(weights.sum()) + 1) - 1
+            safe = [score for score in scores if weights[scores < score].sum() <= allowed]
+            assert set(model.calibration_.thresholds(epsilon)) == {max(safe, default=-np.inf)}
+        model.save(folder := tmp_path)
+    assert "calibration/columns" not in load_file(next(folder.glob("weights-*")))
 
 
 def test_python_and_the_command_read_the_same_cells_with_the_runs_options(tmp_path):

@@ -13,15 +13,17 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float, Int, Shaped, UInt64
+from jaxtyping import Bool, Float, Int, Shaped, UInt64
 from scipy import sparse
 
 from common_jax.data.admissions.tidy import Admissions
 from common_jax.data.icd.code_systems import CodeRule
 from common_jax.errors import InputError
 from common_jax.keys import keys_of
+from common_jax.privacy import FEWEST_PATIENTS
 from thcm_jax.graph import AdmissionNodes
 from thcm_jax.propositions.extraction import Extractor, note_propositions
+from thcm_jax.propositions.section_score import KEYWORDS
 
 logger = logging.getLogger(__name__)
 
@@ -32,8 +34,9 @@ Encode = Callable[[Sequence[str]], Float[np.ndarray, "texts features"]]
 # Added to each variance, as a share of their mean, so that a constant feature stays small.
 _VARIANCE_FLOOR = 1e-3
 _MOST_INDEXED = 50_000
-
-
+# A mean of more strings than BERT has features cannot be solved for them.
+_CROWD = 2048
+_FEWEST_STANDARDISING = 32
 _WIDEST_LOG_GAP = 4.0
 
 
@@ -111,10 +114,31 @@ class Strings:
         ids[np.arange(ids.shape[1]) < sizes[:, None]] = found
         return cls(distinct.tolist(), ids)
 
+    def shared(self, admissions: Admissions) -> Bool[np.ndarray, "strings"]:
+        """Whether enough patients of the `admissions` that these came from have each string."""
+        rows, places = np.nonzero(self.ids >= 0)
+        patients = pd.factorize(admissions.table["patient_id"])[0]
+        counts = count_patients(patients[rows], self.ids[rows, places], len(self.distinct))
+        return counts >= FEWEST_PATIENTS
+
+
+def count_patients(
+    patients: Int[np.ndarray, "occurrences"], things: Int[np.ndarray, "occurrences"], size: int
+) -> Int[np.ndarray, "size"]:
+    """How many patients have each of `size` things."""
+    return np.bincount(np.unique(patients.astype(np.int64) * size + things) % size, minlength=size)
+
+
+def shared_codes(cohort: Admissions) -> tuple[list[str], list[str]]:
+    """The codes that enough patients have for a model to name them, and the others. Both sorted."""
+    strings = Strings.of(cohort.table["codes"].tolist())
+    codes, shared = np.array(strings.distinct, dtype=object), strings.shared(cohort)
+    return codes[shared].tolist(), codes[~shared].tolist()
+
 
 @dataclasses.dataclass(frozen=True)
 class Standardiser:
-    """Centres and scales each feature over the distinct training strings.
+    """Centres and scales each feature over distinct training strings.
 
     BERT's [CLS] vectors lie close together, so without this they would all project alike.
     """
@@ -138,7 +162,7 @@ class Standardiser:
 
 @dataclasses.dataclass(frozen=True)
 class StringIndex:
-    """One-hot indexing. Row 0 stands for every string that training met once or never.
+    """One-hot indexing. Row 0 stands for every string that too few training patients have.
 
     Strings are known by a hash, so that a saved model holds no text.
     """
@@ -146,10 +170,10 @@ class StringIndex:
     hashes: UInt64[np.ndarray, "indexed"]
 
     @classmethod
-    def fit(cls, strings: Strings) -> Self:
+    def fit(cls, strings: Strings, shared: Bool[np.ndarray, "strings"]) -> Self:
         counts = np.bincount(strings.ids[strings.ids >= 0], minlength=len(strings.distinct))
-        commonest = np.argsort(-counts, kind="stable")[:_MOST_INDEXED]
-        return cls(np.unique(keys_of("", strings.distinct)[commonest[counts[commonest] > 1]]))
+        commonest = np.argsort(-counts * shared, kind="stable")[:_MOST_INDEXED]
+        return cls(np.unique(keys_of("", strings.distinct)[commonest[shared[commonest]]]))
 
     def __call__(self, hashes: UInt64[np.ndarray, "strings"]) -> Int[np.ndarray, "strings"]:
         return (pd.Index(self.hashes).get_indexer(hashes) + 1).astype(np.int32)
@@ -160,6 +184,7 @@ class Clock:
     """Puts the time between a patient's admissions on the scale of the training cohort's.
 
     It holds whether those times were dates, and their median gap, in days or their own unit.
+    That gap is rounded to two digits, unless several patients have it exactly.
     """
 
     dated: bool
@@ -168,8 +193,11 @@ class Clock:
     @classmethod
     def fit(cls, cohort: Admissions) -> Self:
         dated, gaps = _gaps(cohort)
-        known = gaps[gaps > 0]
-        return cls(dated, float(np.median(known)) if len(known) else 1.0)
+        known = gaps[(gaps > 0) & np.isfinite(gaps)]
+        typical = float(np.median(known)) if len(known) else 1.0
+        if cohort.table["patient_id"][gaps == typical].nunique() < FEWEST_PATIENTS:
+            typical = float(f"{typical:.2g}")
+        return cls(dated, typical)
 
     def read(self, history: Admissions) -> Float[np.ndarray, "admissions"]:
         """The log of each gap over the typical one. A patient's first admission has 0."""
@@ -201,14 +229,15 @@ class NodeReader:
     """Reads admissions as a model was trained to.
 
     Attributes:
-        caps: the kinds of node that are read, and the most of each in an admission.
+        caps: the kinds of node that are read, and the most of each in an admission, if any.
         encode: BERT, or None for one-hot indexing.
         inputs: what training learned about each kind's strings.
-        code_rule: how the training codes were read, which is how all others must be.
+        code_rule: how the training codes were read, which is how all others must be. Of the
+            user's descriptions it has only the vocabulary's, since it is stored.
         clock: None for a model that reads only the order of the admissions.
     """
 
-    caps: Mapping[str, int]
+    caps: Mapping[str, int | None]
     extractor: Extractor
     keywords: Sequence[str] | None
     encode: Encode | None
@@ -231,13 +260,16 @@ class NodeReader:
                 "admission, so there is nothing to predict from. Check the codes and note "
                 "columns, and use_codes and use_propositions."
             )
-        raw = {kind: self._raw_inputs(kind, strings, history) for kind, strings in kinds.items()}
-        inputs = {
-            kind: StringIndex.fit(strings) if self.encode is None else Standardiser.fit(raw[kind])
-            for kind, strings in kinds.items()
-        }
-        caps = {kind: self.caps[kind] for kind in inputs}
-        reader = dataclasses.replace(self, caps=caps, inputs=inputs, code_rule=cohort.code_rule)
+        given = cohort.code_rule.descriptions
+        described = {code: given[code] for code in self.vocabulary if code in given}
+        reader = dataclasses.replace(
+            self,
+            caps={kind: self.caps[kind] for kind in kinds},
+            code_rule=dataclasses.replace(cohort.code_rule, descriptions=described),
+        )
+        raw = {kind: reader._raw_inputs(kind, strings, history) for kind, strings in kinds.items()}
+        inputs = {kind: self._fit_inputs(kinds[kind], raw[kind], history) for kind in kinds}
+        reader = dataclasses.replace(reader, inputs=inputs)
         following = cohort.table["codes"][cohort.table["patient_id"].duplicated()]
         histories = reader._histories(history, kinds, raw)
         return reader, dataclasses.replace(histories, targets=self.marks(following.tolist())), cut
@@ -254,6 +286,8 @@ class NodeReader:
         for kind, lists in found.items():
             cap = self.caps[kind]
             nodes[kind] = [strings[:cap] for strings in lists]
+            if cap is None:
+                continue
             over = [len(strings) - cap for strings in lists if len(strings) > cap]
             cut[f"{kind} over the cap of {cap} an admission"] = sum(over)
             if over:
@@ -297,7 +331,23 @@ class NodeReader:
         distinct = strings.distinct
         if self.encode is None:
             return keys_of("", distinct)
-        return self.encode(list(map(history.describe, distinct)) if kind == CODES else distinct)
+        if kind == CODES:
+            describe, foreign = self.code_rule.describe, history.undescribed
+            distinct = [describe(code, code in foreign) for code in distinct]
+        return self.encode(distinct)
+
+    def _fit_inputs(
+        self, strings: Strings, raw: Shaped[np.ndarray, "strings *features"], history: Admissions
+    ) -> Standardiser | StringIndex:
+        """What is stored leaves out the strings of few patients, unless a crowd hides them."""
+        shared = strings.shared(history)
+        if self.encode is None:
+            return StringIndex.fit(strings, shared)
+        if shared.all() or (~shared).sum() > _CROWD:
+            return Standardiser.fit(raw)
+        if shared.sum() >= _FEWEST_STANDARDISING:
+            return Standardiser.fit(raw[shared])
+        return Standardiser.fit(np.vstack([raw[shared], self.encode(KEYWORDS)]))
 
     def _histories(
         self, history: Admissions, kinds: Mapping[str, Strings], raw: Mapping[str, np.ndarray]

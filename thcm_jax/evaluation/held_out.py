@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 
 from common_jax.data.admissions.tidy import Admissions
-from thcm_jax.conformal import CONFORMAL_METHODS, Calibration, level_warnings
+from common_jax.privacy import FEWEST_IN_A_SUMMARY
+from thcm_jax.conformal import CONFORMAL_METHODS, Calibration, TrueCodes, level_warnings
 from thcm_jax.evaluation.metrics import (
     CUTS,
     Scores,
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
     from thcm_jax.rivals.suite import RivalSuite
 
 _EPSILONS = (0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5)
-_FREQUENCY_BANDS = {"1 to 9": 1, "10 to 99": 10, "100 to 999": 100, "1,000 or more": 1000}
+_FREQUENCY_BANDS = {"under 10": 1, "10 to 99": 10, "100 to 999": 100, "1,000 or more": 1000}
 _SPLITS, _SPLIT_EPSILONS = 200, (0.05, 0.1, 0.2)
 
 
@@ -47,12 +48,12 @@ def evaluate(
     """Predicts each test patient's last admission from the earlier ones, as the rivals do.
 
     `model` has just been fitted on the rest of `cohort`. The validation figures are those of its
-    stopping patients: coverage on the calibration patients would be right by construction.
+    stopping patients, and are marked as having chosen the epoch.
     """
     vocabulary = list(model.vocabulary_)
     held_out = {*model.stopping_patients_, *model.calibration_patients_}
     in_train = list(cohort.part("train").patients)
-    # A lone training patient also stops the training.
+    # If none was held out, the training patients also stop the training.
     training = cohort.of_patients([p for p in in_train if p not in held_out] or in_train)
     test, calibration = cohort.part("test"), cohort.of_patients(model.calibration_patients_)
     earlier = earlier_codes(test) + earlier_codes(calibration)
@@ -61,9 +62,11 @@ def evaluate(
         scored = test.patients.tolist() + calibration.patients.tolist()
         roles = training.patients.tolist(), list(model.stopping_patients_), scored
         rivals.update(suite.scores(cohort, model.model_.reader, *roles, model.seed))
-    evaluation = _scored(model, test, rivals, calibration.targets().tolist())
-    scores, truth, sets = _predicted(model, cohort.of_patients(model.stopping_patients_))
+    rarer = _rarer_codes(training, vocabulary)
+    evaluation = _scored(model, test, rarer, rivals, calibration.targets().tolist())
+    scores, truth, sets = _predicted(model, cohort.of_patients(model.stopping_patients_), rarer)
     evaluation.metrics["validation"] = code_metrics(scores, truth, sets)
+    evaluation.metrics["validation_chose"] = "the epoch and the scale of the probabilities"
     evaluation.metrics["patients"] = {
         "train": len(training.patients),
         "stopping": len(model.stopping_patients_),
@@ -75,9 +78,13 @@ def evaluate(
 
 def evaluate_external(model: "ThcmPredictor", cohort: Admissions) -> Evaluation:
     """Scores a stored model on other patients. Baselines learn from their histories alone."""
-    history = cohort.history().table["codes"].tolist()
-    rivals = baseline_scores(history, earlier_codes(cohort), list(model.vocabulary_))
-    return _scored(model, cohort, rivals, None)
+    history, vocabulary = cohort.history(), list(model.vocabulary_)
+    rivals = baseline_scores(history.table["codes"].tolist(), earlier_codes(cohort), vocabulary)
+    return _scored(model, cohort, _rarer_codes(history, vocabulary), rivals, None)
+
+
+def _rarer_codes(known: Admissions, vocabulary: Sequence[str]) -> list[str]:
+    return sorted(set(itertools.chain(*known.table["codes"])).difference(vocabulary))
 
 
 def earlier_codes(admissions: Admissions) -> list[list[str]]:
@@ -86,15 +93,18 @@ def earlier_codes(admissions: Admissions) -> list[list[str]]:
     return [list(itertools.chain(*codes[:-1])) for codes in stays]
 
 
-def _predicted(model: "ThcmPredictor", part: Admissions) -> tuple[Scores, Truth, Sets]:
+def _predicted(
+    model: "ThcmPredictor", part: Admissions, rarer: Sequence[str]
+) -> tuple[Scores, Truth, Sets]:
     scores = model.predict_proba(part.history()).loc[part.patients].to_numpy()
-    truth = Truth.of(part.targets().tolist(), list(model.vocabulary_), earlier_codes(part))
+    truth = Truth.of(part.targets().tolist(), list(model.vocabulary_), earlier_codes(part), rarer)
     return scores, truth, model.calibration_.sets(scores, model.epsilon, model.conformal)
 
 
 def _scored(
     model: "ThcmPredictor",
     part: Admissions,
+    rarer: Sequence[str],
     rivals: Mapping[str, Scores],
     calibration_targets: Sequence[Collection[str]] | None,
 ) -> Evaluation:
@@ -102,7 +112,7 @@ def _scored(
     vocabulary, own = list(model.vocabulary_), model.calibration_
     level = model.epsilon, model.conformal
     patients, targets = part.patients.tolist(), part.targets().tolist()
-    scores, truth, sets = _predicted(model, part)
+    scores, truth, sets = _predicted(model, part, rarer)
     predictions = prediction_table(patients, targets, scores, sets, vocabulary)
 
     baselines, differences = {}, {}
@@ -186,7 +196,10 @@ def coverage_by_level(
 def coverage_by_frequency(
     calibration: Calibration, scores: Scores, truth: Truth, epsilon: float
 ) -> list[dict[str, Any]]:
-    """The share of true codes that each method's sets hold, by their training admissions."""
+    """The share of true codes that each method's sets hold, by their training admissions.
+
+    A band in which few patients have a code is left out.
+    """
     if calibration.prevalence is None:
         return []
     true, frequencies = truth.present.sum(axis=0), calibration.prevalence.counts
@@ -194,27 +207,35 @@ def coverage_by_frequency(
         method: (calibration.sets(scores, epsilon, method) & truth.present).sum(axis=0)
         for method in _methods(calibration)
     }
-    unseen = int(truth.counts.sum() - true.sum())
-    rows = [{"training_admissions": "0", "true_codes": unseen} | dict.fromkeys(caught, 0.0)]
+    outside, rows = truth.counts - truth.present.sum(axis=1), []
+    if np.count_nonzero(outside) >= FEWEST_IN_A_SUMMARY:
+        row = {"training_admissions": "too few to predict", "true_codes": int(outside.sum())}
+        rows.append(row | dict.fromkeys(caught, 0.0))
     bands = np.digitize(np.maximum(frequencies, 1), list(_FREQUENCY_BANDS.values()))
     for band, name in enumerate(_FREQUENCY_BANDS, 1):
-        total = int(true[bands == band].sum())
-        shares = {key: float(n[bands == band].sum() / max(total, 1)) for key, n in caught.items()}
-        rows.append({"training_admissions": name, "true_codes": total} | shares)
-    return [row for row in rows if row["true_codes"]]
+        if truth.present[:, bands == band].any(axis=1).sum() >= FEWEST_IN_A_SUMMARY:
+            total = int(true[bands == band].sum())
+            shares = {key: float(n[bands == band].sum() / total) for key, n in caught.items()}
+            rows.append({"training_admissions": name, "true_codes": total} | shares)
+    return rows
 
 
 def coverage_of_rare_codes(
     calibration: Calibration, scores: Scores, truth: Truth, epsilon: float
 ) -> dict[str, float]:
-    """Each method's mean share of a patient's rare codes, among the patients who have one."""
+    """Each method's mean share of a patient's rare codes, among the patients who have one.
+
+    It is empty if those are few.
+    """
     if calibration.prevalence is None:
         return {}
     rare = calibration.prevalence.rare[:-1]
     counts = truth.counts - (truth.present & ~rare).sum(axis=1)
+    if np.count_nonzero(counts) < FEWEST_IN_A_SUMMARY:
+        return {}
     caught = {
         method: (calibration.sets(scores, epsilon, method) & truth.present & rare).sum(axis=1)
-        for method in (_methods(calibration) if counts.any() else [])
+        for method in _methods(calibration)
     }
     return {name: float(np.mean(n[counts > 0] / counts[counts > 0])) for name, n in caught.items()}
 
@@ -232,17 +253,15 @@ def coverage_over_splits(
     calibration can stray. At most half of the patients calibrate.
     """
     calibrating = min(calibrating, len(scores) // 2)
-    truth, rng = Truth.of(true_codes, vocabulary), np.random.default_rng(seed)
-    rows, columns = np.nonzero(truth.present)
-    true_scores = scores[rows, columns]
+    true, rng = TrueCodes.of(scores, true_codes, vocabulary), np.random.default_rng(seed)
+    counts = np.bincount(true.patients)
     coverages: dict[float, list[float]] = {epsilon: [] for epsilon in _SPLIT_EPSILONS}
     for _ in range(_SPLITS):
         held, rest = np.split(rng.permutation(len(scores)), [calibrating])
-        codes = [true_codes[row] for row in held]
-        calibration = Calibration.from_scores(scores[held], codes, vocabulary)
+        pool = true.pool(np.isin(true.patients, held), by_patient=True)
         for epsilon, values in coverages.items():
-            inside = true_scores >= calibration.thresholds(epsilon)[columns]
-            values.append(np.mean((np.bincount(rows, inside, len(scores)) / truth.counts)[rest]))
+            inside = (true.scores >= pool.threshold(epsilon)) & np.isfinite(true.scores)
+            values.append(np.mean((np.bincount(true.patients, inside) / counts)[rest]))
     return [
         {
             "epsilon": epsilon,

@@ -2,8 +2,8 @@
 
 P@k is hits / k and R@k is hits / true codes, both averaged over patients. A true code outside the
 vocabulary is a miss in those and in coverage. AUROC is micro: over every pair of a patient and a
-code of the vocabulary. A metric that is undefined, such as recall on recurring codes where none
-recurs, is left out.
+code of the training data, where the codes that are too rare for the vocabulary tie for last place.
+A metric that is undefined, such as recall on recurring codes where none recurs, is left out.
 """
 
 import dataclasses
@@ -18,6 +18,7 @@ from common_jax.errors import InputError
 from common_jax.reporting.bootstrap import bootstrap_intervals, mean_intervals
 
 CUTS = (10, 20)
+_MOST_GROUPS = 4096
 METRIC_NAMES = {
     "auroc": ("AUROC", "Micro: over every pair of a patient and a code"),
     "precision_at_10": ("P@10", "The share of the top 10 codes that are true"),
@@ -31,7 +32,7 @@ METRIC_NAMES = {
     "coverage": ("Coverage", "The share of a patient's true codes in the set"),
     "pooled_coverage": ("Pooled coverage", "The share of all true codes in their sets"),
     "mean_set_size": ("Mean set size", "At equal coverage, smaller is better"),
-    "miw": ("MIW", "Mean set size over the vocabulary's size"),
+    "miw": ("MIW", "Mean set size over the number of codes in training"),
     "ie": ("IE", "1 / MIW"),
 }
 
@@ -46,10 +47,14 @@ Ratio = tuple[Float[np.ndarray, "patients"], Float[np.ndarray, "patients"]]
 
 @dataclasses.dataclass(frozen=True)
 class Truth:
-    """The codes of the admissions being predicted. The counts include unseen codes."""
+    """The codes of the admissions being predicted. The counts include unseen codes.
+
+    `present` has a column for each code of the vocabulary, and `unranked` for each rarer one.
+    """
 
     present: Sets
     counts: Int[np.ndarray, "patients"]
+    unranked: Bool[np.ndarray, "patients rarer"]
     recurring: Sets | None = None
     recurring_counts: Int[np.ndarray, "patients"] | None = None
 
@@ -59,18 +64,26 @@ class Truth:
         true_codes: Sequence[Collection[str]],
         vocabulary: Sequence[str],
         earlier_codes: Sequence[Collection[str]] | None = None,
+        rarer: Sequence[str] = (),
     ) -> Self:
         """With `earlier_codes`, all that each patient had before, new and recurring are apart."""
         distinct = [set(codes) for codes in true_codes]
         counts = np.array([len(codes) for codes in distinct])
         if not len(counts) or not counts.all():
             raise InputError("Scoring needs at least one patient, and a true code for each.")
-        present = code_counts(distinct, vocabulary) > 0
+        present, unranked = (code_counts(distinct, codes) > 0 for codes in (vocabulary, rarer))
         if earlier_codes is None:
-            return cls(present, counts)
+            return cls(present, counts, unranked)
         again = [now & set(before) for now, before in zip(distinct, earlier_codes, strict=True)]
         recurring_counts = np.array([len(codes) for codes in again])
-        return cls(present, counts, code_counts(again, vocabulary) > 0, recurring_counts)
+        return cls(present, counts, unranked, code_counts(again, vocabulary) > 0, recurring_counts)
+
+    def with_unranked(
+        self, scores: Scores
+    ) -> tuple[Float[np.ndarray, "patients all"], Bool[np.ndarray, "patients all"]]:
+        """Scores and truth for all codes. The unranked ones score below the others."""
+        last = np.full(self.unranked.shape, -np.inf, np.result_type(scores, np.float32))
+        return np.hstack([scores, last]), np.hstack([self.present, self.unranked])
 
 
 def code_counts(
@@ -100,7 +113,7 @@ def ndcg(scores: Scores, present: Sets) -> float:
 def code_metrics(scores: Scores, truth: Truth, sets: Sets | None = None) -> dict[str, float]:
     """Metrics of the ranking and, given `sets`, of those, as `METRIC_NAMES` describes."""
     values = _values(_ratios(scores, truth, sets), np.ones(len(truth.counts)))
-    return _defined({"auroc": micro_auroc(scores, truth.present), **values})
+    return _defined({"auroc": micro_auroc(*truth.with_unranked(scores)), **values})
 
 
 def set_metrics(sets: Sets, truth: Truth) -> dict[str, float]:
@@ -111,14 +124,18 @@ def set_metrics(sets: Sets, truth: Truth) -> dict[str, float]:
 def metric_intervals(
     scores: Scores, truth: Truth, sets: Sets, seed: int = 0
 ) -> dict[str, list[float]]:
-    """95% intervals of `code_metrics`, from resamples of the patients."""
+    """95% intervals of `code_metrics`, from resamples of the patients.
+
+    Very many patients are resampled in random groups, which gives the same spread.
+    """
     ratios = {name: ratio for name, ratio in _ratios(scores, truth, sets).items() if ratio[1].any()}
-    auroc = resampled_auroc(scores, truth.present)
+    groups = np.random.default_rng(seed).permutation(len(scores)) % _MOST_GROUPS
+    auroc = resampled_auroc(*truth.with_unranked(scores), groups)
 
     def statistics(counts: Counts) -> dict[str, Any]:
         return {"auroc": auroc(counts), **_values(ratios, counts)}
 
-    return bootstrap_intervals(statistics, np.arange(len(scores)), seed=seed)
+    return bootstrap_intervals(statistics, groups, seed=seed)
 
 
 def paired_differences(
@@ -158,13 +175,13 @@ def _ratios(scores: Scores, truth: Truth, sets: Sets | None) -> dict[str, Ratio]
 
 def _set_ratios(sets: Sets, truth: Truth) -> dict[str, Ratio]:
     caught, sizes = (sets & truth.present).sum(axis=1), sets.sum(axis=1)
-    ones, vocabulary = np.ones(len(sets)), np.full(len(sets), sets.shape[1])
+    ones, codes = np.ones(len(sets)), np.full(len(sets), sets.shape[1] + truth.unranked.shape[1])
     return {
         "coverage": (caught / truth.counts, ones),
         "pooled_coverage": (caught, truth.counts),
         "mean_set_size": (sizes, ones),
-        "miw": (sizes, vocabulary),
-        "ie": (vocabulary, sizes),
+        "miw": (sizes, codes),
+        "ie": (codes, sizes),
     }
 
 
@@ -192,26 +209,30 @@ def micro_auroc(
 
 
 def resampled_auroc(
-    scores: Float[np.ndarray, "patients codes"], present: Bool[np.ndarray, "patients codes"]
+    scores: Float[np.ndarray, "patients codes"],
+    present: Bool[np.ndarray, "patients codes"],
+    groups: Int[np.ndarray, "patients"],
 ) -> Callable[[Int[np.ndarray, "resamples patients"]], Float[np.ndarray, "resamples"]]:
-    """`micro_auroc` as a function of how often each patient is drawn.
+    """`micro_auroc` as a function of how often each patient is drawn, with the rest of a group.
 
     The ordered pairs are a quadratic form in those counts, so a resample needs no sort. The form
-    takes four bytes a pair of patients.
+    takes four bytes a pair of groups, which are numbered from 0.
     """
-    order = np.argsort(scores[present])
-    owners, positives = np.nonzero(present)[0][order], scores[present][order]
+    order, members = np.argsort(scores[present]), np.unique(groups, return_index=True)[1]
+    owners, positives = groups[np.nonzero(present)[0][order]], scores[present][order]
     # Entry [i, j] counts the pairs in which a true code of j outranks a false code of i.
-    ordered = np.empty((len(scores), len(scores)), dtype=np.float32)
-    for row in range(len(scores)):
-        negatives = np.sort(scores[row, ~present[row]])
+    ordered = np.empty((len(members), len(members)), dtype=np.float32)
+    for group in range(len(members)):
+        rows = np.flatnonzero(groups == group)
+        negatives = np.sort(scores[rows][~present[rows]])
         places = [np.searchsorted(positives, negatives, side) for side in _SIDES]
         beaten = np.bincount(np.concatenate(places), minlength=len(positives) + 1).cumsum()[:-1]
-        ordered[row] = np.bincount(owners, beaten / 2, minlength=len(scores))
+        ordered[group] = np.bincount(owners, beaten / 2, minlength=len(members))
     true, false = (table.sum(axis=1, dtype=np.float64) for table in (present, ~present))
 
     def auroc(counts: Int[np.ndarray, "resamples patients"]) -> Float[np.ndarray, "resamples"]:
-        in_order = np.sum((counts.astype(np.float32) @ ordered) * counts, axis=-1)
+        drawn = counts[..., members]
+        in_order = np.sum((drawn.astype(np.float32) @ ordered) * drawn, axis=-1)
         pairs = (counts @ true) * (counts @ false)
         return in_order / np.where(pairs > 0, pairs, np.nan)
 

@@ -13,12 +13,16 @@ import dataclasses
 from typing import Self
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 from scipy import sparse
 from scipy.optimize import minimize
 from scipy.special import expit, logit
 
+from common_jax.privacy import FEWEST_PATIENTS
+from thcm_jax.data.nodes import count_patients
+
 _IDENTITY, _UNBLENDED = np.array([1.0, 1.0, 0.0]), np.array([1.0, 0.0, 0.0])
+_FREQUENCY = np.array([0.0, 1.0, 0.0])
 _LEAST_SLOPE = 0.05
 # A faint pull towards the identity, which keeps the fit finite on a handful of patients.
 _PRIOR_PRECISION = 0.1
@@ -58,7 +62,7 @@ class FrequencyBlend:
     """`logit p = a logit q + b logit frequency + c`, where `weights` holds a, b and c."""
 
     frequencies: Float[np.ndarray, "codes"]
-    weights: Float[np.ndarray, "3"]
+    weights: Float[np.ndarray, "3"] = dataclasses.field(default_factory=_UNBLENDED.copy)
 
     @classmethod
     def fit(
@@ -80,6 +84,10 @@ class FrequencyBlend:
         bounds = [(_LEAST_SLOPE, None), (0, None), (None, None)]
         return cls(frequencies, minimize(loss, _UNBLENDED, jac=True, bounds=bounds, tol=1e-10).x)
 
+    def tempered(self, trust: float) -> Self:
+        """Log-odds that go only this share of the way from the frequencies' to this blend's."""
+        return dataclasses.replace(self, weights=trust * self.weights + (1 - trust) * _FREQUENCY)
+
     def __call__(
         self, probabilities: Float[np.ndarray, "patients codes"]
     ) -> Float[np.ndarray, "patients codes"]:
@@ -87,9 +95,20 @@ class FrequencyBlend:
         return expit(a * _logit(probabilities) + b * _logit(self.frequencies) + c)
 
 
-def target_frequencies(targets: sparse.csr_array) -> Float[np.ndarray, "codes"]:
-    """The share of the targets with any code that have each one, kept away from 0 and 1."""
-    return (targets.sum(axis=0) + 0.5) / (np.count_nonzero(np.diff(targets.indptr)) + 1)
+def target_frequencies(
+    targets: sparse.csr_array, lengths: Int[np.ndarray, "patients"] | None = None
+) -> Float[np.ndarray, "codes"]:
+    """The share of the targets with any code that have each one, kept away from 0 and 1.
+
+    With `lengths`, each patient's number of targets, the shares are fit to be stored: all codes
+    that are a target of few patients have the same one.
+    """
+    counts, coded = targets.sum(axis=0), np.count_nonzero(np.diff(targets.indptr))
+    if lengths is not None:
+        (rows, columns), owners = targets.nonzero(), np.repeat(np.arange(len(lengths)), lengths)
+        few = count_patients(owners[rows], columns, len(counts)) < FEWEST_PATIENTS
+        counts = np.where(few, min(FEWEST_PATIENTS, coded) / 2, counts)
+    return (counts + 0.5) / (coded + 1)
 
 
 def _logit(probabilities: Float[np.ndarray, "*shape"]) -> Float[np.ndarray, "*shape"]:

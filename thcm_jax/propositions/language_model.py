@@ -45,8 +45,7 @@ class LanguageModelExtractor:
             raise ExtractionError(
                 f"The language model gave no valid propositions for {len(failed):,} of "
                 f"{len(sections):,} sections: {summarise(replies[n] for n in failed)}. The first "
-                f"has {len(sections[failed[0]]):,} characters and begins "
-                f"{sections[failed[0]][:60]!r}. The other replies are cached: raise attempts, "
-                "timeout or the server's context length, and run again."
+                f"has {len(sections[failed[0]]):,} characters. The other replies are cached: raise "
+                "attempts, timeout or the server's context length, and run again."
             )
         return [[" ".join(text.split()) for text in reply["propositions"]] for reply in replies]

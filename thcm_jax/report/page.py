@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from common_jax.data.admissions.tidy import Admissions
+from common_jax.privacy import FEWEST_IN_A_SUMMARY
 from common_jax.reporting.bars import Bar
 from common_jax.reporting.figures import SERIES, history_image, image_uri, styled_axes
 from common_jax.reporting.page import write_page
@@ -32,8 +33,6 @@ _EDGE_NAMES = {
     "inter": "Into the next admission",
 }
 _COMMON_EDGES = 12
-# An edge that fewer patients share could point to one of them.
-_FEWEST_SHARING = 5
 
 
 def write_report(
@@ -52,10 +51,17 @@ def write_report(
     """Writes the page, with the graphs and predictions of `records` of the patients in `graph`.
 
     `parents` is that of `ThcmPredictor.parents` for those patients, if the model has any.
-    Without `include_text` the page holds no proposition, and nothing about a single patient.
+    Without `include_text` the page holds no proposition, and nothing about a single patient or
+    about fewer than `FEWEST_IN_A_SUMMARY`.
     """
-    metrics = evaluation.metrics
+    # The stopping patients chose the model, so their scores do not belong beside the test's.
+    metrics = {name: x for name, x in evaluation.metrics.items() if name != "validation"}
+    sizes, fewest = metrics["patients"], 0 if include_text else FEWEST_IN_A_SUMMARY
     validation_key = next(key for key in history[0] if key.startswith("validation_"))
+    curves = {
+        "train": ("Training loss", "loss"),
+        "stopping": ("Ranking quality on the patients who chose the epoch", validation_key),
+    }
     write_page(
         path,
         "thcm_jax.report",
@@ -64,6 +70,7 @@ def write_report(
         description=cohort.description,
         synthetic=cohort.synthetic,
         include_text=include_text,
+        fewest=fewest,
         labelled=True,
         metrics=metrics,
         metric_names=METRIC_NAMES,
@@ -80,10 +87,9 @@ def write_report(
         common_parents=[] if parents is None else _common_parents(parents, cohort, include_text),
         patients=_patients(cohort, evaluation, graph, records, parents) if include_text else [],
         curves={
-            "Training loss": history_image(history, "loss", selected_epoch),
-            "Ranking quality on the stopping patients": history_image(
-                history, validation_key, selected_epoch
-            ),
+            name: history_image(history, key, selected_epoch)
+            for role, (name, key) in curves.items()
+            if sizes.get(role, 0) >= fewest
         },
         epochs=len(history),
         selected_epoch=selected_epoch,
@@ -152,7 +158,7 @@ def _common_parents(
         others = others[others["parent_kind"] == "code"]
     columns = ["parent_code", "parent_label", "code", "description"]
     counts = others.drop_duplicates(["patient_id", "code"]).value_counts(columns)
-    common = counts[counts >= _FEWEST_SHARING].head(_COMMON_EDGES).reset_index().to_numpy()
+    common = counts[counts >= FEWEST_IN_A_SUMMARY].head(_COMMON_EDGES).reset_index().to_numpy()
     return [(_code_name(cohort, *row[:2]), _code_name(cohort, *row[2:4]), row[4]) for row in common]
 
 
@@ -167,7 +173,7 @@ def _common_edges(
         edges = edges[edges[end].isin(nodes.index[nodes["kind"] == "code"])]
     named = edges.assign(source=edges["source"].map(names), target=edges["target"].map(names))
     patients = named.groupby(["source", "target", "type"])["patient_id"].nunique()
-    common = patients[patients >= _FEWEST_SHARING].nlargest(_COMMON_EDGES)
+    common = patients[patients >= FEWEST_IN_A_SUMMARY].nlargest(_COMMON_EDGES)
     return list(common.reset_index().itertuples(index=False, name=None))
 
 

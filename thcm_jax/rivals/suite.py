@@ -15,7 +15,7 @@ from common_jax.data.icd.code_systems import AS_WRITTEN
 from common_jax.data.reading.table_file import read_table
 from common_jax.errors import InputError
 from common_jax.settings import whole
-from thcm_jax.data.nodes import NodeReader
+from thcm_jax.data.nodes import NodeReader, shared_codes
 from thcm_jax.evaluation.metrics import CUTS, Scores
 from thcm_jax.rivals.baselines import baseline_name
 from thcm_jax.rivals.examples import Examples, Steps
@@ -54,23 +54,23 @@ class OutsidePredictions:
         rows = pd.DataFrame({"patient_id": patients[codes.index], "code": codes, "score": scores})
         table.refuse(codes, rows.duplicated(["patient_id", "code"]), "Give a patient's code once.")
 
-        needed = min(max(CUTS), cohort.part("train").table["codes"].explode().nunique())
+        needed = min(max(CUTS), len(shared_codes(cohort.part("train"))[0]))
         listed = (
             rows["patient_id"].value_counts().reindex(cohort.part("test").patients, fill_value=0)
         )
         if len(short := listed[listed < needed]):
             raise InputError(
-                f"{path} has under {needed} codes for {len(short):,} test patient(s), such as "
-                f"{short.index[0]!r}. Give that many or more for each of them."
+                f"{path} has under {needed} codes for {len(short):,} test patient(s). Give that "
+                "many or more for each of them."
             )
         return cls(path, rows)
 
     def scores(self, patients: Sequence[str], vocabulary: Sequence[str]) -> Scores:
         """NaN where the file has none."""
-        if strange := sorted(set(self.rows["code"]) - set(vocabulary)):
+        if strange := set(self.rows["code"]) - set(vocabulary):
             logger.warning(
-                f"{self.path}: {len(strange):,} codes are outside the training vocabulary, such as "
-                f"{strange[0]!r}. They are passed over, and the next codes take their places."
+                f"{self.path}: {len(strange):,} codes are outside the model's vocabulary. They are "
+                "passed over, and the next codes take their places."
             )
         wide = self.rows.pivot_table(index="patient_id", columns="code", values="score")
         return wide.reindex(index=patients, columns=vocabulary).to_numpy(float)

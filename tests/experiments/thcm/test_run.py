@@ -214,7 +214,7 @@ def test_a_test_patients_overlong_history_is_refused_before_training(folder, tmp
     pd.concat([admissions(), earlier]).to_csv(tmp_path / "long.csv", index=False)
     config = table_config(folder)
     config.data.path = str(tmp_path / "long.csv")
-    with pytest.raises(InputError, match=f"'{patient}' has a history of 514"):
+    with pytest.raises(InputError, match="has a history of 514"):
         run_thcm(config, tmp_path / "run")
     assert not (tmp_path / "run").exists()
 
@@ -228,7 +228,8 @@ def test_the_mimic_demos_run_and_warn_that_they_cannot_calibrate(
         run_thcm(small(thcm_mimic.get_config(str(real_data / name)), folder), tmp_path)
     for text in (caplog.text, (tmp_path / "report.html").read_text()):
         assert "So few patients cannot calibrate" in text
-    assert json.loads((tmp_path / "metrics.json").read_text())["test"]["miw"] == 1
+    metrics = json.loads((tmp_path / "metrics.json").read_text())
+    assert metrics["test"]["mean_set_size"] == metrics["vocabulary_size"]
 
 
 def test_a_table_is_trained_with_the_estimators_defaults():

@@ -11,6 +11,7 @@ from thcm_jax.evaluation.metrics import (
     metric_intervals,
     ndcg,
     paired_differences,
+    resampled_auroc,
 )
 from thcm_jax.evaluation.predictions import listed_scores, prediction_table
 
@@ -59,6 +60,25 @@ def test_auroc_is_scikit_learns_micro_average():
     truth = Truth.of(true, VOCABULARY)
     expected = roc_auc_score(truth.present, scores, average="micro")
     assert code_metrics(scores, truth)["auroc"] == pytest.approx(expected)
+
+
+def test_codes_too_rare_for_the_vocabulary_rank_last_and_stay_in_the_truth():
+    scores, true, _, sets = random_problem()
+    truth = Truth.of(true, VOCABULARY[:20], rarer=VOCABULARY[20:])
+    found = code_metrics(scores[:, :20], truth, sets[:, :20])
+    scores[:, 20:], sets[:, 20:] = -1, False
+    present = [[code in codes for code in VOCABULARY] for codes in true]
+    assert found["auroc"] == pytest.approx(roc_auc_score(present, scores, average="micro"))
+    assert found == pytest.approx(code_metrics(scores, Truth.of(true, VOCABULARY), sets))
+
+
+def test_auroc_over_resampled_groups_is_that_of_their_patients():
+    scores, true, _, _ = random_problem()
+    present, groups = Truth.of(true, VOCABULARY).present, np.arange(40)[::-1] % 7
+    counts = np.array([2, 0, 1, 3, 0, 1, 0])[groups]
+    rows = np.repeat(np.arange(40), counts)
+    expected = roc_auc_score(present[rows], scores[rows], average="micro")
+    assert resampled_auroc(scores, present, groups)(counts[None]) == pytest.approx([expected])
 
 
 def test_ndcg_matches_scikit_learn():

@@ -30,8 +30,9 @@ def test_a_failed_section_is_an_error_and_only_it_is_asked_again(tmp_path):
         return Response(status=503) if "b" in call.prompt else by_commas(call)
 
     sections = ["X: a", "X: b", "X: c  d"]
-    with MockServer(failing) as server, pytest.raises(ExtractionError, match=r"1 of 3.*HTTP 503"):
+    with MockServer(failing) as server, pytest.raises(ExtractionError) as caught:
         extractor(server, tmp_path)(sections)
+    assert caught.match(r"1 of 3.*HTTP 503") and "X: b" not in str(caught.value)
     with MockServer(by_commas) as server:
         assert extractor(server, tmp_path)(sections) == [["a", ""], ["b", ""], ["c d", ""]]
     assert [call.prompt for call in server.calls] == ["X: b"]
