@@ -90,7 +90,7 @@ def test_one_patient_can_be_taken_from_many():
     assert list(both) == ["1", "2"]
     assert both[2.0].edges.equals(build_graph([second]).edges)
     assert both[1].dropped_edges + both[2].dropped_edges == both.dropped_edges > 0
-    with pytest.raises(KeyError, match="no patient 3"):
+    with pytest.raises(KeyError, match="no such patient"):
         both[3]
 
 

@@ -261,7 +261,7 @@ def coverage_over_splits(
         pool = true.pool(np.isin(true.patients, held), by_patient=True)
         for epsilon, values in coverages.items():
             inside = (true.scores >= pool.threshold(epsilon)) & np.isfinite(true.scores)
-            values.append(np.mean((np.bincount(true.patients, inside) / counts)[rest]))
+            values.append(float(np.mean((np.bincount(true.patients, inside) / counts)[rest])))
     return [
         {
             "epsilon": epsilon,

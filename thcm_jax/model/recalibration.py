@@ -103,7 +103,7 @@ def target_frequencies(
     With `lengths`, each patient's number of targets, the shares are fit to be stored: all codes
     that are a target of few patients have the same one.
     """
-    counts, coded = targets.sum(axis=0), np.count_nonzero(np.diff(targets.indptr))
+    counts, coded = targets.sum(axis=0), int(np.count_nonzero(np.diff(targets.indptr)))
     if lengths is not None:
         (rows, columns), owners = targets.nonzero(), np.repeat(np.arange(len(lengths)), lengths)
         few = count_patients(owners[rows], columns, len(counts)) < FEWEST_PATIENTS

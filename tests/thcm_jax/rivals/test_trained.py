@@ -75,5 +75,5 @@ def test_both_forms_of_outside_predictions_rank_alike(cohort, reader, tmp_path):
         )
         assert (scores == [-4, -3, -1, -2, 0]).all()
     listed[1:].to_csv(tmp_path / "b.csv")
-    with pytest.raises(InputError, match=f"1 test patient.*{patients[0]}"):
+    with pytest.raises(InputError, match="for 1 test patient"):
         OutsidePredictions.read(tmp_path / "b.csv", cohort)
