@@ -344,8 +344,33 @@ def _complete_thcm(stored: Model) -> Model:
         **stored.description,
         "settings": _settings("thcm", settings),
         "training": training | {"warnings_": [*still_true, *changes]},
+        "traceable": True,
     }
-    return Model(description, stored.arrays, tuple(changes))
+    calibration = _calibration_in_pools(stored.arrays["calibration"])
+    return Model(description, stored.arrays | {"calibration": calibration}, tuple(changes))
+
+
+def _calibration_in_pools(old: Json) -> Json:
+    """Each true code becomes a step, so no threshold moves. The rarer codes lose their names."""
+    scores, columns, ones = old["scores"], old["columns"], np.ones_like(old["scores"])
+
+    def steps(chosen: np.ndarray | slice, weights: np.ndarray) -> np.ndarray:
+        return np.stack([scores[chosen], weights[chosen]])
+
+    apart = np.flatnonzero(np.bincount(columns[columns >= 0]) >= 9)
+    pools = {
+        "risk_control": steps(slice(None), old["weights"]),
+        "pooled": steps(slice(None), ones),
+        "per_code": steps(~np.isin(columns, apart), ones),
+    }
+    if "counts" in old:
+        rare = np.append(old["counts"] < 0.01 * old["admissions"][0], True)[columns]
+        weights = old["group_weights"]
+        pools |= {"rare": steps(rare, weights), "common": steps(~rare, weights)}
+    return _without(old, ("scores", "columns", "weights", "group_weights")) | {
+        "pools": pools,
+        "apart": {str(column): steps(columns == column, ones) for column in apart},
+    }
 
 
 def run_config(record: Json) -> Json:
@@ -367,20 +392,18 @@ def run_config(record: Json) -> Json:
     }
 
 
-def checkpoint_notes(version: int, notes: Json, array_names: Collection[str]) -> Json:
+def checkpoint_notes(version: int, notes: Json) -> Json:
     """A checkpoint's notes in today's format. `obstacle` says why it cannot be resumed, if so.
 
-    The hash of a run's data shows any other change in how they are read. It covers THCM-CAL's
-    notes, but not the propositions that are cut from them.
+    The hash of a run's data shows any other change in how they are read.
     """
     if version >= 3:
         return notes
     identity = notes["identity"]
     kind = "thcm" if "use_propositions" in identity else "calm"
     notes = _without(notes, ["defaults"]) | {"identity": _settings(kind, identity)}
-    reads_notes = any("propositions/" in name for name in array_names)
-    if reads_notes and identity.get("text_rules", 1) == 1:
-        notes["obstacle"] = "its notes are now cut into other propositions"
+    if kind == "thcm":
+        notes["obstacle"] = "the codes and findings of few patients are now kept out of a model"
     return notes
 
 
