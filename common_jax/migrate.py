@@ -379,31 +379,35 @@ def run_config(record: Json) -> Json:
         return record
     method = record["method"]
     dropped = {f"model.{name}" for name in _RULES}
-    recipe = record["model"].get("recipe", "paper")
+    implied = {"recipe": record["model"].get("recipe", "paper")}
+    implied |= {"fewest_patients": 1} if method == "thcm" else {}
     data = record["data"]
     # A table's subgroups were left out of the model.
     if data["source"] == "table" and data.get("subgroups") and not data.get("components"):
         data = data | {"exclude": data["subgroups"]}
     return {name: x for name, x in record.items() if name != "defaults"} | {
         "data": data,
-        "model": _without(record["model"], _RULES) | {"recipe": recipe},
+        "model": _without(record["model"], _RULES) | implied,
         "report": {"rivals": _FORMAT_1_RIVALS[method]} | record["report"],
-        "run": _without(record["run"], dropped) | {"model.recipe": recipe},
+        "run": _without(record["run"], dropped) | {f"model.{x}": implied[x] for x in implied},
     }
 
 
-def checkpoint_notes(version: int, notes: Json) -> Json:
+def checkpoint_notes(version: int, notes: Json, array_names: Collection[str]) -> Json:
     """A checkpoint's notes in today's format. `obstacle` says why it cannot be resumed, if so.
 
-    The hash of a run's data shows any other change in how they are read.
+    The hash of a run's data shows any other change in how they are read. It covers THCM-CAL's
+    notes, but not the propositions that are cut from them.
     """
     if version >= 3:
         return notes
     identity = notes["identity"]
     kind = "thcm" if "use_propositions" in identity else "calm"
-    notes = _without(notes, ["defaults"]) | {"identity": _settings(kind, identity)}
-    if kind == "thcm":
-        notes["obstacle"] = "the codes and findings of few patients are now kept out of a model"
+    every_code = {"fewest_patients": 1} if kind == "thcm" else {}
+    notes = _without(notes, ["defaults"]) | {"identity": _settings(kind, identity) | every_code}
+    reads_notes = any("propositions/" in name for name in array_names)
+    if reads_notes and identity.get("text_rules", 1) == 1:
+        notes["obstacle"] = "its notes are now cut into other propositions"
     return notes
 
 

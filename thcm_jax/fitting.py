@@ -125,14 +125,16 @@ def fit_model(
 ) -> FitResult:
     """Stages 1 to 4. `encode` is BERT and `base` its description; both are None without it."""
     checkpoints = _checkpoints(settings, roles, base)
-    vocabulary, rare = _predictable_codes(roles.training)
+    vocabulary, rare = _predictable_codes(roles.training, fewest := settings.fewest_patients)
     caps, extractor = node_caps(settings), settings.extractor or rule_propositions
     keywords = None if settings.keywords is None else tuple(settings.keywords)
     auto = settings.recipe == "auto"
     clock = Clock.fit(roles.training) if auto else None
-    unfitted = NodeReader(caps, extractor, keywords, encode, vocabulary, clock=clock)
+    unfitted = NodeReader(
+        caps, extractor, keywords, encode, vocabulary, clock=clock, fewest_patients=fewest
+    )
     reader, histories, counts = unfitted.fit(roles.training)
-    counts[f"codes of fewer than {FEWEST_PATIENTS} patients, which are not predicted"] = len(rare)
+    counts[f"codes of fewer than {fewest} patients, which are not predicted"] = len(rare)
     warnings = roles.warnings + [
         f"The training histories have no {kind}, so the model will never read any."
         for kind in caps
@@ -207,14 +209,14 @@ def fit_model(
     return FitResult(model, calibration, trained, counts, warnings)
 
 
-def _predictable_codes(training: Admissions) -> tuple[list[str], list[str]]:
+def _predictable_codes(training: Admissions, fewest: int) -> tuple[list[str], list[str]]:
     """The vocabulary and the rarer codes. A model that named those would point to patients."""
-    vocabulary, rare = shared_codes(training)
+    vocabulary, rare = shared_codes(training, fewest)
     later = training.table["codes"][training.table["patient_id"].duplicated()]
     if not later.explode().isin(vocabulary).any():
         raise InputError(
             f"There is nothing to predict: of the {len(training.patients):,} training patients, no "
-            f"{FEWEST_PATIENTS} share a code that follows an earlier admission. Use more patients, "
+            f"{fewest} share a code that follows an earlier admission. Use more patients, "
             "or set code_system to category."
         )
     return vocabulary, rare

@@ -18,6 +18,7 @@ from common_jax.data.icd.code_systems import CodeRule
 from common_jax.data.reading.cells import cell_text, component_text, find_column
 from common_jax.data.reading.table_file import frame_table
 from common_jax.errors import InputError
+from common_jax.privacy import FEWEST_PATIENTS
 from common_jax.settings import or_none, setting_values, whole
 from common_jax.stored_model import Base, read_model, write_model
 from common_jax.training.memory import memory_advice
@@ -39,9 +40,8 @@ MAX_HISTORY = 512
 _REPORTED = ("history_", "selected_epoch_", "counts_", "warnings_")
 _SCORE_FEWER = "Score fewer patients at a time (in `predict`, lower --chunk_rows)."
 _TRACEABLE = (
-    "can tie codes to patients: it names codes that a single patient may have had, and its "
-    "calibration has each patient's scores. Keep it as private as the data, and retrain it before "
-    "you share it."
+    "can tie codes to patients: it holds codes or scores that a single patient may have had. Keep "
+    "it as private as the data, and before you share it, retrain it with fewest_patients=5."
 )
 
 
@@ -98,9 +98,11 @@ class ThcmPredictor(Settings, BaseEstimator):
         shrinkage: under "auto", how fast the predicting weights decay: by about e^-shrinkage an
             epoch.
         callbacks: functions of a step's number and a dict of its figures, called as training goes.
+        fewest_patients: how many training patients must have a code for it to be predicted. Below
+            the default, a saved model can point to a patient.
 
     Attributes:
-        vocabulary_: the codes that five or more training patients have, sorted.
+        vocabulary_: the codes that `fewest_patients` training patients have, sorted.
         calibration_: what turns epsilon into thresholds.
         history_: loss, NDCG on the stopping patients and throughput of each epoch.
         selected_epoch_: the epoch with the best NDCG, whose weights are kept.
@@ -134,7 +136,7 @@ class ThcmPredictor(Settings, BaseEstimator):
         # A later set_params must not change what `save` says of the trained model.
         described = fitted.model.reader.code_rule.descriptions or None
         self._fitted_settings = storage.stored_settings(self) | {"code_descriptions": described}
-        self._traceable = False
+        self._traceable = self.fewest_patients < FEWEST_PATIENTS
         self.history_, self.selected_epoch_ = fitted.trained.history, fitted.trained.selected_epoch
         self.resumed_from_step_ = fitted.trained.resumed_from_step
         self.counts_, self.warnings_ = fitted.counts, [*cohort.warnings, *fitted.warnings]

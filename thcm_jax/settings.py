@@ -13,6 +13,7 @@ from common_jax.data.icd.code_systems import (
     read_descriptions,
 )
 from common_jax.errors import InputError
+from common_jax.privacy import FEWEST_PATIENTS
 from common_jax.settings import (
     DROPOUT,
     NOT_NEGATIVE,
@@ -95,6 +96,7 @@ class Settings:
     code_descriptions: Descriptions | None = setting(None, "model.code_descriptions", _DESCRIBED)
     shrinkage: float = setting(1.0, "train.shrinkage", NOT_NEGATIVE)
     callbacks: Sequence[Callback] | None = setting(None, rule=CALLBACKS, machine=True)
+    fewest_patients: int = setting(FEWEST_PATIENTS, "model.fewest_patients", whole(1))
 
 
 def check_settings(settings: Settings) -> None:

@@ -246,7 +246,7 @@ def _read(path: epath.Path) -> _Content | None:
         raise InputError(f"{path} was written by a newer calm-jax. Upgrade to use it.")
     if not sound or not version.isdecimal():
         return None
-    notes = migrate.checkpoint_notes(int(version), json.loads(metadata["notes"]))
+    notes = migrate.checkpoint_notes(int(version), json.loads(metadata["notes"]), arrays)
     if obstacle := notes.get("obstacle"):
         raise InputError(
             f"{path} cannot be resumed, since {obstacle}. Finish it with the release of calm-jax "

@@ -152,7 +152,7 @@ def describe(config: ConfigDict, logged: Sequence[str] = ()) -> str:
         return rule_propositions(texts)
 
     propositions = note_propositions(inputs["note"].tolist(), extract, model.keywords)
-    vocabulary = set(shared_codes(cohort.part("train"))[0])
+    vocabulary = set(shared_codes(cohort.part("train"), model.fewest_patients)[0])
     targets = list(itertools.chain(*cohort.part("test").targets()))
     codes, found = (np.array(list(map(len, each))) for each in (inputs["codes"], propositions))
     sizes = {

@@ -1,7 +1,6 @@
 """The regressor and the survival model, and what all three estimators share: weights and drift."""
 
 import numpy as np
-import pandas as pd
 import pytest
 from sklearn.linear_model import LogisticRegression
 from sksurv.util import Surv

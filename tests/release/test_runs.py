@@ -9,6 +9,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 from ml_collections import ConfigDict
+from safetensors.numpy import load_file
 
 from common_jax import migrate
 from common_jax.backbones.text_vectors import TextEncoder
@@ -32,12 +33,11 @@ from thcm_jax.propositions.language_model import LanguageModelExtractor
 FIXTURES = Path(runs.__file__).parent
 KINDS = ["calm", "thcm"]
 VERSIONS = sorted(folder.name for folder in FIXTURES.glob("format_*"))
-# THCM-CAL's runs of formats 1 and 2 learnt the codes of single patients, and cannot go on.
-UNRESUMABLE = [FIXTURES / version / "thcm" for version in VERSIONS[:2]]
+# THCM-CAL's runs of format 1 read notes by other rules, and cannot go on.
 RESUMABLE = [
     (folder.parent.parent.name, folder.parent.name)
     for folder in sorted(FIXTURES.glob("format_*/*/stopped"))
-    if folder.parent not in UNRESUMABLE
+    if folder.parent != runs.FIRST / "thcm"
 ]
 TEXTS, SECTION = ["chest pain", "no fever", "heart failure"], "Chief Complaint: fever and cough"
 ROUNDING = 2e-3  # Other CPUs round differently, and each step of training adds to that.
@@ -87,16 +87,22 @@ def test_a_stopped_run_resumes_with_its_own_settings_and_ends_where_it_ended(
         assert all((home / "stopped" / path.name).exists() for path in finished.iterdir())
 
 
-@pytest.mark.parametrize("stored", UNRESUMABLE)
-def test_a_stopped_run_whose_data_now_read_otherwise_says_so_and_changes_nothing(stored, tmp_path):
-    home = unpack(tmp_path, "thcm", "stopped", stored.parent.name)
-    shutil.copytree(stored / "fit", home / "fit")
+def test_a_stopped_run_whose_notes_now_read_otherwise_says_so_and_changes_nothing(tmp_path):
+    home = unpack(tmp_path, "thcm", "stopped")
+    shutil.copytree(runs.FIRST / "thcm/fit", home / "fit")
     before = snapshot(home)
     command = start(RUN, *runs.COMMANDS["thcm"], "--workdir=stopped", cwd=home)
-    assert "now kept out of a model" in finish(command, status=1)[0]
-    with pytest.raises(InputError, match="now kept out of a model"):
+    assert "now cut into other propositions" in finish(command, status=1)[0]
+    with pytest.raises(InputError, match="now cut into other propositions"):
         checkpoints.Checkpoints(home / "fit", {}).restore({})
     assert snapshot(home) == before
+
+
+def test_a_checkpoint_of_the_first_rules_can_go_on_if_it_read_no_notes():
+    (path,) = (runs.FIRST / "thcm/fit").iterdir()
+    notes = json.loads(migrate.checkpoint_file(path.read_bytes())[0]["notes"])
+    of_codes = [name for name in load_file(path) if "propositions" not in name]
+    assert "obstacle" not in migrate.checkpoint_notes(1, notes, of_codes)
 
 
 @pytest.mark.parametrize(("components", "excluded"), [(None, "sex"), ("age,sex", None)])

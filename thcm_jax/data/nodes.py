@@ -114,12 +114,12 @@ class Strings:
         ids[np.arange(ids.shape[1]) < sizes[:, None]] = found
         return cls(distinct.tolist(), ids)
 
-    def shared(self, admissions: Admissions) -> Bool[np.ndarray, "strings"]:
-        """Whether enough patients of the `admissions` that these came from have each string."""
+    def shared(self, admissions: Admissions, fewest: int) -> Bool[np.ndarray, "strings"]:
+        """Whether `fewest` patients of the `admissions` that these came from have each string."""
         rows, places = np.nonzero(self.ids >= 0)
         patients = pd.factorize(admissions.table["patient_id"])[0]
         counts = count_patients(patients[rows], self.ids[rows, places], len(self.distinct))
-        return counts >= FEWEST_PATIENTS
+        return counts >= fewest
 
 
 def count_patients(
@@ -129,10 +129,10 @@ def count_patients(
     return np.bincount(np.unique(patients.astype(np.int64) * size + things) % size, minlength=size)
 
 
-def shared_codes(cohort: Admissions) -> tuple[list[str], list[str]]:
+def shared_codes(cohort: Admissions, fewest: int = FEWEST_PATIENTS) -> tuple[list[str], list[str]]:
     """The codes that enough patients have for a model to name them, and the others. Both sorted."""
     strings = Strings.of(cohort.table["codes"].tolist())
-    codes, shared = np.array(strings.distinct, dtype=object), strings.shared(cohort)
+    codes, shared = np.array(strings.distinct, dtype=object), strings.shared(cohort, fewest)
     return codes[shared].tolist(), codes[~shared].tolist()
 
 
@@ -172,6 +172,7 @@ class StringIndex:
     @classmethod
     def fit(cls, strings: Strings, shared: Bool[np.ndarray, "strings"]) -> Self:
         counts = np.bincount(strings.ids[strings.ids >= 0], minlength=len(strings.distinct))
+        shared = shared & (counts > 1)  # A row for one occurrence would only memorise it.
         commonest = np.argsort(-counts * shared, kind="stable")[:_MOST_INDEXED]
         return cls(np.unique(keys_of("", strings.distinct)[commonest[shared[commonest]]]))
 
@@ -235,6 +236,7 @@ class NodeReader:
         code_rule: how the training codes were read, which is how all others must be. Of the
             user's descriptions it has only the vocabulary's, since it is stored.
         clock: None for a model that reads only the order of the admissions.
+        fewest_patients: how many must have a string for `fit` to store anything of it.
     """
 
     caps: Mapping[str, int | None]
@@ -245,6 +247,7 @@ class NodeReader:
     inputs: Mapping[str, Standardiser | StringIndex] = dataclasses.field(default_factory=dict)
     code_rule: CodeRule = dataclasses.field(default_factory=CodeRule)
     clock: Clock | None = None
+    fewest_patients: int = FEWEST_PATIENTS
 
     def fit(self, cohort: Admissions) -> tuple[Self, Histories, dict[str, int]]:
         """Learns `inputs` from a training cohort, and leaves out a kind that it does not have.
@@ -340,7 +343,7 @@ class NodeReader:
         self, strings: Strings, raw: Shaped[np.ndarray, "strings *features"], history: Admissions
     ) -> Standardiser | StringIndex:
         """What is stored leaves out the strings of few patients, unless a crowd hides them."""
-        shared = strings.shared(history)
+        shared = strings.shared(history, self.fewest_patients)
         if self.encode is None:
             return StringIndex.fit(strings, shared)
         if shared.all() or (~shared).sum() > _CROWD:
