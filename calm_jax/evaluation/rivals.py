@@ -139,7 +139,8 @@ class Regressions:
             spread = clipped[self._fitted].std() or 1.0
             lines += [(clipped - clipped[self._fitted].mean()) / spread, np.isnan(values)[:, None]]
             if len(knots := np.unique(np.quantile(known, np.linspace(0.005, 0.995, 6)))) > 2:
-                curves.append(SplineTransformer(knots=knots[:, None]).fit_transform(clipped))
+                splines = SplineTransformer(knots=knots[:, None]).fit_transform(clipped)
+                curves.append(sparse.csr_matrix(splines))
             if len(np.unique(known)) <= 12:
                 coded.append(name)
         if coded:
@@ -148,16 +149,18 @@ class Regressions:
         texts = [self._texts[name] for name in self._of_kind("text")]
         whole = [texts[0].str.cat(texts[1:], sep="\n")] if len(texts) > 1 else []
         parts = {
-            "lines": [0.2 * each for each in lines],
-            "curves": [0.4 * each for each in curves],
-            "own words": [2 * each for each in _tfidf_blocks(texts, self._fitted, 2)],
-            "all words": [4 * each for each in _tfidf_blocks(whole, self._fitted, 2)],
+            "lines": (0.2, lines),
+            "curves": (0.4, curves),
+            "own words": (2, _tfidf_blocks(texts, self._fitted, 2)),
+            "all words": (4, _tfidf_blocks(whole, self._fitted, 2)),
         }
-        return {
-            name: sparse.hstack([sparse.csr_matrix(x) for x in some], format="csr")
-            for name, some in parts.items()
-            if some
-        }
+        blocks = {}
+        for name, (gain, some) in parts.items():
+            if some:
+                blocks[name] = sparse.hstack([sparse.csr_matrix(x) for x in some], format="csr")
+                blocks[name].data *= gain
+                some.clear()
+        return blocks
 
     def _of_kind(self, kind: str) -> list[str]:
         """A few short answers are a category here, even where the model's backbone reads them."""
@@ -169,6 +172,9 @@ class Regressions:
 
     def _tuned_gains(self, blocks: dict[str, Any]) -> tuple[dict[str, float], Probabilities]:
         """Each block's best scale, found one block at a time, and the held-out predictions."""
+        known = sparse.diags(1.0 * ~self._test, format="csr")  # Test rows would only take memory.
+        known.eliminate_zeros()
+        blocks = {name: (known @ block).sorted_indices() for name, block in blocks.items()}
 
         @functools.cache
         def held_out(powers: tuple[int, ...]) -> Probabilities:
@@ -190,8 +196,10 @@ class Regressions:
     def _regress(
         self, blocks: dict[str, Any], gains: dict[str, float], rows: Mask
     ) -> Probabilities:
-        scaled = [gains[name] * block for name, block in blocks.items()]
-        return self._fit(_stacked(scaled, len(rows)), rows)
+        features = _stacked(list(blocks.values()), len(rows))
+        sizes = [block.shape[1] for block in blocks.values()]
+        features.data *= np.repeat([1, *map(gains.get, blocks)], [1, *sizes])[features.indices]
+        return self._fit(features, rows)
 
     def _fit(self, features: sparse.csr_matrix, rows: Mask) -> Probabilities:
         """The logits of all records, from a fit to `rows`."""

@@ -47,12 +47,20 @@ def _report(model: Any, X: pd.DataFrame, y: np.ndarray, folder: Path) -> None:
     model.write_report(folder / "report.html", X, y)
 
 
+def _report_with_rivals(model: Any, X: pd.DataFrame, y: np.ndarray, folder: Path) -> None:
+    half = _TRAINING_RECORDS // 2
+    train, validation = (X[:half], y[:half]), (X[half : 2 * half], y[half : 2 * half])
+    rivals = "tfidf", "logistic", "boosted_trees"
+    model.write_report(folder / "r.html", X, y, train=train, validation=validation, rivals=rivals)
+
+
 def _edit(model: Any, X: pd.DataFrame, y: np.ndarray, folder: Path) -> None:
     model.scale_component("x1", 0.5)
     model.recalibrate(X, y)  # With an edit in force, it does all that any edit with records does.
 
 
 _CALLS = {"predict_proba": _predict, "explain": _explain, "write_report": _report, "edits": _edit}
+_CALLS["write_report with baselines"] = _report_with_rivals
 
 
 def prepare(folder: Path, records: int, components: int, classes: int, cells: str) -> None:
