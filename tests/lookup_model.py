@@ -56,7 +56,7 @@ class LookupTerms:
 class LookupModel(CalmClassifier):
     def __init__(self, components, classes=(0, 1), variant="calm", effects=None, seed=0):
         self.components, self.classes, self.variant = components, classes, variant
-        self.effects, self.seed = effects, seed
+        self.effects, self.seed, self.leaks_ = effects, seed, []
         self.variant_, self.classes_ = variant, np.array(classes)
         self.feature_names_in_ = np.array(components, dtype=object)
         self.terms_ = {name: (name,) for name in components}

@@ -32,7 +32,7 @@ _CODE = re.compile(
 )
 _FEWEST_IDS, _MOST_RECORDS_AN_ID, _MOST_WORDS = 10, 50, 3
 _FEWEST_TO_TELL, _LONG_NUMBER, _LONG_CODE, _ICD_CATEGORY = 20, 7, 6, 3
-_OLDEST = 120  # A table that is sorted by age counts up too, but no further.
+_OLDEST = 120  # Ages may count up, or follow an outcome, but have no more values than this.
 # A pattern counts if chance would give it less often than e to the minus this.
 _UNLIKELY = 12
 
@@ -100,7 +100,7 @@ def _reason(name: str, cells: pd.Series, outcomes: np.ndarray) -> str:
         order = np.argsort(codes, kind="stable")
     else:
         return ""
-    if _share_outcomes(codes[order], outcomes[order]):
+    if count > _OLDEST and _share_outcomes(codes[order], outcomes[order]):
         return "whose records share an outcome wherever they share a value"
     return ""
 

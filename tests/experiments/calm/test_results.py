@@ -133,14 +133,16 @@ def test_writing_again_without_text_leaves_none_in_the_page_or_the_figures(examp
     assert {"influence.csv", "mine.txt"} < {path.name for path in again.glob("figures/*")}
 
 
-def test_a_run_weighs_its_rivals_by_class_and_calls_the_classes_by_name(examples, run, tmp_path):
+def test_class_weights_leave_a_runs_rivals_calibrated_and_it_calls_the_classes_by_name(
+    examples, run, tmp_path
+):
     model = copy.copy(examples["model"]).set_params(class_weight="0=1,1=5")
     write_results(tmp_path, model, run[1], report={"records": 0, "rivals": "tfidf"})
     weighted, plain = (
         json.loads((folder / "metrics.json").read_text())["baselines"]["tfidf"]["mean_risk"]
         for folder in (tmp_path, run[0])
     )
-    assert weighted > plain + 0.05
+    assert weighted == pytest.approx(plain)
     assert "the class “died”" in (tmp_path / "report.html").read_text(encoding="utf-8")
 
 

@@ -68,7 +68,8 @@ def test_an_earlier_model_is_trusted_only_from_a_run_on_the_same_split(distilled
         return earlier_model_warnings(config, fingerprint)
 
     for folder in (distilled, distilled / "model", distilled / "teacher"):
-        assert not warnings(folder, same)
+        learnt = ["has learnt from these validation" in each for each in warnings(folder, same)]
+        assert learnt == ([] if folder.name == "teacher" else [True])
         (warning,) = warnings(folder, "another")
         assert warning.startswith(f"model.{key} does not come from a run on the same data")
     assert warnings(shutil.copytree(distilled / "teacher", tmp_path / "teacher"), same)

@@ -70,10 +70,10 @@ def test_a_table_of_an_input_folder_is_safe_too(tmp_path):
 
 
 def test_a_file_that_the_run_would_not_write_is_no_obstacle(tmp_path):
-    config = calm_table.get_config(str(put(tmp_path / "patients.csv")))
+    config = calm_table.get_config(str(put(tmp_path / "parents.csv")))
     put(tmp_path / "graphs.json")
     check_outputs(tmp_path, config)
-    config.data.group = "patient"
+    config.data.path = str(put(tmp_path / "patients.csv"))
     with pytest.raises(InputError, match="the input"):
         check_outputs(tmp_path, config)
 

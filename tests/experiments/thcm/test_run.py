@@ -37,7 +37,7 @@ def admissions():
         for patient, kept in zip(PATIENTS, rng.choice(CODES, len(PATIENTS)), strict=True)
         for month in (1, 2, 3)
     ]
-    rows += [("once", "2101-01-01", "486 ZZZ9", ""), ("late", "soon", "486", "")]
+    rows += [("once", "2101-01-01", "486 ZZZ9", ""), ("late", "", "486", "")]
     return pd.DataFrame(rows, columns=["MRN", "time", "codes", "note"])
 
 
