@@ -43,7 +43,7 @@ def patient_columns(settings: Settings, records: Labelled) -> list[str]:
     named = [name for name in free if records.named and texts[name].tolist() == patients]
     if named:
         logger.info(f"{named} names the patient, as groups does, so it adds nothing.")
-    refuse_ids(texts, records.labels, [*named, *recipe.kinds])
+    refuse_ids(texts, records.labels, records.groups, [*named, *recipe.kinds])
     return named
 
 

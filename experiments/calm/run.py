@@ -105,7 +105,7 @@ def read_data(config: ConfigDict) -> Cohort:
 def cohort_columns(settings: CalmEstimator, cohort: Cohort) -> Columns:
     """The columns as `fit` will read them. It refuses now what testing would refuse hours later."""
     check_named_components(settings, list(cohort.texts))
-    refuse_ids(cohort.texts, cohort.labels, resolve(settings).kinds)
+    refuse_ids(cohort.texts, cohort.labels, cohort.groups, resolve(settings).kinds)
     parts = map(cohort.part, SPLITS[: 1 + settings.learn_from_validation])
     columns = fit_columns(settings, [(x.by_place.map(component_text), x.groups) for x in parts])
     columns.read(columns.spelt(cohort.by_place))

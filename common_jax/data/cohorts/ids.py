@@ -37,20 +37,26 @@ _OLDEST = 120  # Ages may count up, or follow an outcome, but have no more value
 _UNLIKELY = 12
 
 
-def id_columns(texts: pd.DataFrame, labels: ArrayLike) -> dict[str, str]:
-    """The columns that look like ids, each with the reason. `labels` has a row a record."""
-    outcomes = np.asarray(labels).reshape(len(texts), -1)[:, 0]
-    found = {
-        str(name): _reason(str(name), cells[filled], outcomes[filled])
-        for name, cells in texts.items()
-        for filled in [cells.ne("").to_numpy()]
-    }
-    return {name: reason for name, reason in found.items() if reason}
+def id_columns(texts: pd.DataFrame, labels: ArrayLike, groups: ArrayLike) -> dict[str, str]:
+    """The columns that look like ids, each with the reason. `labels` has a row a record.
+
+    A value counts once for each of the `groups`, since a patient's height repeats as an id does.
+    """
+    outcomes, patients = np.asarray(labels).reshape(len(texts), -1)[:, 0], np.asarray(groups)
+    found = {}
+    for name, cells in texts.items():
+        again = pd.DataFrame({"cell": cells.to_numpy(), "patient": patients}).duplicated()
+        rows = cells.ne("").to_numpy() & ~again.to_numpy()
+        if reason := _reason(str(name), cells[rows], outcomes[rows]):
+            found[str(name)] = reason
+    return found
 
 
-def refuse_ids(texts: pd.DataFrame, labels: ArrayLike, accepted: Collection[str]) -> None:
+def refuse_ids(
+    texts: pd.DataFrame, labels: ArrayLike, groups: ArrayLike, accepted: Collection[str]
+) -> None:
     """Raises an `InputError` if a column looks like an id, and is not among the `accepted`."""
-    found = id_columns(texts.drop(columns=list(accepted)), labels)
+    found = id_columns(texts.drop(columns=list(accepted)), labels, groups)
     if found:
         named = "; ".join(f"{name!r}, {reason}" for name, reason in found.items())
         first = next(iter(found))

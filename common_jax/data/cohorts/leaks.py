@@ -23,6 +23,7 @@ _Marks = Bool[np.ndarray, " records"]
 _ALIKE, _FEW_REPEATS = 0.6, 0.02
 _PATIENTS_A_CLASS, _FEWEST = 500, FEWEST_IN_A_SUMMARY + 1
 _NEAR_PERFECT, _IN_STEP = 0.95, 0.97  # Balanced accuracy, and a correlation of ranks.
+_ANOTHER_TIME = 0.5  # That correlation, for what is named like the time of another event.
 _WORD = re.compile(r"\w+")
 _NUMBER = r"^(-?[0-9]+\.?[0-9]*) ?[^\W\d]*$"
 _SPAN = "days?|weeks?|months?|years?|time"
@@ -31,6 +32,7 @@ _FOLLOW_UP = re.compile(
     rf"({_SPAN})\W(of\W)?(follow\W?up|followed|survived|survival|to\W(death|event))|"
     r"follow\W?up|tte|aval"
 )
+_PLAIN_TIME = re.compile(rf"\w?(?:{_SPAN})")
 _CURE = "If it is not known at the time of prediction, list it in data.exclude, or drop it from X."
 
 
@@ -73,7 +75,7 @@ def give_aways(texts: pd.DataFrame, labels: Labels, groups: ByRecord, outcome: s
         if outcome == "classes":
             said = _follow_up(str(name), numbers, questions)
         else:
-            said = _in_step(numbers, labels[rows])
+            said = _in_step(str(name), numbers, labels[rows])
         if said := said or _guess(column, numbers, questions if len(large) > 1 else []):
             found.append(f"The column {name!r} {said}")
     return found
@@ -81,11 +83,11 @@ def give_aways(texts: pd.DataFrame, labels: Labels, groups: ByRecord, outcome: s
 
 def _follow_up(name: str, numbers: Float[np.ndarray, " records"], questions: list[_Marks]) -> str:
     """A plain name, such as "time", counts only where the positive class has shorter ones."""
-    name, known = name.casefold().replace("_", " "), ~np.isnan(numbers)
+    name, known = _spaced(name), ~np.isnan(numbers)
     if len(questions) != 1 or len(np.unique(numbers[known])) < _FEWEST:
         return ""
     is_shorter = _correlation(numbers[known], questions[0][known]) < -4 / np.sqrt(known.sum())
-    if not (_FOLLOW_UP.fullmatch(name) or (re.fullmatch(rf"\w?(?:{_SPAN})", name) and is_shorter)):
+    if not (_FOLLOW_UP.fullmatch(name) or (_PLAIN_TIME.fullmatch(name) and is_shorter)):
         return ""
     return (
         "looks like the time of follow-up, which an event cuts short. If it is, name it in "
@@ -93,7 +95,7 @@ def _follow_up(name: str, numbers: Float[np.ndarray, " records"], questions: lis
     )
 
 
-def _in_step(numbers: Float[np.ndarray, " records"], labels: Labels) -> str:
+def _in_step(name: str, numbers: Float[np.ndarray, " records"], labels: Labels) -> str:
     """A date of entry also follows the censored times, so the events' times must agree too."""
     known = ~np.isnan(numbers)
     if known.sum() < 2 * _FEWEST:
@@ -103,12 +105,17 @@ def _in_step(numbers: Float[np.ndarray, " records"], labels: Labels) -> str:
         what, outcomes, events = "time", labels[:, 1], known & (labels[:, 0] > 0)
         parts += [events] if events.sum() >= _FEWEST else []
     found = [_correlation(numbers[own], outcomes[own]) for own in parts]
-    if min(map(abs, found)) < _IN_STEP:
+    is_timed = any(pattern.fullmatch(_spaced(name)) for pattern in (_FOLLOW_UP, _PLAIN_TIME))
+    if min(map(abs, found)) < (_ANOTHER_TIME if is_timed and what == "time" else _IN_STEP):
         return ""
     return (
         f"gives the {what} away: their ranks have a correlation of {found[0]:.3f} over "
         f"{known.sum():,} patients checked. {_CURE}"
     )
+
+
+def _spaced(name: str) -> str:
+    return name.casefold().replace("_", " ")
 
 
 def _correlation(first: ByRecord, second: ByRecord) -> float:

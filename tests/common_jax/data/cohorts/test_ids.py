@@ -12,9 +12,9 @@ LABELS = (RANDOM.random(SIZE // 4) < 0.3)[PATIENTS]
 SCATTERED = RANDOM.choice(50_000, SIZE // 4, replace=False)
 
 
-def is_id(name, cells):
+def is_id(name, cells, groups=range(SIZE)):
     texts = pd.DataFrame({name: [str(cell) for cell in cells]})
-    return bool(id_columns(texts, LABELS))
+    return bool(id_columns(texts, LABELS, groups))
 
 
 @pytest.mark.parametrize(
@@ -55,6 +55,11 @@ IDS = {
 @pytest.mark.parametrize("what", IDS)
 def test_an_id_is_known_by_its_values(what):
     assert is_id("x", IDS[what])
+
+
+def test_a_measurement_that_a_named_patients_visits_repeat_is_no_id():
+    assert not is_id("birth weight", RANDOM.integers(2000, 4500, SIZE // 4)[PATIENTS], PATIENTS)
+    assert is_id("x", 500 + PATIENTS, PATIENTS)
 
 
 MEASURES = {

@@ -68,6 +68,12 @@ def test_a_copy_of_a_time_or_of_a_quantity_is_named(copy):
     assert "'x' gives the label away" in warnings(copy, DAYS, "regression")[0]
 
 
+def test_the_time_to_another_event_is_named():
+    relapse = np.minimum(DAYS, np.random.default_rng(1).exponential(900, 200))
+    assert warnings(relapse, SURVIVAL, "survival") == []
+    assert "gives the time away" in warnings(relapse, SURVIVAL, "survival", name="rfs_days")[0]
+
+
 def test_a_strong_predictor_or_a_date_of_entry_gives_no_time_away():
     assert warnings(np.log1p(DAYS) + RANDOM.normal(0, 0.6, 200), DAYS, "regression") == []
     entry, events = RANDOM.integers(1000, 3000, 2000), np.arange(2000) < 14
