@@ -51,7 +51,7 @@ def leaks_in(settings: Settings, outcome: Outcome, parts: Sequence[Labelled]) ->
     """Warns of all that could flatter the model, and returns what its columns give away."""
     everyone = functools.reduce(Labelled.joined, parts)
     found = give_aways(everyone.texts, everyone.labels, everyone.groups, outcome.kind)
-    for leak in (*found, *repeats_between(dict(zip(SPLITS, parts, strict=False)))):
+    for leak in (*found, *repeats_between(dict(zip(SPLITS, parts, strict=False)), outcome)):
         logger.warning(leak)
     for name in EARLIER_MODELS:
         if (folder := getattr(settings, name)) is not None:
@@ -94,10 +94,10 @@ def split_off(settings: Settings, outcome: Outcome, records: Labelled) -> tuple[
     return training, held_out
 
 
-def repeats_between(splits: Mapping[str, Labelled]) -> list[str]:
+def repeats_between(splits: Mapping[str, Labelled], outcome: Outcome) -> list[str]:
     """What "validation" or "test" records repeat of "train" and of each other."""
     if len(parts := splits.values()) < 2:
         return []
-    texts = pd.concat([part.texts for part in parts], ignore_index=True)
-    groups = np.concatenate([part.groups.astype(object) for part in parts])
-    return repeats(texts, groups, np.repeat(list(splits), [len(part.labels) for part in parts]))
+    everyone = functools.reduce(Labelled.joined, parts)
+    split = np.repeat(list(splits), [len(part.labels) for part in parts])
+    return repeats(everyone.texts, everyone.groups, split, outcome.strata(everyone.labels))

@@ -166,7 +166,7 @@ def assess(
     unnamed = len(test) < 3 or test[2] is None
     groups = unnamed_groups("test", len(scored.texts)) if unnamed else scored.groups
     splits["test"] = Labelled(scored.texts, judge.labels, groups)
-    leaks = [*model.leaks_, *(repeats_between(splits) if leaks is None else leaks)]
+    leaks = [*model.leaks_, *(repeats_between(splits, outcome) if leaks is None else leaks)]
     metrics |= {"leaks": leaks, "optimistic": cautions}
 
     findings = gather_findings(

@@ -169,7 +169,7 @@ def checked(cohort: Cohort, origin: object) -> Cohort:
     for name in SPLITS:
         _check_split(cohort, name, origin)
     seen = cohort.take(np.flatnonzero(cohort.split != "test"))
-    leaks = repeats(cohort.texts, cohort.groups, cohort.split)
+    leaks = repeats(cohort.texts, cohort.groups, cohort.split, cohort.strata)
     telling = give_aways(seen.texts, seen.labels, seen.groups, seen.outcome)
     for warning in (*leaks, *telling):
         logger.warning("%s", warning)

@@ -19,8 +19,9 @@ Labels = Shaped[np.ndarray, " records *parts"]
 ByRecord = Shaped[np.ndarray, " records"]
 _Marks = Bool[np.ndarray, " records"]
 
-# A repeat shares this much with another record. Fewer than this share of them hardly move a score.
-_ALIKE, _FEW_REPEATS = 0.6, 0.02
+# A repeat shares this much with another record. Stock texts repeat too, mostly in the commonest
+# class, and do not move a score. So it takes many repeats, or some with a rarer outcome in common.
+_ALIKE, _MANY_REPEATS, _SOME_REPEATS = 0.6, 0.1, 0.03
 _PATIENTS_A_CLASS, _FEWEST = 500, FEWEST_IN_A_SUMMARY + 1
 _NEAR_PERFECT, _IN_STEP = 0.95, 0.97  # Balanced accuracy, and a correlation of ranks.
 _ANOTHER_TIME = 0.5  # That correlation, for what is named like the time of another event.
@@ -36,22 +37,24 @@ _PLAIN_TIME = re.compile(rf"\w?(?:{_SPAN})")
 _CURE = "If it is not known at the time of prediction, list it in data.exclude, or drop it from X."
 
 
-def repeats(texts: pd.DataFrame, groups: ByRecord, split: ByRecord) -> list[str]:
+def repeats(texts: pd.DataFrame, groups: ByRecord, split: ByRecord, strata: ByRecord) -> list[str]:
     """A sentence for each split that has records which an earlier split has too.
 
-    `split` holds "train", "validation" or "test" a record.
+    `split` holds "train", "validation" or "test" a record, and `strata` its class, from 0.
     """
     copies, found = copy_groups(texts, _ALIKE), []
+    twins, rarer = copies * (strata.max() + 1) + strata, strata != np.bincount(strata).argmax()
     for name, earlier in (("validation", ["train"]), ("test", ["train", "validation"])):
         here, before = split == name, np.isin(split, earlier)
-        known, copied = (here & pd.Index(x).isin(x[before]) for x in (groups, copies))
+        known, copied, told = (here & pd.Index(x).isin(x[before]) for x in (groups, copies, twins))
+        matter = told[rarer].sum() > _SOME_REPEATS * here[rarer].sum()
         among, other = f"of {here.sum():,} {name} records", " or ".join(earlier)
         if known.any():
             found.append(
                 f"{known.sum():,} {among} belong to a patient of the {other} records, which "
                 "flatters their scores. Keep each patient in one split."
             )
-        elif copied.sum() > _FEW_REPEATS * here.sum():
+        elif matter or copied.sum() > _MANY_REPEATS * here.sum():
             found.append(
                 f"{copied.sum():,} {among} are copies or near copies of a {other} record. If they "
                 "are one patient's, that flatters their scores: keep them in one split."

@@ -91,16 +91,18 @@ def test_days_that_no_event_cuts_short_are_no_follow_up():
     assert warnings(DAYS, name="days") == warnings(DAYS + 200 * LABELS, name="days") == []
 
 
-def test_copies_and_patients_in_another_split_are_counted():
-    notes = repeated_notes(200, each=1)[["note"]]
-    assert repeats(notes, ROWS, SPLIT) == []
+def test_copies_in_another_split_are_counted_unless_they_are_a_few_of_the_commonest_class():
+    notes, strata = repeated_notes(200, each=1)[["note"]], LABELS.astype(int)
+    assert repeats(notes, ROWS, SPLIT, strata) == []
     notes.loc[197:, "note"] = notes.note[3], notes.note[150].upper(), notes.note[5] + " seen again"
-    [copied] = repeats(notes, ROWS, SPLIT)
-    assert "3 of 40 test records are copies" in copied
-    assert "1 of 20 validation records belong" in repeats(notes, ROWS % 159, SPLIT)[0]
+    assert repeats(notes, ROWS, SPLIT, strata) == []
+    notes.loc[196, "note"] = notes.note[0]
+    [copied] = repeats(notes, ROWS, SPLIT, strata)
+    assert "4 of 40 test records are copies" in copied
+    assert "1 of 20 validation records belong" in repeats(notes, ROWS % 159, SPLIT, strata)[0]
 
 
 def test_a_table_whose_rows_match_by_chance_has_no_copies():
     texts = pd.DataFrame(RANDOM.integers([18, 0], [60, 2], (200, 2))).astype(str)
     assert texts.duplicated().sum() > 100
-    assert repeats(texts, ROWS, SPLIT) == []
+    assert repeats(texts, ROWS, SPLIT, LABELS.astype(int)) == []
