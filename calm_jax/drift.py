@@ -9,7 +9,7 @@ from scipy.special import ndtr
 
 from calm_jax.model.additive import AdditiveModel, TermValues
 from calm_jax.model.blocks.block import TypedRecords
-from calm_jax.profile import Profile, range_text, sample
+from calm_jax.profile import Profile, are_wild, range_text, sample
 
 COLUMNS = ["component", "change", "training", "now", "message"]
 WHOLE = "(all components)"
@@ -55,7 +55,8 @@ def drift_table(
         values = records.values[name]
         for signal, now in profile.counts(name, columns[name], values, compared).items():
             before, numbers = own["counts"][signal], values.numbers[values.codes]
-            if signal == "range" and (wild := _are_wild(numbers, *own["limits"])).any():
+            is_watched = signal == "range" and "had_wild" not in own
+            if is_watched and (wild := are_wild(numbers, *own["limits"])).any():
                 share = max(now[0] / max(now[1], 1), wild.sum() / np.sum(~np.isnan(numbers)))
                 rows.append((name, signal, before[0] / max(before[1], 1), share))
             elif _differs(before, now, chance):
@@ -122,11 +123,6 @@ def _moved(
         moved = (2 * ndtr(-np.abs(means) / errors) < chance) & (np.abs(means) > least)
         if moved.any():
             yield name, "mean", 0.0, float(means[np.abs(means * moved).argmax()])
-
-
-def _are_wild(numbers: Float[np.ndarray, "records"], low: float, high: float) -> np.ndarray:
-    """Marks numbers that no tail would reach by chance, such as an age of 999."""
-    return (numbers < low - (high - low)) | (numbers > high + (high - low))
 
 
 def _differs(before: list[int], now: list[int], chance: float) -> bool:

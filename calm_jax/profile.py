@@ -36,7 +36,7 @@ class Profile:
     Attributes:
         components: for each, `counts` gives [marked, of] for each signal of drift. One with
             numbers also has its outer percentiles, `low` and `high`, and `limits` beyond which a
-            number is far from all of training's.
+            number is far from training's. `had_wild` says that training had wild ones.
         known: the keys of the values and words that several patients had.
     """
 
@@ -151,6 +151,11 @@ def range_text(own: Mapping[str, Any], column: Column) -> str:
     return f"{low} to {high}" + (" days" if column.kind == "duration" else "")
 
 
+def are_wild(numbers: Float[np.ndarray, "records"], low: float, high: float) -> np.ndarray:
+    """Marks numbers that no tail would reach by chance, such as an age of 999."""
+    return (numbers < low - (high - low)) | (numbers > high + (high - low))
+
+
 def _extent(
     numbers: Float[np.ndarray, "records"], patients: Int[np.ndarray, "records"]
 ) -> dict[str, Any]:
@@ -172,7 +177,8 @@ def _extent(
     if least >= 0:  # A code such as -1 is far off too, or a fraction after a change of unit.
         is_far_from_zero = least > most - upper
         floor = max(floor, least / 10 if is_far_from_zero and known.min() > 0 else 0)
-    return {"low": float(low), "high": float(high), "limits": [float(floor), float(ceiling)]}
+    extent = {"low": float(low), "high": float(high), "limits": [float(floor), float(ceiling)]}
+    return extent | ({"had_wild": True} if are_wild(known, floor, ceiling).any() else {})
 
 
 def _items(

@@ -300,3 +300,13 @@ def test_too_many_keys_are_refused_before_a_table_is_made(model, method):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 12_000**2 / 10  # A table would take 8 bytes a cell.
+
+
+def test_a_stray_number_is_drift_only_if_training_had_none_and_is_always_checked():
+    random = np.random.default_rng(0)
+    ph = pd.DataFrame({"ph": random.normal(7.4, 0.05, 700).round(2)})
+    ph.loc[[0, 699], "ph"] = 735, 741
+    for first, alarms in ((0, 0), (1, 1)):
+        model = CalmClassifier(**QUICK).fit(ph[first:600], np.arange(first, 600) % 2)
+        assert (model.drift(ph[600:])["change"] == "range").sum() == alarms
+        assert model.check(ph[600:])["record"].tolist() == [699]
