@@ -74,18 +74,18 @@ def test_a_model_of_16000_token_records_is_the_same_under_any_budget(tiny_checkp
     random = np.random.default_rng(0)
     records = [
         {f"s{i:02}": "".join(random.choice(list("abcdef"), 393)) for i in range(40)}
-        for _ in range(4)
+        for _ in range(6)
     ]
     settings = dict(num_layers=1, epochs=1, batch_size=1, lora_dropout=0, lora_targets="v_proj")
     settings |= dict(recipe="paper")
     with caplog.at_level(logging.INFO):
         small, large = (
             CalmClassifier(tiny_checkpoint, token_budget=budget, **settings).fit(
-                records, [0, 1] * 2
+                records, [0, 1] * 3
             )
             for budget in (2048, 16_384)
         )
-    assert caplog.text.count("2 records have more tokens than the budget of 2,048") == 1
+    assert caplog.text.count("4 records have more tokens than the budget of 2,048") == 1
     assert "the longest has 16,000" in caplog.text
     np.testing.assert_allclose(
         small.contributions(records), large.contributions(records), atol=1e-4
