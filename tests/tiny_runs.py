@@ -155,3 +155,10 @@ def leave_no_memory():
     from common_jax.training import memory
 
     memory._room_on_host = lambda: 0
+
+
+def trust_few_stopping_patients():
+    """Leaves THCM-CAL's probabilities as its network gives them, however tiny the cohort."""
+    from thcm_jax import fitting
+
+    fitting._ENOUGH_TO_SCALE = 0

@@ -27,7 +27,7 @@ from tests.processes import finish
 from tests.release.interface import built_in
 from tests.release.test_interface import RELEASE
 from tests.stored_outputs import output, read_input
-from tests.tiny_runs import PREDICT, RUN, snapshot
+from tests.tiny_runs import PREDICT, RUN, snapshot, trust_few_stopping_patients
 from thcm_jax.propositions.language_model import LanguageModelExtractor
 
 FIXTURES = Path(runs.__file__).parent
@@ -70,7 +70,9 @@ def test_a_stopped_run_resumes_with_its_own_settings_and_ends_where_it_ended(
 ):
     """The command leaves out `LATER_FLAGS`, which the folder must supply."""
     home, stored = unpack(tmp_path, kind, "stopped", version), FIXTURES / version / kind
-    finish(start(RUN, *runs.COMMANDS[kind], "--workdir=stopped", cwd=home))
+    # Two patients choose its epoch, so its risks now lean on the codes' frequencies.
+    before = trust_few_stopping_patients if (version, kind) == ("format_2", "thcm") else None
+    finish(start(RUN, *runs.COMMANDS[kind], "--workdir=stopped", cwd=home, before=before))
     finished = stored / "finished"
     # A stopped run that is older than the finished one has its own predictions beside it.
     ended = stored if (stored / "predictions.csv").exists() else finished
