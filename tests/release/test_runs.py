@@ -247,7 +247,7 @@ def test_a_config_written_by_hand_for_the_release_is_the_same_run(tmp_path):
 
 
 @pytest.mark.parametrize(("version", "kind"), RESUMABLE)
-def test_a_stopped_fit_resumes_and_ends_where_it_ended(version, kind, tmp_path):
+def test_a_stopped_fit_resumes_and_ends_where_it_ended(version, kind, tmp_path, monkeypatch):
     home, arguments = unpack(tmp_path, kind, "fit", version), runs.LATER_ARGUMENTS[kind]
     if version == "format_1":
         with pytest.raises(InputError, match=r"recipe \(it was 'paper', and is now 'auto'\)"):
@@ -257,6 +257,7 @@ def test_a_stopped_fit_resumes_and_ends_where_it_ended(version, kind, tmp_path):
         with pytest.raises(InputError, match=r"fewest_patients \(it was 1, and is now 5\)"):
             runs.fit(kind, home, **arguments)
         arguments = arguments | {"fewest_patients": 1}
+        monkeypatch.setattr("thcm_jax.fitting._ENOUGH_TO_SCALE", 0)  # As for the stopped run.
     model = runs.fit(kind, home, **arguments)
     assert model.resumed_from_step_ == runs.STOPPED_AT
     found = output("probabilities", model, read_input(FIXTURES / version / kind))
