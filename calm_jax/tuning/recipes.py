@@ -9,6 +9,7 @@ from jaxtyping import Float
 
 from calm_jax.evidence import confirmed_shares, z_score
 from calm_jax.frozen.fit import FrozenFit
+from calm_jax.inputs import Labelled
 from calm_jax.model.additive import AdditiveModel
 from calm_jax.model.blocks import Curves, Language
 from calm_jax.model.blocks.pairs import NUMBER_SHAPES, number_shapes
@@ -17,6 +18,7 @@ from calm_jax.problem import Problem, TrainedModel
 from calm_jax.tuning import heads, network
 from calm_jax.tuning.batches import Sampler, cohort_targets
 from calm_jax.tuning.task import CalmTask
+from common_jax.privacy import enough_patients
 from common_jax.training.checkpoints import Checkpoints
 from common_jax.training.step import Params
 
@@ -46,11 +48,11 @@ def train_as_in_the_paper(problem: Problem) -> TrainedModel:
         tables = states(model, chosen), problem.states(model, problem.validation.texts)
     sample = sampler.epoch(1)[:_STANDARDISER_RECORDS]
     first = tables[0].take(sample) if tables else states(model, sample)
-    weights = training.take(sample).weights
+    sampled = training.take(sample)
+    standardiser = _one_scale(first, sampled, model)
     if records.own is None:
-        standardiser = network.fit_standardiser(first.states[first.index], weights)
-    else:
-        standardiser = _one_scale(first, weights)
+        own = network.fit_standardiser(first.states[first.index], sampled.weights)
+        standardiser = dataclasses.replace(standardiser, scales=own.scales)
     prior = problem.outcome.prevalence(training.labels, training.counts)
     prior = prior / np.exp(sampler.prior_correction)
     params = _first_params(problem, model, standardiser, prior / prior.sum())
@@ -90,7 +92,8 @@ def fine_tune(
     assert frozen.centres is not None
     _log_epochs(problem, sampler, frozen)
     tables = states.take(slice(len(texts))), states.take(slice(len(texts), None))
-    typed, standardiser = frozen.read(texts, tables[0]), _one_scale(tables[0], counts)
+    typed = frozen.read(texts, tables[0])
+    standardiser = _one_scale(tables[0], problem.training, frozen)
     prior = outcome.prevalence(problem.training.labels, counts)
     params = _first_params(problem, frozen, standardiser, prior)
     bias = outcome.class_logits(frozen.intercept - frozen.centres.sum(axis=0))
@@ -185,9 +188,18 @@ def _first_params(
     return params
 
 
-def _one_scale(states: StateTable, weights: np.ndarray | None) -> network.Standardiser:
-    """For mean states: each column's own mean, and one scale for all."""
-    means, variances = states.moments(weights)
+def _one_scale(states: StateTable, records: Labelled, model: AdditiveModel) -> network.Standardiser:
+    """Each column's own mean, and one scale for all.
+
+    The model stores the means. So where too few of these patients fill a column, their texts play
+    no part in it.
+    """
+    index, filled = states.index.copy(), (records.texts != "").to_numpy()
+    for column, components in enumerate(model.segmenter.joined):
+        filling = filled[:, list(components)].any(axis=1)
+        if not enough_patients(records.groups[filling]):
+            index[filling, column] = -1
+    means, variances = StateTable(states.states, index).moments(records.weights)
     return network.Standardiser(means, np.full(len(means), spread_of(variances), np.float32))
 
 

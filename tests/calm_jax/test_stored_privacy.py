@@ -4,6 +4,7 @@ import json
 import logging
 import re
 import string
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ import pytest
 from safetensors.numpy import load_file
 
 from calm_jax import CalmClassifier, CalmRegressor, CalmSurvival
+from calm_jax.model.blocks import Language
 from common_jax.keys import joined, keys_of, within
 from tests.tiny_bert import save_bert
 
@@ -95,3 +97,36 @@ def test_nothing_of_four_patients_comes_back_from_a_model_or_its_log(kind, tmp_p
     if kind != "paper":
         assert "breathless" in words  # The docs say that common words can be spelt out.
         assert model.kinds_["remark"] == "constant"  # Or its mean state would be those patients'.
+
+
+@pytest.mark.parametrize("pooling", ["eos", "mean"])
+@pytest.mark.parametrize("variant", ["calm", "calm2"])
+def test_a_mean_state_is_the_same_whatever_four_patients_wrote(variant, pooling, tmp_path):
+    settings = FROZEN | dict(recipe="paper", bags=1, variant=variant, pooling=pooling)
+    model = CalmClassifier(save_bert(tmp_path / "bert"), **settings)
+
+    def means(**changed):
+        fitted = model.fit(X[["note", "remark"]].assign(**changed), SICK, PATIENTS).model_
+        return np.stack([block.means for block in fitted.blocks])
+
+    first = means()
+    np.testing.assert_allclose(means(remark=X["remark"].str[:12]), first, atol=1e-5)
+    assert np.abs(means(note=X["note"].str[:12]) - first).max() > 1e-3
+
+
+def test_fine_tuning_stores_no_state_of_a_column_that_few_training_patients_fill(tmp_path):
+    """Ten validation patients fill it too, so it is read. Its mean is of the training records."""
+    records, held = X[["note", "remark"]].copy(), np.arange(SIZE) >= SIZE - 60
+    records.loc[SIZE - 10 :, "remark"] = [f"asked for a call on day {day}" for day in range(10)]
+    settings = FROZEN | dict(variant="calm2", learn_from_validation=True)
+    model = CalmClassifier(save_bert(tmp_path / "bert"), **settings)
+
+    def means(texts):
+        validation = texts[held], SICK[held], PATIENTS[held]
+        model.fit(texts[~held], SICK[~held], PATIENTS[~held], validation)
+        assert model.selected_epoch_ == 1
+        return model.model_.block(Language).means
+
+    other = records.assign(remark=records["remark"].mask(SECRET, "walked in alone"))
+    with mock.patch("calm_jax.tuning.recipes._improves", return_value=True):
+        np.testing.assert_allclose(means(other), means(records), atol=1e-5)
