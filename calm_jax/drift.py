@@ -1,5 +1,6 @@
 """How a batch of records differs, as a whole, from the training records."""
 
+import logging
 from collections.abc import Iterator
 
 import numpy as np
@@ -10,6 +11,8 @@ from scipy.special import ndtr
 from calm_jax.model.additive import AdditiveModel, TermValues
 from calm_jax.model.blocks.block import TypedRecords
 from calm_jax.profile import Profile, are_wild, range_text, sample
+
+logger = logging.getLogger(__name__)
 
 COLUMNS = ["component", "change", "training", "now", "message"]
 WHOLE = "(all components)"
@@ -35,6 +38,29 @@ _WITHOUT_FIGURES = {
     "spelling": "is new or spelt otherwise more often than in training",
     "mean": "has moved the mean logit",
 }
+
+
+def watch(
+    profile: Profile,
+    model: AdditiveModel,
+    index: pd.Index,
+    records: TypedRecords,
+    unedited: TermValues,
+    weights: Float[np.ndarray, "records"] | None = None,
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Warns of drift, and of single records that training had nothing like. Returns both."""
+    changes = drift_table(profile, model, records, unedited, weights)
+    for name, change, message in changes[["component", "change", "message"]].to_numpy():
+        logger.warning(f"Drift: {message}", extra={"change": (name, change)})
+    problems = profile.problems(model.columns, records.values, index)
+    if len(problems):
+        logger.warning(
+            f"{problems.index.nunique():,} of {len(index):,} records have a value that is new, "
+            "far out of range or unusually empty, in "
+            f"{list(problems['component'].value_counts().index[:5])}. `check` names each.",
+            extra={"change": None},
+        )
+    return changes, problems
 
 
 def drift_table(

@@ -24,7 +24,7 @@ from calm_jax.profile import Profile
 from common_jax.data.columns.column import Column
 from common_jax.errors import InputError
 from common_jax.keys import keys_of
-from common_jax.privacy import FEWEST_PATIENTS
+from common_jax.privacy import enough_patients
 
 logger = logging.getLogger(__name__)
 
@@ -151,7 +151,7 @@ def value_fields(
     shared = any(level_keys(component, [found.level])[0] in keys for keys in known)
     if given is not None:
         holders = given.groups[column.equals(given.texts[component], text)]
-        shared |= len(pd.unique(holders)) >= FEWEST_PATIENTS
+        shared |= enough_patients(holders)
     if shared or not text or (column.kind != "date" and not np.isnan(found.number)):
         return {"value": text}
     return {"key": _value_keys(column, pd.Series([text], dtype=object))[0]}

@@ -16,7 +16,7 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.utils.validation import check_is_fitted
 
 from calm_jax import edits, patients, storage
-from calm_jax.drift import drift_table
+from calm_jax.drift import drift_table, watch
 from calm_jax.edits import Edit
 from calm_jax.evaluation.summary import THRESHOLDS
 from calm_jax.explanations.explainer import Explainer
@@ -35,7 +35,6 @@ from calm_jax.inputs import (
 )
 from calm_jax.labels import read_weights
 from calm_jax.model.additive import AdditiveModel, TermValues
-from calm_jax.model.blocks.block import TypedRecords
 from calm_jax.model.calibration import recalibration
 from calm_jax.outcomes import Outcome
 from calm_jax.problem import Problem
@@ -58,7 +57,7 @@ from common_jax.errors import InputError
 from common_jax.settings import setting_values
 from common_jax.stored_model import Base, StoredModel, read_model
 
-logger, drift_logger = logging.getLogger(__name__), logging.getLogger("calm_jax.drift")
+logger = logging.getLogger(__name__)
 
 
 class CalmEstimator(Settings, BaseEstimator):
@@ -473,37 +472,14 @@ class CalmEstimator(Settings, BaseEstimator):
 
     def _term_values(self, texts: pd.DataFrame, watched: bool = False) -> TermValues:
         values = self.model_.contributions(records := self.model_.read(texts))
-        if watched:
-            self._watch(texts, records, values)
+        if watched and self.profile_ is not None:
+            watch(self.profile_, self.model_, texts.index, records, values)
         return edits.apply_edits(self.edits_, values, texts, self.terms_, self.model_.columns)
 
     def _profile(self) -> Profile:
         if self.profile_ is None:
             raise InputError("This model stores no profile of its training data. Train it again.")
         return self.profile_
-
-    def _watch(
-        self,
-        texts: pd.DataFrame,
-        records: TypedRecords,
-        unedited: TermValues,
-        weights: Float[np.ndarray, "records"] | None = None,
-    ) -> tuple[pd.DataFrame | None, pd.DataFrame | None]:
-        """Warns of drift, and of single records that training had nothing like. Returns both."""
-        if self.profile_ is None:
-            return None, None
-        changes = drift_table(self.profile_, self.model_, records, unedited, weights)
-        for name, change, message in changes[["component", "change", "message"]].to_numpy():
-            drift_logger.warning(f"Drift: {message}", extra={"change": (name, change)})
-        problems = self.profile_.problems(self.model_.columns, records.values, texts.index)
-        if len(problems):
-            drift_logger.warning(
-                f"{problems.index.nunique():,} of {len(texts):,} records have a value that is new, "
-                "far out of range or unusually empty, in "
-                f"{list(problems['component'].value_counts().index[:5])}. `check` names each.",
-                extra={"change": None},
-            )
-        return changes, problems
 
     def _tabulate(self, values: TermValues, texts: pd.DataFrame) -> pd.DataFrame:
         columns = self.model_.outcome.columns(list(self.terms_))
@@ -529,7 +505,9 @@ class CalmEstimator(Settings, BaseEstimator):
         counts = read_weights(aligned(weights, X, "sample_weight"), len(texts), "given")
         values = model.contributions(records := model.read(texts))
         errors = functools.partial(edits.edited_errors, log, model, texts, records)
-        drift, problems = self._watch(texts, records, values, counts) if edited else (None, None)
+        drift = problems = None
+        if edited and self.profile_ is not None:
+            drift, problems = watch(self.profile_, model, texts.index, records, values, counts)
         return ScoredRecords(
             texts=texts,
             terms=self.terms_,

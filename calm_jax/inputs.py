@@ -36,7 +36,7 @@ RecordsAndLabels = tuple[Any, ...]  # X and y, and then perhaps groups and weigh
 
 _Values = TypeVar("_Values")
 
-_NOTES, _UNNAMED = "text", "(no group)"
+_NOTES = "text"
 
 logger = logging.getLogger(__name__)
 
@@ -113,17 +113,17 @@ class Layout:
 
 
 class Labelled(NamedTuple):
-    """Texts with a column a component, their outcomes, their patients, and any weights."""
+    """Texts with a column a component, their outcomes, their patients, and any weights.
+
+    Attributes:
+        named: whether the user named the patients.
+    """
 
     texts: pd.DataFrame
     labels: Labels
     groups: Shaped[np.ndarray, "records"]
     weights: Weights | None = None
-
-    @property
-    def named(self) -> bool:
-        """Whether the user named the patients."""
-        return not str(self.groups[0]).startswith(_UNNAMED)
+    named: bool = True
 
     @property
     def counts(self) -> Weights:
@@ -133,7 +133,11 @@ class Labelled(NamedTuple):
     def take(self, records: np.ndarray) -> "Labelled":
         weights = None if self.weights is None else self.weights[records]
         return Labelled(
-            self.texts.iloc[records], self.labels[records], self.groups[records], weights
+            self.texts.iloc[records],
+            self.labels[records],
+            self.groups[records],
+            weights,
+            self.named,
         )
 
     def joined(self, other: "Labelled") -> "Labelled":
@@ -144,6 +148,7 @@ class Labelled(NamedTuple):
             labels=np.r_[self.labels, other.labels],
             groups=np.concatenate([self.groups.astype(object), other.groups.astype(object)]),
             weights=None if unweighted else np.r_[self.counts, other.counts],
+            named=self.named and other.named,
         )
 
 
@@ -165,7 +170,9 @@ def read_split(
     size = len(texts)
     patients = unnamed_groups(where, size) if groups is None else read_groups(groups, size)
     labels = outcome.read(labels, len(texts), where)
-    found = Labelled(texts, labels, patients, read_weights(weights, len(texts), where))
+    found = Labelled(
+        texts, labels, patients, read_weights(weights, size, where), groups is not None
+    )
     if not (counted := found.counts > 0).all():
         logger.info(f"{np.sum(~counted):,} {where} records have the weight 0, and are left out.")
         found = found.take(counted)
@@ -177,7 +184,7 @@ def read_split(
 
 def unnamed_groups(where: str, records: int) -> Shaped[np.ndarray, "records"]:
     """Makes each record a patient of its own, and of no other part of the data."""
-    return np.array([f"{_UNNAMED} {where} {place}" for place in range(records)], object)
+    return np.array([f"(no group) {where} {place}" for place in range(records)], object)
 
 
 def weighed(

@@ -195,10 +195,8 @@ def fit_columns(
     The `unread` columns add nothing. Nor do those that few patients fill, or it would store theirs.
     """
     recipe, texts = resolve(settings), pd.concat([texts for texts, _ in seen])
-    texts.attrs, patients = (
-        seen[0][0].attrs,
-        np.concatenate([np.asarray(x, object) for _, x in seen]),
-    )
+    texts.attrs = seen[0][0].attrs
+    patients = np.concatenate([np.asarray(groups, object) for _, groups in seen])
     filling = {name: len(pd.unique(patients[cells.ne("")])) for name, cells in texts.items()}
     rare = [str(name) for name, count in filling.items() if 0 < count < FEWEST_PATIENTS]
     if rare and recipe.in_stages:

@@ -160,6 +160,12 @@ def read_model(folder: str | os.PathLike[str], kind: str | None = None) -> Store
     return StoredModel(folder, found, base, description, arrays, reader, checksum, tuple(said))
 
 
+def model_folder(folder: str | os.PathLike[str]) -> Path:
+    """A model's own folder, given that or its run's."""
+    given = Path(folder).expanduser()
+    return given / "model" if (given / "model").is_dir() else given
+
+
 def _read_envelope(folder: Path) -> tuple[dict[str, Any], str]:
     path = folder / _DESCRIPTION
     if not path.is_file():

@@ -5,7 +5,7 @@ import dataclasses
 import logging
 import time
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -99,7 +99,7 @@ def fit_frozen(
     groups, labels, counts = pd.factorize(records.groups)[0], records.labels, records.counts
     typed = empty.read(records.texts, states)
     parts = block_parts(empty, typed, groups, counts, recipe)
-    design, prevalence = Design(parts, counts), outcome.prevalence(labels, counts)
+    design = Design(parts, counts)
     emphasis = 1.0 if class_weights is None else class_weights[labels]
     if teacher is not None and class_weights is not None:
         teacher = teacher + outcome.contrast(np.log(class_weights))
@@ -116,27 +116,7 @@ def fit_frozen(
     if noise < _LOW_NOISE:
         search = Search(design, loss, held, offset, counts := counts / noise)
         penalties = search.run(callbacks=settings.callbacks or ())
-    repeats = search.out_of_fold(penalties.folds.logits)
-    slope, shift = calibrate(outcome, repeats, labels, prevalence, True, counts)
-
-    logits, z_scores = slope * repeats.mean(axis=0) + shift, np.zeros(len(empty.terms))
-    for place, term in _held_out_terms(empty, typed, search, penalties).items():
-        z_scores[place] = CROSS_VALIDATED * z_score(outcome, records, logits, slope * term)
-    trust, optimism = 1.0, 0.0
-    if CROSS_VALIDATED * z_score(outcome, records, logits, logits) < _BEYOND_DOUBT:
-        logger.info("The signal is weak, so the search is itself cross-validated.")
-        tuned, repeats = repeats, search.nested()[None]
-        optimism = max(_score(outcome, records, tuned) - _score(outcome, records, repeats), 0)
-        slope, shift = calibrate(outcome, repeats, labels, prevalence, True, counts)
-        logits = slope * repeats[0] + shift
-        trust = credence(CROSS_VALIDATED * z_score(outcome, records, logits, logits))
-    mean = outcome.contrast(np.log(prevalence)) + outcome.scale(labels, counts)[0]
-    shift = trust * shift + (1 - trust) * mean
-    if trust < 0.5:
-        logger.warning(
-            "Cross-validation does not tell this model from chance, so its predictions stay near "
-            "the mean. The records hold no signal, or are too few to show it."
-        )
+    folds = _cross_validated(empty, records, typed, search, penalties, counts)
 
     random = np.random.default_rng([settings.seed, 6])
     jitter = 1 + _jitter(groups.max() + 1, recipe.bags, random)[groups]
@@ -154,14 +134,60 @@ def fit_frozen(
         "loss": float(np.average(loss.values(bags.logits, weights), weights=weights)),
         "seconds": time.perf_counter() - started,
     }
-    blocks = _blocks(design, slope * bags.coefficients, trust, outcome)
-    model = dataclasses.replace(empty, blocks=blocks, confirmed=confirmed_shares(z_scores))
-    slope *= trust
+    blocks = _blocks(design, folds.slope * bags.coefficients, folds.trust, outcome)
+    model = dataclasses.replace(empty, blocks=blocks, confirmed=confirmed_shares(folds.z_scores))
+    slope = folds.slope * folds.trust
     # The design is centred, so its first coefficient is the mean record's logit.
-    level = slope * (bags.coefficients[0].mean(axis=0) + offset) + shift
+    level = slope * (bags.coefficients[0].mean(axis=0) + offset) + folds.shift
     model = dataclasses.replace(model.centred(typed, records.counts), intercept=level)
-    held_out = slope * repeats[0] + shift
-    return FrozenFit(model, records, search, penalties, slope, held_out, optimism, history)
+    held_out = slope * folds.logits + folds.shift
+    return FrozenFit(model, records, search, penalties, slope, held_out, folds.optimism, history)
+
+
+class _Verdict(NamedTuple):
+    """What the folds say of a fit. Its logits are calibrated by `trust * slope` and `shift`."""
+
+    logits: Float[np.ndarray, "records outputs"]  # from the folds that left each record out
+    slope: float
+    shift: Float[np.ndarray, "outputs"]
+    trust: float
+    optimism: float
+    z_scores: Float[np.ndarray, "terms"]
+
+
+def _cross_validated(
+    empty: AdditiveModel,
+    records: Labelled,
+    typed: TypedRecords,
+    search: Search,
+    penalties: Penalties,
+    counts: Float[np.ndarray, "records"],
+) -> _Verdict:
+    """Calibrates the folds' logits, and tests each term and the whole model against chance."""
+    outcome, labels = empty.outcome, records.labels
+    prevalence = outcome.prevalence(labels, records.counts)
+    repeats = search.out_of_fold(penalties.folds.logits)
+    slope, shift = calibrate(outcome, repeats, labels, prevalence, True, counts)
+    logits, z_scores = slope * repeats.mean(axis=0) + shift, np.zeros(len(empty.terms))
+    for place, term in _held_out_terms(empty, typed, search, penalties).items():
+        z_scores[place] = CROSS_VALIDATED * z_score(outcome, records, logits, slope * term)
+    if CROSS_VALIDATED * z_score(outcome, records, logits, logits) >= _BEYOND_DOUBT:
+        return _Verdict(repeats[0], slope, shift, 1.0, 0.0, z_scores)
+
+    logger.info("The signal is weak, so the search is itself cross-validated.")
+    nested = search.nested()[None]
+    optimism = max(_score(outcome, records, repeats) - _score(outcome, records, nested), 0)
+    slope, shift = calibrate(outcome, nested, labels, prevalence, True, counts)
+    logits = slope * nested[0] + shift
+    trust = credence(CROSS_VALIDATED * z_score(outcome, records, logits, logits))
+    if trust < 0.5:
+        logger.warning(
+            "Cross-validation does not tell this model from chance, so its predictions stay near "
+            "the mean. The records hold no signal, or are too few to show it."
+        )
+    mean = outcome.contrast(np.log(prevalence)) + outcome.scale(labels, counts)[0]
+    shift = trust * shift + (1 - trust) * mean
+    return _Verdict(nested[0], slope, shift, trust, optimism, z_scores)
 
 
 def _score(
@@ -181,13 +207,10 @@ def _held_out_terms(
     empty: AdditiveModel, typed: TypedRecords, search: Search, penalties: Penalties
 ) -> dict[int, Float[np.ndarray, "records outputs"]]:
     """By its place, each term as the folds that left a record out give it, on average."""
-    places = {components: place for place, components in enumerate(empty.terms.values())}
     terms = collections.defaultdict[int, Any](float)
     for block, weights in _by_fit(search.design, penalties.folds.coefficients):
-        flat = weights.reshape(len(weights), np.prod(weights.shape[1:]))
-        for components, amounts in block.amounts(typed, flat):
+        for place, amounts in empty.amounts_by_term(block, weights, typed):
             by_fold = (amounts - amounts.mean(axis=0)).reshape(-1, *weights.shape[1:])
-            place = 0 if empty.is_black_box else places[components]
             terms[place] += search.out_of_fold(by_fold).mean(axis=0)
     return terms
 

@@ -165,10 +165,16 @@ class AdditiveModel:
         intercept = slope * self.intercept + shift
         return dataclasses.replace(self, blocks=blocks, intercept=intercept, **sizes)
 
-    def _amounts(self, records: TypedRecords, of_bags: bool) -> Iterator[tuple[int, np.ndarray]]:
+    def amounts_by_term(
+        self, block: Block, weights: Float[np.ndarray, "size *sets"], records: TypedRecords
+    ) -> Iterator[tuple[int, Float[np.ndarray, "records sets"]]]:
+        """What a block adds under each set of weights, with the place of the term it adds to."""
         places = {components: place for place, components in enumerate(self.terms.values())}
+        flat = weights.reshape(len(weights), np.prod(weights.shape[1:])).astype(np.float64)
+        for components, amounts in block.amounts(records, flat):
+            yield 0 if self.is_black_box else places[components], amounts
+
+    def _amounts(self, records: TypedRecords, of_bags: bool) -> Iterator[tuple[int, np.ndarray]]:
         for block in self.blocks:
             if (weights := block.bags if of_bags else block.weights) is not None and len(records):
-                flat = weights.reshape(len(weights), np.prod(weights.shape[1:])).astype(np.float64)
-                for components, amounts in block.amounts(records, flat):
-                    yield 0 if self.is_black_box else places[components], amounts
+                yield from self.amounts_by_term(block, weights, records)

@@ -6,17 +6,18 @@ import numpy as np
 from jaxtyping import Float
 
 from calm_jax.labels import Weights
-from calm_jax.outcomes.pooling import (
+from calm_jax.outcomes.risk_sets import RiskSets, stepwise
+from common_jax.privacy import (
+    FEWEST_PATIENTS,
     Groups,
     Numbers,
+    enough_patients,
     one_a_patient,
     pooling_cuts,
     rounded_down,
     running_means,
     shared_values,
 )
-from calm_jax.outcomes.risk_sets import RiskSets, stepwise
-from common_jax.privacy import FEWEST_PATIENTS
 
 
 def pooled_baseline(
@@ -42,7 +43,7 @@ def pooled_baseline(
     lasts = np.r_[np.searchsorted(times, shared), len(times)]
     for place, (start, stop) in enumerate(zip([0, *shared], [*shared, horizon], strict=True)):
         between = slice(firsts[place], lasts[place])
-        if len(set(patients[between])) >= FEWEST_PATIENTS:
+        if enough_patients(patients[between]):
             knots, end = _rises(times[between], patients[between], start, stop)
             reached = stepwise(sets.times, totals, np.r_[knots, times[between][-1]], 0)
             points += [(*point, True) for point in zip([*knots, end], reached, strict=True)]

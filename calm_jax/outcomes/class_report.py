@@ -14,7 +14,6 @@ from calm_jax.explanations.explanation import Explanation, truncated_title
 from calm_jax.labels import Weights
 from calm_jax.outcomes.class_metrics import ClassMetrics, f1_threshold
 from calm_jax.outcomes.metrics import Counts, Predictions, Values, point_estimates
-from calm_jax.outcomes.pooling import Groups, pooling_cuts
 from calm_jax.outcomes.protocol import ByClass, Labels, Logits
 from calm_jax.outcomes.reporting import (
     SHARED_METRICS,
@@ -25,7 +24,7 @@ from calm_jax.outcomes.reporting import (
     risk_bins,
 )
 from common_jax.errors import InputError
-from common_jax.privacy import FEWEST_IN_A_SUMMARY
+from common_jax.privacy import FEWEST_IN_A_SUMMARY, Groups, pooling_cuts
 from common_jax.reporting import figures
 from common_jax.reporting.bootstrap import RESAMPLES, resample_batches
 from common_jax.reporting.page import percent

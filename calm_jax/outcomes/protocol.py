@@ -11,8 +11,8 @@ from jaxtyping import Array, Bool, Float, Int, Shaped
 
 from calm_jax.labels import Weights
 from calm_jax.outcomes.metrics import Predictions, Statistics, point_estimates
-from calm_jax.outcomes.pooling import Groups
 from common_jax.errors import InputError
+from common_jax.privacy import Groups
 
 if TYPE_CHECKING:
     from calm_jax.outcomes.reporting import Reporting

@@ -7,7 +7,6 @@ import pandas as pd
 
 from calm_jax.explanations.explanation import Explanation
 from calm_jax.labels import Weights
-from calm_jax.outcomes.pooling import Groups
 from calm_jax.outcomes.protocol import Labels, Logits
 from calm_jax.outcomes.regression import Regression
 from calm_jax.outcomes.reporting import (
@@ -19,6 +18,7 @@ from calm_jax.outcomes.reporting import (
     curve,
     risk_bins,
 )
+from common_jax.privacy import Groups
 from common_jax.reporting import figures
 from common_jax.reporting.page import significant
 

@@ -13,9 +13,8 @@ from calm_jax.evaluation.summary import Judge
 from calm_jax.explanations.explanation import Explanation, Explanations
 from calm_jax.labels import Weights
 from calm_jax.outcomes.metrics import Predictions
-from calm_jax.outcomes.pooling import Groups, pooling_cuts
 from calm_jax.outcomes.protocol import ByClass, Labels, Logits, Outcome
-from common_jax.privacy import FEWEST_IN_A_SUMMARY
+from common_jax.privacy import FEWEST_IN_A_SUMMARY, Groups, pooling_cuts
 from common_jax.reporting import figures
 
 Rows = Int[np.ndarray, "chosen"]

@@ -13,7 +13,6 @@ from scipy.optimize import brentq
 from calm_jax.labels import Weights, read_survival
 from calm_jax.outcomes.baseline import pooled_baseline
 from calm_jax.outcomes.metrics import Predictions, Statistics
-from calm_jax.outcomes.pooling import Groups
 from calm_jax.outcomes.protocol import SCORED_PARTS, ByClass, ByFit, Labels, Logits, Outcome
 from calm_jax.outcomes.risk_sets import (
     Likelihood,
@@ -24,6 +23,7 @@ from calm_jax.outcomes.risk_sets import (
 )
 from calm_jax.outcomes.survival_metrics import SurvivalMetrics
 from common_jax.errors import InputError
+from common_jax.privacy import Groups
 
 if TYPE_CHECKING:
     from calm_jax.outcomes.reporting import Reporting

@@ -7,12 +7,17 @@ import pandas as pd
 
 from calm_jax.explanations.explanation import Explanation
 from calm_jax.labels import Weights
-from calm_jax.outcomes.pooling import Groups, pooling_cuts, running_means, shared_values
 from calm_jax.outcomes.protocol import ByClass, Labels, Logits
 from calm_jax.outcomes.reporting import SHARED_METRICS, Models, Reporting, Rows, curve, risk_bins
 from calm_jax.outcomes.risk_sets import RiskSets
 from calm_jax.outcomes.survival import Survival
-from common_jax.privacy import FEWEST_IN_A_SUMMARY
+from common_jax.privacy import (
+    FEWEST_IN_A_SUMMARY,
+    Groups,
+    pooling_cuts,
+    running_means,
+    shared_values,
+)
 from common_jax.reporting import figures
 from common_jax.reporting.page import percent
 

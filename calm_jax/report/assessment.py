@@ -165,7 +165,7 @@ def assess(
         metrics["channels"], cautions["channels"] = model.channel_scores_, _CHANNELS_CAUTION
     unnamed = len(test) < 3 or test[2] is None
     groups = unnamed_groups("test", len(scored.texts)) if unnamed else scored.groups
-    splits["test"] = Labelled(scored.texts, judge.labels, groups)
+    splits["test"] = Labelled(scored.texts, judge.labels, groups, named=not unnamed)
     leaks = [*model.leaks_, *(repeats_between(splits, outcome) if leaks is None else leaks)]
     metrics |= {"leaks": leaks, "optimistic": cautions}
 

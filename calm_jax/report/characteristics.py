@@ -13,7 +13,7 @@ from calm_jax.columns import Columns
 from calm_jax.inputs import Labelled
 from calm_jax.outcomes import Outcome
 from common_jax.data.columns.column import Column
-from common_jax.privacy import FEWEST_IN_A_SUMMARY, FEWEST_PATIENTS
+from common_jax.privacy import FEWEST_IN_A_SUMMARY, enough_patients
 from common_jax.reporting.page import significant
 
 WITHHELD = "withheld"
@@ -125,6 +125,6 @@ def _rounded(
     least = int(np.floor(np.log10(spread or abs(quartile) or 1))) - 1
     for step in (size * 10.0**power for power in itertools.count(least) for size in (1, 2, 5)):
         rounded = round(quartile / step) * step
-        if len(np.unique(patients[np.abs(values - rounded) <= step / 2])) >= FEWEST_PATIENTS:
+        if enough_patients(patients[np.abs(values - rounded) <= step / 2]):
             break
     return rounded

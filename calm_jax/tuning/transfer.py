@@ -3,7 +3,6 @@
 import dataclasses
 import logging
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,7 +17,7 @@ from calm_jax.tuning.batches import Sampler
 from common_jax.backbones.encoder import Encoder
 from common_jax.backbones.lora import lora_spec
 from common_jax.errors import InputError
-from common_jax.stored_model import StoredModel, read_model
+from common_jax.stored_model import StoredModel, model_folder, read_model
 
 logger = logging.getLogger(__name__)
 
@@ -92,12 +91,6 @@ def check_adapters(start: StoredModel, encoder: Encoder) -> None:
             f"init_from: the model in {start.folder} has lora_targets, lora_rank and lora_alpha "
             f"{[targets, rank, alpha]}. Set the same, so that its adapters fit."
         )
-
-
-def model_folder(folder: Folder) -> Folder:
-    """A model's own folder, given that or its run's."""
-    inside_run = Path(folder, "model").expanduser()
-    return inside_run if inside_run.is_dir() else folder
 
 
 def _require_black_box(stored: StoredModel, setting: str, classes: Sequence[Any]) -> None:

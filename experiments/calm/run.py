@@ -25,7 +25,7 @@ from calm_jax.settings import (
     resolve,
     states_cache,
 )
-from calm_jax.tuning.transfer import EARLIER_MODELS, model_folder
+from calm_jax.tuning.transfer import EARLIER_MODELS
 from common_jax.backbones.backbone import load_without_weights
 from common_jax.data.cohorts.cohort import Cohort, checked
 from common_jax.data.cohorts.ids import refuse_ids
@@ -40,7 +40,7 @@ from common_jax.data.synthetic.lcd import write_synthetic_lcd
 from common_jax.errors import InputError
 from common_jax.files import read_json, write_json
 from common_jax.settings import setting_values
-from common_jax.stored_model import read_model
+from common_jax.stored_model import model_folder, read_model
 from experiments.calm.comparison import read_probabilities
 from experiments.calm.results import check_report_settings, write_results
 from experiments.command_line.command import warning_list

@@ -15,7 +15,7 @@ from common_jax import migrate
 from common_jax.errors import InputError
 from common_jax.files import read_json, remove_drafts, write_json
 from common_jax.settings import Folder, declarations
-from common_jax.stored_model import read_model
+from common_jax.stored_model import model_folder, read_model
 from common_jax.training.checkpoints import check_resumable, has_checkpoints
 from common_jax.training.identity import as_json, differences, run_identity
 from common_jax.training.mesh import make_mesh
@@ -233,9 +233,7 @@ def _deciding(settings: dict[str, Any]) -> dict[str, Any]:
     }
     for key in ("model.teacher", "model.init_from"):
         if deciding.get(key):
-            folder = Path(deciding[key]).expanduser()
-            inner = folder / "model"
-            deciding[key] = read_model(inner if inner.is_dir() else folder).checksum[:16]
+            deciding[key] = read_model(model_folder(deciding[key])).checksum[:16]
     if keywords := settings.get("keywords"):
         content = Path(keywords).expanduser().read_bytes()
         deciding["keywords"] = hashlib.sha256(content).hexdigest()[:16]

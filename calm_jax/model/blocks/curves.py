@@ -5,13 +5,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from jaxtyping import Float, Int, Real
 from scipy import sparse
 from scipy.special import ndtr, ndtri
 
 from calm_jax.model.blocks.block import Items, Run, SparseBlock, SparsePart, TypedRecords
-from common_jax.privacy import FEWEST_PATIENTS, blurred
+from common_jax.privacy import blurred, enough_patients
 
 DIRECTIONS = {"increasing": 1, "decreasing": -1}
 
@@ -105,7 +104,7 @@ def _knots(
     found, knots = blurred(points, numbers, groups), list[float]()
     for knot in np.unique(found[~np.isnan(found)]):
         since = (numbers > knots[-1]) & (numbers <= knot) if knots else None
-        if since is None or len(pd.unique(groups[since])) >= FEWEST_PATIENTS:
+        if since is None or enough_patients(groups[since]):
             knots.append(knot)
         elif len(knots) > 1 and knot == found[-1]:  # The curve keeps its whole range.
             knots[-1] = knot
