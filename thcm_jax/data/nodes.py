@@ -20,7 +20,7 @@ from common_jax.data.admissions.tidy import Admissions
 from common_jax.data.icd.code_systems import CodeRule
 from common_jax.errors import InputError
 from common_jax.keys import keys_of
-from common_jax.privacy import FEWEST_PATIENTS
+from common_jax.privacy import FEWEST_PATIENTS, enough_patients
 from thcm_jax.graph import AdmissionNodes
 from thcm_jax.propositions.extraction import Extractor, note_propositions
 from thcm_jax.propositions.section_score import KEYWORDS
@@ -196,7 +196,7 @@ class Clock:
         dated, gaps = _gaps(cohort)
         known = gaps[(gaps > 0) & np.isfinite(gaps)]
         typical = float(np.median(known)) if len(known) else 1.0
-        if cohort.table["patient_id"][gaps == typical].nunique() < FEWEST_PATIENTS:
+        if not enough_patients(cohort.table["patient_id"].to_numpy()[gaps == typical]):
             typical = float(f"{typical:.2g}")
         return cls(dated, typical)
 
