@@ -36,6 +36,8 @@ logger = logging.getLogger(__name__)
 _NAME = re.compile(r"step-(?P<step>\d{9})(?:-(?P<again>\d+)|(?P<file>\.safetensors))?")
 _DRAFT_SUFFIX = ".orbax-checkpoint-tmp"
 _KEPT_STEPS = 2
+# After one array fails, asyncio reports the others. A failed read names only Orbax's TensorStore.
+_OF_ORBAX = re.compile("orbax|tensorstore")
 
 Arrays = dict[str, np.ndarray]
 _Content = tuple[Arrays, dict[str, Any]]  # and the notes
@@ -276,7 +278,7 @@ def _checkpointer() -> Any:
 
     # It logs a dozen lines a save. Its failures reach the user as our own warnings.
     logging.getLogger("absl").addFilter(lambda record: "orbax" not in record.pathname)
-    logging.getLogger("asyncio").addFilter(lambda record: "orbax" not in record.getMessage())
+    logging.getLogger("asyncio").addFilter(lambda record: not _OF_ORBAX.search(record.getMessage()))
     sys.unraisablehook = functools.partial(_unless_abandoned, sys.unraisablehook)
     own = jax.process_index()
     alone = ocp.options.MultiprocessingOptions(primary_host=own, active_processes={own})

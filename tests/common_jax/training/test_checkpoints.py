@@ -2,6 +2,7 @@
 
 import dataclasses
 import errno
+import gc
 import logging
 import os
 import shutil
@@ -19,7 +20,7 @@ from common_jax.training import checkpoints, signals
 from common_jax.training.checkpoints import Checkpoints
 from common_jax.training.identity import run_identity
 from tests.line_task import Line, run
-from tests.tiny_runs import saved_steps, snapshot
+from tests.tiny_runs import halve_arrays, saved_steps, snapshot
 
 SCORES = [0.1, 0.5, 0.2, 0.3, 0.9, 0.9]
 PATIENCE = 2  # so the run ends after step 40, and keeps the second epoch
@@ -266,6 +267,20 @@ def test_on_a_full_disk_training_goes_on_and_the_previous_checkpoint_stays(
     assert len(list(tmp_path.iterdir())) == 2
     resumed = attempt(tmp_path)
     assert (resumed.resumed_from_step, outcome(resumed)) == (14, unbroken)
+
+
+def test_reads_that_a_damaged_checkpoint_leaves_behind_are_not_logged(tmp_path, caplog):
+    """Only some restores leave one behind, about one in seven."""
+    arrays = {f"a{place}": np.arange(10.0 ** (1 + place % 4)) for place in range(30)}
+    saved = Checkpoints(tmp_path, {})
+    saved.save(0, arrays, {})
+    assert saved.wait()
+    halve_arrays(saved_steps(tmp_path)[0])
+    assert all(saved.restore(arrays) is None for _ in range(100))
+    gc.collect()
+    logging.getLogger("asyncio").error("The user's own task failed.")
+    said = [record.getMessage() for record in caplog.records if record.name == "asyncio"]
+    assert said == ["The user's own task failed."]
 
 
 def test_orbax_adds_nothing_to_the_log(crashed, caplog):
