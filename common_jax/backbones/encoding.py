@@ -1,4 +1,8 @@
-"""Encodes any number of segments in bounded rows, each distinct prefix about once."""
+"""Encodes any number of segments in bounded rows, each distinct prefix about once.
+
+On one CPU device each core takes short rows of its own, which stay in its cache. Elsewhere a row
+is as long as the budget allows, and each shard takes one.
+"""
 
 import dataclasses
 import functools
@@ -9,125 +13,120 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float
 
 from common_jax.backbones.classic.network import ClassicTransformer
 from common_jax.backbones.decoder.network import Decoder
-from common_jax.backbones.execution import Execution
 from common_jax.backbones.packing import PackedRows, PrefixTree
-from common_jax.training.mesh import constrain, place_shards, shard_count
+from common_jax.backbones.rows import Chunk, Row, Shape, plan_rows, power_of_two
+from common_jax.cores import core_count, in_threads
+from common_jax.training.mesh import constrain, is_one_cpu, place_shards, shard_count
 from common_jax.training.stages import Staged
 
 Network = Decoder | ClassicTransformer
-Chunk = Int[np.ndarray, "segments"]
 
-_SHORTEST_ROW = 64
-_RUNS_IN_A_ROW = 16
+_CPU_ROW = 512
+# An encoder's attention costs the square of a block's length, so like lengths go together.
+_ENCODER_SHAPES = (Shape(4, 128), Shape(2, 256), Shape(1, 384))
+_TOKENS_WORTH_MORE_SHAPES = 4096
+_FEWEST_SLOTS = 32
 
 
 def encode(
     network: Network, variables: dict[str, Any], tree: PrefixTree, token_budget: int
 ) -> Iterator[tuple[Chunk, Float[np.ndarray, "segments hidden"]]]:
     """Yields segments' indices with their pooled states, until every segment has come once."""
-
-    def pooled(rows: PackedRows) -> Array:
-        if rows.own is None:
-            return row_reader(network, by_token=False)(variables, rows)
-        return _means(network.execution, _by_token(network, variables, rows), rows)
-
-    for chunk, states in _run_rows(pooled, network.execution, tree, token_budget):
+    for chunk, states in _run_rows(network, variables, tree, token_budget, by_token=False):
         yield chunk, states[tree.slots(chunk)]
 
 
 def encode_tokens(
     network: Network, variables: dict[str, Any], tree: PrefixTree, token_budget: int
-) -> Iterator[tuple[int, Float[np.ndarray, "own hidden"]]]:
-    """Yields each segment's index with the states of its own tokens, whose mean `encode` gives."""
-    if tree.own is None:
-        raise ValueError("The tree must say which tokens are each segment's own.")
-
-    def by_token(rows: PackedRows) -> Array:
-        return constrain(_by_token(network, variables, rows), network.execution.mesh)
-
-    for chunk, states in _run_rows(by_token, network.execution, tree, token_budget):
+) -> Iterator[tuple[int, Float[np.ndarray, "tokens hidden"]]]:
+    """Yields each segment's index with its tokens' states: those of `tree.own`, or else all."""
+    for chunk, states in _run_rows(network, variables, tree, token_budget, by_token=True):
         for segment, places in zip(chunk.tolist(), tree.places(chunk), strict=True):
-            yield segment, states[places[slice(*tree.own[segment])]]
+            own = slice(None) if tree.own is None else slice(*tree.own[segment])
+            yield segment, states[places[own]]
 
 
-def _run_rows(
-    run: Callable[[PackedRows], Array], execution: Execution, tree: PrefixTree, token_budget: int
-) -> Iterator[tuple[Chunk, Float[np.ndarray, "outputs hidden"]]]:
-    """Yields each row's segments with its outputs. The next rows are packed while these run."""
-    mesh = execution.mesh
-    shards = shard_count(mesh)
-    # Each chunk repeats the path to its first segment, hence the margin.
-    margin = tree.lengths.max() if shards > 1 else 0
-    budget = min(token_budget, _power_of_two(tree.size / shards + margin))
-    chunks = tree.chunks(budget)
-    if tree.own is not None:
-        chunks = min(chunks, _filled_chunks(tree, budget), key=len)
+@functools.lru_cache(16)
+def row_reader(network: Network, by_token: bool, in_blocks: bool = False) -> Staged:
+    """From variables and rows to each token's or each slot's state, in float32 on every device.
 
-    def start(first: int) -> tuple[list[Chunk], Array]:
-        group = chunks[first : first + shards]
-        tokens, pooled = _row_shape(tree, group, budget)
-        group += [group[0][:0]] * (shards - len(group))
-        return group, run(place_shards(lambda shard: tree.pack(group[shard], tokens, pooled), mesh))
-
-    # Taken in pairs, the next rows have started before these are read.
-    started: Iterator[Any] = itertools.chain(map(start, range(0, len(chunks), shards)), [None])
-    for (group, outputs), _ in itertools.pairwise(started):
-        yield from zip(group, np.split(np.asarray(outputs), shards), strict=True)
-
-
-def _filled_chunks(tree: PrefixTree, budget: int) -> list[Chunk]:
-    """Short runs of neighbours, longest first, each put in the first row that has room for it.
-
-    Long texts share little, and rows of neighbours alone would end in much padding.
+    `in_blocks`, every array has a first axis of blocks, and attention is one batched product.
     """
-    runs = tree.chunks(budget // _RUNS_IN_A_ROW)
-    sizes = np.array([len(tree.nodes(run)) for run in runs])
-    room, rows = np.full(len(runs), budget), dict[int, list[Chunk]]()
-    for run in np.argsort(-sizes, kind="stable"):
-        row = int((room[: len(rows) + 1] >= min(sizes[run], budget)).argmax())
-        room[row] -= sizes[run]
-        rows.setdefault(row, []).append(runs[run])
-    return [np.concatenate(row) for row in rows.values()]
-
-
-@functools.lru_cache(8)
-def row_reader(network: Network, by_token: bool) -> Staged:
-    """From variables and rows to each token's state, or else to each slot's on every device."""
     mesh = network.execution.mesh
+    if in_blocks:
+        dense = dataclasses.replace(network.execution, attention="reference")
+        network = network.clone(execution=dense)
 
     def read(variables: dict[str, Any], rows: PackedRows) -> Float[Array, "outputs hidden"]:
         states: Any = network.apply(variables, rows, by_token=by_token)
-        return states if by_token else constrain(states, mesh).astype(jnp.float32)
+        return constrain(states, mesh).astype(jnp.float32)
 
-    return Staged(read, mesh)
-
-
-def _by_token(
-    network: Network, variables: dict[str, Any], rows: PackedRows
-) -> Float[Array, "tokens hidden"]:
-    """One program for each length of row, however many slots are pooled from it."""
-    unpooled = dataclasses.replace(rows, pooled=rows.tokens, own=None)
-    return row_reader(network, by_token=True)(variables, unpooled)
+    return Staged(jax.vmap(read, (None, 0)) if in_blocks else read, mesh)
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _means(
-    execution: Execution, states: Float[Array, "tokens hidden"], rows: PackedRows
-) -> Float[Array, "pooled hidden"]:
-    return constrain(execution.means(states, rows), execution.mesh)
+def _run_rows(
+    network: Network, variables: dict[str, Any], tree: PrefixTree, budget: int, by_token: bool
+) -> Iterator[tuple[Chunk, Float[np.ndarray, "outputs hidden"]]]:
+    """Yields each block's segments with its outputs. The next rows are packed while these run."""
+    mesh = network.execution.mesh
+    in_blocks = is_one_cpu(mesh) and not tree.causal and network.execution.attention == "xla"
+    reader = row_reader(network, by_token, in_blocks)
+
+    def start(row: Row) -> tuple[Row, Array]:
+        slots = row.tokens if by_token else _slots(tree, row)
+
+        def pack(block: int) -> PackedRows:
+            return tree.pack(row.blocks[block], row.tokens, slots)
+
+        if not in_blocks:
+            return row, reader(variables, place_shards(pack, mesh))
+        blocks = map(pack, range(len(row.blocks)))
+        return row, reader(variables, jax.tree.map(lambda *x: np.stack(x), *blocks))
+
+    if is_one_cpu(mesh):
+        rows = plan_rows(tree, _cpu_shapes(tree, budget, in_blocks))
+        started = in_threads(lambda row: jax.block_until_ready(start(row)), rows, core_count())
+    else:
+        started = _one_ahead(start, _sharded_rows(tree, budget, shard_count(mesh)))
+    for row, outputs in started:
+        by_block = np.asarray(outputs).reshape(len(row.blocks), -1, outputs.shape[-1])
+        yield from zip(row.blocks, by_block, strict=True)
 
 
-def _row_shape(tree: PrefixTree, group: list[Chunk], budget: int) -> tuple[int, int]:
-    """One of a few shapes, since each is a program to compile."""
-    longest = max(tree.lengths[chunk].max() for chunk in group)
-    tokens = budget if longest <= budget else _power_of_two(longest)
-    ends = max(len(np.unique(tree.leaves[chunk])) for chunk in group)
-    return tokens, next(size for size in (tokens // 8, tokens // 2, tokens) if ends <= size)
+def _one_ahead(start: Callable[[Row], Any], rows: list[Row]) -> Iterator[Any]:
+    """Devices that exchange arrays must all be given their programs in one order, by one thread."""
+    return (found for found, _ in itertools.pairwise(itertools.chain(map(start, rows), [None])))
 
 
-def _power_of_two(at_least: float) -> int:
-    return max(_SHORTEST_ROW, 1 << (int(np.ceil(at_least)) - 1).bit_length())
+def _cpu_shapes(tree: PrefixTree, budget: int, in_blocks: bool) -> list[Shape]:
+    shapes = [Shape(1, _CPU_ROW << power) for power in range(3)]
+    if tree.size < _TOKENS_WORTH_MORE_SHAPES:
+        shapes = shapes[:1]
+    elif in_blocks:
+        shapes = [*_ENCODER_SHAPES, shapes[0]]
+    return [shape for shape in shapes if shape.size <= budget] or [Shape(1, budget)]
+
+
+def _sharded_rows(tree: PrefixTree, budget: int, shards: int) -> list[Row]:
+    """Rows with a block for each shard."""
+    # Each block repeats the path to its first segment, hence the margin.
+    margin = tree.lengths.max() if shards > 1 else 0
+    budget = min(budget, power_of_two(tree.size / shards + margin))
+    singles, rows = plan_rows(tree, [Shape(1, budget)]), []
+    for first in range(0, len(singles), shards):
+        group = singles[first : first + shards]
+        blocks = [row.blocks[0] for row in group]
+        blocks += [blocks[0][:0]] * (shards - len(blocks))
+        rows.append(Row(blocks, max(budget, *(row.tokens for row in group))))
+    return rows
+
+
+def _slots(tree: PrefixTree, row: Row) -> int:
+    """Room for a block's pooled states, in one of three sizes."""
+    ends = max(len(np.unique(tree.leaves[chunk])) for chunk in row.blocks)
+    sizes = max(row.tokens // 8, _FEWEST_SLOTS), row.tokens // 2, row.tokens
+    return next(size for size in sizes if ends <= size)

@@ -20,21 +20,31 @@ from common_jax.products import thin_product
 
 @dataclasses.dataclass(frozen=True)
 class LoraSpec:
-    """Each target matrix `W` acts as `W x + (alpha / rank) B A dropout(x)`."""
+    """Each target matrix `W` acts as `W x + (alpha / rank) B A dropout(x)`, from `first_layer` up."""
 
     targets: tuple[str, ...] = ()
     rank: int = 8
     alpha: float = 32.0
     dropout: float = 0.0
+    first_layer: int = 0
+
+    def of_layer(self, index: int) -> "LoraSpec":
+        """A layer's own, which is equal for like layers, so that they share a program."""
+        return dataclasses.replace(self, first_layer=0) if index >= self.first_layer else LoraSpec()
 
 
 def lora_spec(
-    spec: Spec, targets: str | Sequence[str], rank: int, alpha: float, dropout: float
+    spec: Spec,
+    targets: str | Sequence[str],
+    rank: int,
+    alpha: float,
+    dropout: float,
+    tuned_layers: int | None = None,
 ) -> LoraSpec:
     """Checks LoRA's settings against a model.
 
     `targets` holds matrices' names or the groups "all", "attention", "mlp" and "none", in a list
-    or separated by commas.
+    or separated by commas. `tuned_layers` counts from the top, and None is all.
     """
     every = spec.matrix_groups["attention"] + spec.matrix_groups["mlp"]
     choices = {"all": every, **spec.matrix_groups, "none": (), **{name: (name,) for name in every}}
@@ -50,8 +60,14 @@ def lora_spec(
             "LoRA needs rank >= 1, alpha > 0 and 0 <= dropout < 1, "
             f"but has rank {rank}, alpha {alpha} and dropout {dropout}."
         )
+    if tuned_layers is not None and not 1 <= tuned_layers <= spec.depth:
+        raise InputError(
+            f"tuned_layers is {tuned_layers}, and {spec.depth} layers of this model run. Give 1 to "
+            f"{spec.depth}, or None for all."
+        )
     ordered = tuple(name for name in every if name in chosen)
-    return LoraSpec(ordered, int(rank), float(alpha), float(dropout))
+    first = spec.depth - int(tuned_layers) if tuned_layers and ordered else 0
+    return LoraSpec(ordered, int(rank), float(alpha), float(dropout), first)
 
 
 def initial_adapters(spec: Spec, lora: LoraSpec, seed: int) -> dict[str, dict]:
@@ -64,7 +80,7 @@ def initial_adapters(spec: Spec, lora: LoraSpec, seed: int) -> dict[str, dict]:
 
     return {
         f"layers_{index}": {f"{name}_lora": adapter(*spec.shape(name)) for name in lora.targets}
-        for index in range(spec.depth if lora.targets else 0)
+        for index in range(lora.first_layer, spec.depth if lora.targets else 0)
     }
 
 

@@ -6,11 +6,14 @@ packed by sorting the union of their nodes, since that keeps the depth-first ord
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
-from jaxtyping import Array, Bool, Int
+from jaxtyping import Array, Bool, Float, Int
+
+if TYPE_CHECKING:
+    from common_jax.backbones.lower_layers import LowerLayers
 
 Segment = Sequence[int] | Int[np.ndarray, "length"]
 
@@ -30,6 +33,7 @@ class PackedRows:
     long: Bool[Array, "tokens"]  # in a segment that takes LongRoPE's long frequencies
     pooled: Int[Array, "pooled"]  # where segments end, in rising order
     own: Int[Array, "pooled 2"] | None = None  # for mean pooling, each slot's range of positions
+    states: Float[Array, "tokens hidden"] | None = None  # below the adapters, if they are known
 
 
 class PrefixTree:
@@ -48,6 +52,7 @@ class PrefixTree:
     Attributes:
         lengths: each segment's tokens.
         leaves: the node of each segment's last token.
+        lower: if it is set, rows carry their tokens' states below the adapters, which it must hold.
     """
 
     def __init__(
@@ -62,7 +67,8 @@ class PrefixTree:
         self.lengths: Int[np.ndarray, "segments"] = np.array([len(a) for a in arrays], np.int64)
         self._starts = np.cumsum(self.lengths) - self.lengths
         long = self.lengths > (np.inf if long_after is None else long_after)
-        self.own = own
+        self.own, self.causal = own, causal
+        self.lower: LowerLayers | None = None
         ranges = [None] * len(arrays) if own is None else own.tolist()
         order: Sequence[int] = range(len(arrays))
         if share:
@@ -127,21 +133,22 @@ class PrefixTree:
             raise ValueError(
                 f"{len(nodes)} tokens and {len(ends)} ends do not fit in {tokens} and {pooled}."
             )
-        padding = (0, tokens - len(nodes))
         q_stop = np.arange(1, tokens + 1, dtype=np.int32)
         q_stop[: len(nodes)] = np.searchsorted(nodes, self._subtree_ends[nodes])
-        empty_slots = (0, pooled - len(ends))
-        own = None
-        if self.own is not None:
-            own = np.pad(self.own[np.ravel(segments)[firsts]], [empty_slots, (0, 0)])
+        distinct = np.ravel(segments)[firsts]
         arrays: dict[str, Any] = {  # NumPy's, until they are placed on the devices
-            "tokens": np.pad(self._tokens[nodes], padding),
-            "positions": np.pad(self._depths[nodes], padding),
+            "tokens": _padded(self._tokens[nodes], tokens),
+            "positions": _padded(self._depths[nodes], tokens),
             "q_stop": q_stop,
-            "long": np.pad(self._long[nodes], padding),
-            "pooled": np.pad(ends, empty_slots, constant_values=tokens - 1).astype(np.int32),
-            "own": own,
+            "long": _padded(self._long[nodes], tokens),
+            "pooled": _padded(ends.astype(np.int32), pooled, tokens - 1),
+            "own": None if self.own is None else _padded(self.own[distinct], pooled),
         }
+        if self.lower is not None:
+            states = np.zeros((tokens, self.lower.hidden), np.float32)
+            for path in (self._joined_paths(one) for one in distinct[:, None]):
+                states[np.searchsorted(nodes, path)] = self.lower.states(self._tokens[path])
+            arrays["states"] = states
         return PackedRows(**arrays)
 
     def chunks(
@@ -164,6 +171,13 @@ class PrefixTree:
     def _joined_paths(self, segments: Int[np.ndarray, "segments"]) -> Int[np.ndarray, "nodes"]:
         lengths = self.lengths[segments]
         return self._paths[np.repeat(self._starts[segments], lengths) + _count_up(lengths)]
+
+
+def _padded(values: np.ndarray, length: int, filler: int = 0) -> np.ndarray:
+    """`np.pad` would take most of the time that packing does."""
+    padded = np.full((length, *values.shape[1:]), filler, values.dtype)
+    padded[: len(values)] = values
+    return padded
 
 
 def _common_prefix(a: Int[np.ndarray, "_"], b: Int[np.ndarray, "_"]) -> int:

@@ -36,7 +36,7 @@ def write_adapters(
         name = f"base_model.model.{module}.lora_{factor.upper()}.weight"
         tensors[name] = np.array(values, order="C")
 
-    layers = list(range(backbone.spec.depth))
+    layers = list(range(lora.first_layer, backbone.spec.depth))
     targets: dict[str, object] = {"target_modules": lora.targets, "layers_to_transform": layers}
     if stack != "model.layers":
         # PEFT matches a name's end, which a vision tower's matrices or BERT's others may share.

@@ -2,14 +2,14 @@
 
 import contextlib
 import re
+import sys
 from collections.abc import Iterator
 from pathlib import Path
-
-import jax
 
 from common_jax.errors import OutOfMemoryError
 
 _EXHAUSTED = re.compile(r"RESOURCE_EXHAUSTED|out of memory|std::bad_alloc", re.IGNORECASE)
+_ASSUMED_FREE = 2**32  # where the system does not say
 _PROC, _CGROUPS = Path("/proc"), Path("/sys/fs/cgroup")
 
 
@@ -23,9 +23,10 @@ def memory_advice(cure: str) -> Iterator[None]:
         yield
     except OutOfMemoryError:
         raise
-    except (MemoryError, jax.errors.JaxRuntimeError, ValueError) as error:
+    except (MemoryError, RuntimeError, ValueError) as error:
         # A program that has run before reports XLA's status as a plain ValueError.
-        from_xla = type(error) in (jax.errors.JaxRuntimeError, ValueError)
+        jax = sys.modules.get("jax")  # A model without a backbone never imports it.
+        from_xla = jax and type(error) in (jax.errors.JaxRuntimeError, ValueError)
         if not (isinstance(error, MemoryError) or (from_xla and _EXHAUSTED.search(str(error)))):
             raise
         cause = str(error).partition("\n")[0].removeprefix("RESOURCE_EXHAUSTED: ").rstrip(". ")
@@ -33,27 +34,23 @@ def memory_advice(cure: str) -> Iterator[None]:
         raise OutOfMemoryError(f"Ran out of memory{detail}. {cure}") from error
 
 
-def check_host_memory(needed: int) -> None:
-    """Raises `MemoryError` if a step that needs so many bytes cannot fit on this host.
+def host_room(needed: int) -> int:
+    """How many steps of so many bytes may run at once on this host. `MemoryError` if none fits.
 
     Linux grants more than it has and kills the process later, which leaves no time for a message.
     """
-    room = _room_on_host()
-    if room is not None and needed > room:
-        raise MemoryError(
-            f"a step needs {needed / 1e9:,.1f} GB, and this process can have {room / 1e9:,.1f} GB"
-        )
-
-
-def _room_on_host() -> int | None:
-    """The most that this process could add if it were alone; None where that is unknown."""
     try:
         facts = (_PROC / "meminfo").read_text() + (_PROC / "self/status").read_text("latin-1")
         sizes = {name: 1024 * int(kb) for name, kb in re.findall(r"(\w+):\s+(\d+) kB", facts)}
-        most = min([sizes["MemTotal"], *_cgroup_limits()])
-        return most + sizes["SwapTotal"] - sizes["RssAnon"]
+        unused = min([sizes["MemTotal"], *_cgroup_limits()]) - sizes["RssAnon"]
+        room, free = unused + sizes["SwapTotal"], min(unused, sizes.get("MemAvailable", 0))
     except (OSError, KeyError):
-        return None
+        return max(1, _ASSUMED_FREE // max(needed, 1))
+    if needed > room:
+        raise MemoryError(
+            f"a step needs {needed / 1e9:,.1f} GB, and this process can have {room / 1e9:,.1f} GB"
+        )
+    return max(1, free // 2 // max(needed, 1))
 
 
 def _cgroup_limits() -> Iterator[int]:

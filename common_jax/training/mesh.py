@@ -68,6 +68,11 @@ def mesh_platform(mesh: Mesh) -> str:
     return str(mesh.devices.flat[0].platform)
 
 
+def is_one_cpu(mesh: Mesh) -> bool:
+    """Whether it is a single CPU device, on which threads may run programs side by side."""
+    return mesh.size == 1 and mesh_platform(mesh) == "cpu"
+
+
 def replicate(tree: Tree, mesh: Mesh) -> Tree:
     """Copies host arrays, which are the same in every process, to every device."""
     everywhere = NamedSharding(mesh, P())

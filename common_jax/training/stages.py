@@ -8,6 +8,7 @@ at each call of a `layer`. Like layers then call one program, and the host enque
 import dataclasses
 import functools
 import itertools
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -17,9 +18,11 @@ from jax.extend import core
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
-from common_jax.training.mesh import replicate
+from common_jax.training.mesh import mesh_platform, replicate
 
 _LAYER = "layer"
+# XLA's default leaves half of AVX-512 idle. Other processors ignore this.
+_CPU_OPTIONS = {"xla_cpu_prefer_vector_width": 512}
 
 
 def layer(function: Callable) -> Callable:
@@ -44,11 +47,20 @@ class Staged:
     """`jax.jit(function)`, in stages if that spares a third of the layers their compiling."""
 
     def __init__(self, function: Callable, mesh: Mesh, **jit_options: Any) -> None:
-        self._whole, self._mesh = jax.jit(function, **jit_options), mesh
+        self._whole, self._mesh = _jit(function, mesh_platform(mesh), **jit_options), mesh
         self._plans: dict[Any, _Plan | None] = {}
+        self._have_run, self._first_run = set[Any](), threading.Lock()
 
     def __call__(self, *arguments: Any) -> Any:
-        if (plan := self._plan(arguments)) is None:
+        if (shapes := _shapes(arguments)) in self._have_run:
+            return self._run(shapes, arguments)
+        with self._first_run:  # Each thread would otherwise compile the same programs.
+            results = self._run(shapes, arguments)
+            self._have_run.add(shapes)
+        return results
+
+    def _run(self, shapes: Any, arguments: tuple) -> Any:
+        if (plan := self._plan(shapes, arguments)) is None:
             return self._whole(*arguments)
         if plan.placed is None:
             plan.placed = replicate(plan.constants, self._mesh)
@@ -56,7 +68,7 @@ class Staged:
 
     def compile(self, *arguments: Any) -> Compiled:
         """Arguments may be shapes with shardings. A later call finds these programs compiled."""
-        if (plan := self._plan(arguments)) is None:
+        if (plan := self._plan(_shapes(arguments), arguments)) is None:
             program = self._whole.lower(*arguments).compile()
             return Compiled([program], _added_bytes(program))
         programs, peaks = [], []
@@ -79,12 +91,10 @@ class Staged:
         plan.run(constants, arguments, compile_stage)
         return Compiled(programs, max(peaks))
 
-    def _plan(self, arguments: tuple) -> "_Plan | None":
-        leaves, structure = jax.tree.flatten(arguments)
-        key = structure, tuple((leaf.shape, leaf.dtype) for leaf in leaves)
-        if key not in self._plans:
-            self._plans[key] = _cut(self._whole.trace(*arguments))
-        return self._plans[key]
+    def _plan(self, shapes: Any, arguments: tuple) -> "_Plan | None":
+        if shapes not in self._plans:
+            self._plans[shapes] = _cut(self._whole.trace(*arguments), mesh_platform(self._mesh))
+        return self._plans[shapes]
 
 
 def device_bytes(tree: Any) -> int:
@@ -133,7 +143,7 @@ class _Plan:
         return self.structure.unflatten(read(self.jaxpr.outvars))
 
 
-def _cut(traced: Any) -> _Plan | None:
+def _cut(traced: Any, platform: str) -> _Plan | None:
     """A stage for each layer's call, and one for each run of equations between them."""
     jaxpr, stages = traced.jaxpr.jaxpr, []
     bodies = [equation.params["jaxpr"] for equation in filter(_is_layer, jaxpr.eqns)]
@@ -146,7 +156,9 @@ def _cut(traced: Any) -> _Plan | None:
         equations = list(group)
         end += len(equations)
         if layers:
-            stages += [_Stage(_program(e.params["jaxpr"]), e.invars, e.outvars) for e in equations]
+            for each in equations:
+                program = _program(each.params["jaxpr"], platform)
+                stages.append(_Stage(program, each.invars, each.outvars))
             continue
         made = _variables([v for equation in equations for v in equation.outvars])
         read = _variables([v for equation in equations for v in equation.invars])
@@ -159,17 +171,25 @@ def _cut(traced: Any) -> _Plan | None:
             eqns=equations,
             debug_info=jaxpr.debug_info.with_unknown_names(),
         )
-        stages.append(
-            _Stage(jax.jit(core.jaxpr_as_fun(core.ClosedJaxpr(part, []))), inputs, outputs)
-        )
+        program = _jit(core.jaxpr_as_fun(core.ClosedJaxpr(part, [])), platform)
+        stages.append(_Stage(program, inputs, outputs))
     constants = [np.asarray(constant) for constant in traced.jaxpr.consts]
     return _Plan(jaxpr, constants, stages, jax.tree.structure(traced.out_info))
 
 
 @functools.lru_cache(256)
-def _program(body: Any) -> Any:
+def _program(body: Any, platform: str) -> Any:
     """JAX gives like calls one body, whichever function or fit they are in."""
-    return jax.jit(core.jaxpr_as_fun(body))
+    return _jit(core.jaxpr_as_fun(body), platform)
+
+
+def _jit(function: Callable, platform: str, **options: Any) -> Any:
+    return jax.jit(function, compiler_options=_CPU_OPTIONS if platform == "cpu" else {}, **options)
+
+
+def _shapes(arguments: tuple) -> Any:
+    leaves, structure = jax.tree.flatten(arguments)
+    return structure, tuple((leaf.shape, leaf.dtype) for leaf in leaves)
 
 
 def _is_layer(equation: Any) -> bool:

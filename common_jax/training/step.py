@@ -1,4 +1,4 @@
-"""One optimizer update: gradients summed over microbatches, then AdamW. It never waits."""
+"""One optimizer update: gradients summed over microbatches, then AdamW."""
 
 import dataclasses
 import functools
@@ -13,8 +13,9 @@ from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 from jaxtyping import Array, Float
 
-from common_jax.training.memory import check_host_memory
-from common_jax.training.mesh import constrain, mesh_platform, replicate
+from common_jax.cores import core_count, in_threads
+from common_jax.training.memory import host_room
+from common_jax.training.mesh import constrain, is_one_cpu, mesh_platform, replicate
 from common_jax.training.stages import Staged
 
 Params = dict[str, Any]
@@ -127,7 +128,7 @@ class TrainStep:
     def __init__(self, loss: Loss, optimizer: AdamW, mesh: Mesh) -> None:
         self.accumulate, self.apply = _accumulator(loss, mesh), _applier(mesh)
         self.optimizer, self._mesh = optimizer, mesh
-        self._fitting: set[tuple[Any, ...]] = set()
+        self._room: dict[tuple[Any, ...], int] = {}
 
     def abstract_state(self, params: Params) -> TrainState:
         """The shapes of `initial_state(params)`."""
@@ -152,23 +153,40 @@ class TrainStep:
         self, state: TrainState, frozen: Any, microbatches: Iterable[Any]
     ) -> tuple[TrainState, Float[Array, "2"]]:
         """The next state, and the batch's loss and gradient norm. `state` is used up."""
-        sums = state.sums
-        for microbatch in microbatches:
-            self._check_memory(sums, state.params, frozen, microbatch)
-            sums = self.accumulate(sums, state.params, frozen, microbatch)
+        if is_one_cpu(self._mesh):
+            sums = self._side_by_side(state, frozen, list(microbatches))
+        else:
+            sums = state.sums
+            for microbatch in microbatches:
+                self._room_for(state, frozen, microbatch)
+                sums = self.accumulate(sums, state.params, frozen, microbatch)
         return self.apply(dataclasses.replace(state, sums=sums), self._placed_optimizer)
 
     @functools.cached_property
     def _placed_optimizer(self) -> AdamW:
         return replicate(self.optimizer, self._mesh)
 
-    def _check_memory(self, sums: Any, params: Params, frozen: Any, microbatch: Any) -> None:
-        """Once a shape, on a CPU. The call that follows reuses the compiled programs."""
+    def _side_by_side(self, state: TrainState, frozen: Any, microbatches: list[Any]) -> Any:
+        """Each core takes a microbatch, as far as memory allows. They are summed in their order."""
+        threads = min(core_count(), *(self._room_for(state, frozen, x) for x in microbatches))
+        share = functools.partial(self.accumulate, state.sums, state.params, frozen)
+        if len(microbatches) == 1:
+            return share(microbatches[0])
+        shares = in_threads(lambda x: jax.block_until_ready(share(x)), microbatches, threads)
+        return functools.reduce(_add, shares)
+
+    def _room_for(self, state: TrainState, frozen: Any, microbatch: Any) -> int:
+        """How many like it a CPU's memory holds at once. Later calls reuse the compiled programs."""
         shapes = tuple(np.shape(x) for x in jax.tree.leaves(microbatch))
-        if shapes not in self._fitting and mesh_platform(self._mesh) == "cpu":
-            compiled = self.accumulate.compile(sums, params, frozen, microbatch)
-            check_host_memory(len(self._mesh.local_devices) * compiled.temporary_bytes)
-            self._fitting.add(shapes)
+        if shapes not in self._room and mesh_platform(self._mesh) == "cpu":
+            compiled = self.accumulate.compile(state.sums, state.params, frozen, microbatch)
+            self._room[shapes] = host_room(len(self._mesh.local_devices) * compiled.temporary_bytes)
+        return self._room.get(shapes, 1)
+
+
+@jax.jit
+def _add(first: Any, second: Any) -> Any:
+    return jax.tree.map(jnp.add, first, second)
 
 
 @functools.lru_cache(_REMEMBERED_LOSSES)
@@ -177,7 +195,7 @@ def _accumulator(loss: Loss, mesh: Mesh) -> Staged:
         found = jax.value_and_grad(loss)(params, frozen, microbatch)
         return jax.tree.map(lambda total, x: constrain(total + x, mesh), sums, found)
 
-    return Staged(accumulate, mesh, donate_argnums=0, out_shardings=NamedSharding(mesh, P()))
+    return Staged(accumulate, mesh, out_shardings=NamedSharding(mesh, P()))
 
 
 @functools.cache

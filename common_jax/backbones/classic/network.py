@@ -8,6 +8,7 @@ from typing import Any
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int, UInt32
 
 from calm_kernels import AttentionLayout
@@ -18,6 +19,7 @@ from common_jax.backbones.lora import Adapter, LoraSpec, layer_dropout
 from common_jax.backbones.packing import PackedRows
 from common_jax.backbones.spec import ACTIVATIONS
 from common_jax.products import frozen_product
+from common_jax.training import stages
 from common_jax.training.mesh import SHARDS, constrain, take_rows
 
 
@@ -101,13 +103,13 @@ class ClassicLayer(nn.Module):
 class ClassicTransformer(nn.Module):
     """Packed rows to a state for each pooled slot: BERT's first token's, GPT-2's last, or a mean.
 
-    Variables: a checkpoint's frozen weights in "params", and the adapters in "lora". All layers
-    but the last are stacked and run as a loop, so compiling costs the same at any depth.
+    Variables and attributes are as for `Decoder`.
     """
 
     spec: ClassicSpec
     lora: LoraSpec
     execution: Execution
+    stop: int | None = None
 
     def __call__(
         self, rows: PackedRows, seed: UInt32[Array, ""] | None = None, by_token: bool = False
@@ -120,28 +122,29 @@ class ClassicTransformer(nn.Module):
         dtype = "float32" if wanted is None else execution.activation_dtype
         every, final = execution.layouts(rows, wanted, spec.head_dim, [None], spec.family.causal)
 
-        x: Any = weights["words"][rows.tokens].astype(dtype)
-        x += weights["types"][0] if spec.token_types else 0
-        x += weights["positions"][rows.positions]
         norm = LayerNorm(spec.norm_epsilon, parent=None).bind({"params": weights["outer_norm"]})
-        x = constrain(x if spec.family.norms_first else norm(x), execution.mesh, SHARDS)
-
-        adapters = [
-            self.variables.get("lora", {}).get(f"layers_{i}", {}) for i in range(spec.depth)
-        ]
-        block = ClassicLayer(spec, self.lora, execution, parent=None)
-
-        def layer(x: Array, variables: dict, index: Any, layout: Any, wanted: Any) -> Any:
-            own_seed = None if seed is None else mix(seed) + index
-            return block.apply(variables, x, layout, wanted, own_seed, index)
-
-        run: Any = jax.checkpoint(layer) if execution.remat else layer
-        last = spec.depth - 1
-        if last:
-            stacked = jax.tree.map(lambda *arrays: jnp.stack(arrays), *adapters[:last])
-            steps = {"params": weights["layers"], "lora": stacked}, jnp.arange(last, dtype="uint32")
-            x, _ = jax.lax.scan(lambda x, step: (run(x, *step, every, None), None), x, steps)
-        variables = {"params": weights["last_layer"], "lora": adapters[last]}
-        x = run(x, variables, jnp.uint32(last), final, wanted)
-        x = norm(x) if spec.family.norms_first else x
+        if rows.states is None:
+            first, x = 0, weights["words"][rows.tokens].astype(dtype)
+            x += weights["types"][0] if spec.token_types else 0
+            x += weights["positions"][rows.positions]
+            x = x if spec.family.norms_first else norm(x)
+        else:
+            first, x = self.lora.first_layer, rows.states.astype(dtype)
+        x = constrain(x, execution.mesh, SHARDS)
+        for index in range(spec.depth)[first : self.stop]:
+            name, lora = f"layers_{index}", self.lora.of_layer(index)
+            own = {kind: held[name] for kind, held in self.variables.items() if name in held}
+            queries = (final, wanted) if index == spec.depth - 1 else (every, None)
+            own_seed = mix(seed) + index if seed is not None and lora.targets else None
+            layer = ClassicLayer(spec, lora, execution, parent=None)
+            x = _apply(layer, own, x, *queries, own_seed, np.uint32(index))
+        x = norm(x) if spec.family.norms_first and self.stop is None else x
         return x if by_token or rows.own is None else execution.means(x, rows)
+
+
+@stages.layer
+def _apply(
+    layer: ClassicLayer, variables: dict[str, Any], *inputs: Any
+) -> Float[Array, "tokens hidden"]:
+    run: Any = jax.checkpoint(layer.apply) if layer.execution.remat else layer.apply
+    return constrain(run(variables, *inputs), layer.execution.mesh, SHARDS)

@@ -13,17 +13,15 @@ from common_jax.backbones.checkpoints.tensors import OpenTensor, tensor_opener
 from common_jax.backbones.classic.spec import ClassicSpec
 from common_jax.backbones.decoder.weights import Weights
 
-_Source = tuple[list[str], tuple[int, ...]]
+_Source = tuple[str, tuple[int, ...]]
 
 
 def read_classic_weights(checkpoint: Checkpoint, spec: ClassicSpec, dtype: Any) -> Weights:
     """The "params" collection, on the host."""
     open_tensor, weights = _opener(checkpoint, spec), {}
-    for path, (names, shape) in _sources(spec).items():
-        tensors = [np.asarray(open_tensor(name, shape)[:], dtype) for name in names]
-        if spec.family.transposed and len(shape) == 2 and len(path) == 3:
-            tensors = [tensor.T for tensor in tensors]
-        weights[path] = np.stack(tensors) if path[0] == "layers" else tensors[0]
+    for path, (name, shape) in _sources(spec).items():
+        tensor = np.asarray(open_tensor(name, shape)[:], dtype)
+        weights[path] = tensor.T if spec.family.transposed and len(path) == 3 else tensor
     return unflatten_dict(weights)
 
 
@@ -32,14 +30,13 @@ def classic_fingerprint(checkpoint: Checkpoint, spec: ClassicSpec) -> str:
     open_tensor = _opener(checkpoint, spec)
     options = [spec.heads, spec.norm_epsilon, spec.activation, *["by layer"] * spec.scale_by_layer]
     digest = hashlib.sha256(json.dumps(options).encode())
-    stored = {name: shape for names, shape in _sources(spec).values() for name in names}
-    for name, shape in sorted(stored.items()):
+    for name, shape in sorted(_sources(spec).values()):
         digest.update(np.ascontiguousarray(open_tensor(name, shape)[:], "<f4").data)
     return digest.hexdigest()
 
 
 def _sources(spec: ClassicSpec) -> dict[tuple[str, ...], _Source]:
-    """For each parameter, the tensors that it stacks, and the shape of one."""
+    """For each parameter, its tensor's name and shape."""
     hidden, family = spec.hidden, spec.family
     order = -1 if family.transposed else 1
     modules: dict[str, tuple[str, tuple[int, ...]]] = {
@@ -49,17 +46,16 @@ def _sources(spec: ClassicSpec) -> dict[tuple[str, ...], _Source]:
     }
     rows = {"words": spec.vocab_size, "types": spec.token_types, "positions": spec.max_positions}
     sources: dict[tuple[str, ...], _Source] = {
-        (table,): ([f"{stored}.weight"], (rows[table], hidden))
+        (table,): (f"{stored}.weight", (rows[table], hidden))
         for table, stored in family.tables.items()
     }
-    groups = {"layers": range(spec.layers - 1), "last_layer": range(spec.layers - 1, spec.layers)}
     for kind in ("weight", "bias"):
-        sources["outer_norm", kind] = [f"{family.outer_norm}.{kind}"], (hidden,)
-        for group, indices in groups.items():
+        sources["outer_norm", kind] = f"{family.outer_norm}.{kind}", (hidden,)
+        for index in range(spec.layers):
             for module, (stored, shape) in modules.items():
-                if names := [f"{family.layers}.{index}.{stored}.{kind}" for index in indices]:
-                    stored_shape = shape[::order] if kind == "weight" else shape[:1]
-                    sources[group, module, kind] = names, stored_shape
+                name = f"{family.layers}.{index}.{stored}.{kind}"
+                stored_shape = shape[::order] if kind == "weight" else shape[:1]
+                sources[f"layers_{index}", module, kind] = name, stored_shape
     return sources
 
 
@@ -68,5 +64,5 @@ def _opener(checkpoint: Checkpoint, spec: ClassicSpec) -> OpenTensor:
         name = stored.removeprefix(spec.family.prefix)
         return re.sub(r"\.beta$", ".bias", re.sub(r"\.gamma$", ".weight", name))
 
-    used = {name for names, _ in _sources(spec).values() for name in names}
+    used = {name for name, _ in _sources(spec).values()}
     return tensor_opener(checkpoint, current_name, used, pickled=True)

@@ -147,12 +147,17 @@ class Layer(nn.Module):
 class Decoder(nn.Module):
     """Packed rows to a state for each pooled slot: its last token's, or the mean over its range.
 
-    Variables: the frozen weights in "params", and the adapters in "lora".
+    Variables: the frozen weights in "params", and the adapters in "lora". Rows that carry
+    `states` start at the first layer with adapters.
+
+    Attributes:
+        stop: gives the stream that enters this layer, and runs no further.
     """
 
     spec: DecoderSpec
     lora: LoraSpec
     execution: Execution
+    stop: int | None = None
 
     @nn.compact
     def __call__(
@@ -169,19 +174,23 @@ class Decoder(nn.Module):
         ropes = dict.fromkeys(layer.rope for layer in spec.layers)
         rotation = {rope: _rotations(rope, rows.positions, rows.long) for rope in ropes}
 
-        x = Embedding(spec, execution, name="embed_tokens")(rows, stream)
-        for index, layer in enumerate(spec.layers):
-            name, fields = f"layers_{index}", (spec, self.lora, execution, layer.window, dtype)
+        if rows.states is None:
+            first, x = 0, Embedding(spec, execution, name="embed_tokens")(rows, stream)
+        else:
+            first, x = self.lora.first_layer, rows.states.astype(stream)
+        for index in range(spec.depth)[first : self.stop]:
+            name, layer, lora = f"layers_{index}", spec.layers[index], self.lora.of_layer(index)
+            fields = spec, lora, execution, layer.window, dtype
             # Where only the last tokens' states are wanted, the last layer skips most of its work.
             queries = (final, wanted) if index == spec.depth - 1 else (every, None)
-            dropout = layer_dropout(spec, self.lora, seed, f"{name}/")
+            dropout = layer_dropout(spec, lora, seed, f"{name}/")
             inputs = x, rotation[layer.rope], *queries, dropout
             if self.is_initializing():
                 x = Layer(*fields, name=name)(*inputs)
             else:
                 own = {kind: held[name] for kind, held in self.variables.items() if name in held}
                 x = _apply(Layer(*fields, parent=None), own, *inputs)
-        x = Norm(spec, name="norm")(x)
+        x = Norm(spec, name="norm")(x) if self.stop is None else x
         return x if by_token or rows.own is None else execution.means(x, rows)
 
 
