@@ -32,9 +32,11 @@ from common_jax.backbones.batching import (
     split_batch,
 )
 from common_jax.training.loop import Batch
-from common_jax.training.mesh import place_shards, replicate, shard_count
+from common_jax.training.mesh import is_one_cpu, place_shards, replicate, shard_count
 
 logger = logging.getLogger(__name__)
+
+_BATCHES_TO_COMPARE, _MOST_LOST_SHARING = 16, 0.05
 
 
 @dataclasses.dataclass(frozen=True)
@@ -158,6 +160,9 @@ class BatchPacker:
         self._most = most = max(map(len, batches))
         limit = RowSize(int(sizes[~self._is_spread].max(initial=1)), most * segments, most)
         whole = [batch[~self._is_spread[batch]] for batch in batches]
+        self._row_tokens = self.token_budget
+        if token_budget is None and is_one_cpu(self._mesh):
+            self._row_tokens = self._cheaper_row(whole[:_BATCHES_TO_COMPARE])
         sample = [part.largest for batch in whole for part in self.split(batch)]
         self.buckets = fit_buckets(sample or [limit], self.token_budget, limit)
 
@@ -182,7 +187,7 @@ class BatchPacker:
         if not len(records):
             return []
         shards = shard_count(self._mesh)
-        return split_batch(self._tree, self._index[records], shards, self.token_budget)
+        return split_batch(self._tree, self._index[records], shards, self._row_tokens)
 
     def pack(self, records: Records, random: np.random.Generator | None) -> Batch:
         """A batch on its devices. `random` seeds dropout; None turns it off."""
@@ -208,6 +213,15 @@ class BatchPacker:
         described = self._describe(long, weight, self._most)
         spread = functools.partial(self._spreader.microbatches, rows, *described, self._frozen)
         return Batch(lambda params: itertools.chain(microbatches, spread(params)), counts)
+
+    def _cheaper_row(self, batches: list[Records]) -> int:
+        """Half rows stay in the cache and employ more cores, but share fewer prefixes."""
+        splits = (
+            [split_batch(self._tree, self._index[batch], 1, row) for batch in batches if len(batch)]
+            for row in (self.token_budget, self.token_budget // 2)
+        )
+        whole, half = (sum(x.largest.tokens for parts in each for x in parts) for each in splits)
+        return self.token_budget // (2 if half <= (1 + _MOST_LOST_SHARING) * whole else 1)
 
     def _pack_shard(
         self, batch: Records, weight: float, part: Microbatch, bucket: RowSize, shard: int

@@ -61,10 +61,20 @@ class Staged:
 
     def _run(self, shapes: Any, arguments: tuple) -> Any:
         if (plan := self._plan(shapes, arguments)) is None:
-            return self._whole(*arguments)
+            results = self._whole(*arguments)
+            return results if self._mesh.size == 1 else self._paced(results)
         if plan.placed is None:
             plan.placed = replicate(plan.constants, self._mesh)
-        return plan.run(plan.placed, arguments, lambda stage, inputs, _: stage.program(*inputs))
+        return plan.run(
+            plan.placed, arguments, lambda stage, inputs, _: self._paced(stage.program(*inputs))
+        )
+
+    def _paced(self, results: Any) -> Any:
+        """A CPU device takes 32 programs at a time, and each further one holds a thread of XLA's.
+
+        Running ahead would starve the other threads' rows, or leave a collective with no thread.
+        """
+        return jax.block_until_ready(results) if mesh_platform(self._mesh) == "cpu" else results
 
     def compile(self, *arguments: Any) -> Compiled:
         """Arguments may be shapes with shardings. A later call finds these programs compiled."""
