@@ -87,6 +87,9 @@ class CalmClassifier(ClassifierMixin, CalmEstimator):
         callbacks: functions of a step's number and a dict of its figures, called as training goes.
         weights_are_counts: a weight is how many times a record occurred. By default weights are
             relative, so that their scale changes nothing.
+        tuned_layers: put adapters on only so many layers at the top; None is all. The layers below
+            then read each text once, and a temporary file keeps their states until `fit` ends.
+        score_channels: also refit without each channel, for `channel_scores_`.
 
     Attributes:
         classes_: the sorted labels.
@@ -97,8 +100,8 @@ class CalmClassifier(ClassifierMixin, CalmEstimator):
         history_: loss, validation AUC-PR and throughput of each epoch.
         selected_epoch_: the epoch whose weights are kept; 0 if fine-tuning did not help.
         kinds_: each component's kind; empty for the paper's model.
-        channel_scores_: AUC-PR with all channels, and without each, on the folds that chose the
-            penalties. Where the signal is weak, it is corrected for that choice.
+        channel_scores_: AUC-PR on the folds that chose the penalties: with "all" channels and, with
+            `score_channels`, without each. Where the signal is weak, it is corrected for the choice.
         leaks_: a sentence for each column that all but gave the label away.
         validation_logits_: the validation records' logits, without edits, and from folds that left
             them out if `learnt_from_validation_`. Only `fit` sets it.

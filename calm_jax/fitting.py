@@ -1,6 +1,7 @@
 """One model's training: the frozen fit and then fine-tuning, or else the paper's recipe."""
 
 import dataclasses
+import functools
 import logging
 
 import numpy as np
@@ -16,8 +17,6 @@ from common_jax.errors import TrainingError
 from common_jax.training.memory import memory_advice
 
 logger = logging.getLogger(__name__)
-
-_LARGE_COHORT = 25_000
 
 
 @memory_advice(
@@ -35,9 +34,9 @@ def train_model(problem: Problem) -> TrainedModel:
         )
         problem = dataclasses.replace(problem, training=training, validation=validation)
     if resolve(problem.settings).in_stages:
-        # The fit makes thousands of small products. On a busy machine, BLAS's threads spend ten
+        # NumPy makes only small products here. On a busy machine, BLAS's threads spend ten
         # times as long waiting for each other as one thread takes.
-        with threadpool_limits(1 if len(training.labels) < _LARGE_COHORT else None, "blas"):
+        with threadpool_limits(1, "blas"):
             trained = _in_stages(problem)
     else:
         outcome.check(validation.labels, "paper recipe's validation")  # They choose its epoch.
@@ -53,8 +52,10 @@ def train_model(problem: Problem) -> TrainedModel:
         )
     logits = unit * logits + origin
     outcome = bounded.with_baseline(records.labels, logits, records.counts, records.groups)
+    model = trained.model.rescaled(unit, origin)
+    encoder = model.encoder and dataclasses.replace(model.encoder, lower=None)
     return trained._replace(
-        model=dataclasses.replace(trained.model.rescaled(unit, origin), outcome=outcome),
+        model=dataclasses.replace(model, outcome=outcome, encoder=encoder),
         validation_logits=unit * trained.validation_logits + origin,
     )
 
@@ -84,19 +85,20 @@ def _in_stages(problem: Problem) -> TrainedModel:
     held_out = empty.read(validation.texts, states.take(held))
     teacher = problem.teacher.logits(used.texts) if problem.teacher else None
 
-    def fit_to(records: Labelled) -> FrozenFit:
+    def fit_to(records: Labelled, earlier: FrozenFit | None = None) -> FrozenFit:
         own = slice(len(records.labels))
-        soft = None if teacher is None else teacher[own]
-        return fit_frozen(settings, empty, records, states.take(own), soft, problem.class_weights)
+        known = states.take(own), None if teacher is None else teacher[own], problem.class_weights
+        searches = functools.partial(problem.checkpoints, empty.encoder)
+        return fit_frozen(settings, empty, records, *known, earlier, searches)
 
     fit, history, resumed = fit_to(problem.training if tunes else used), None, 0
     if tunes:
         tuned = fine_tune(problem, fit, states, checkpoints)
         if tuned.selected_epoch:
-            return tuned._replace(channel_scores=fit.channel_scores())
+            return tuned._replace(channel_scores=fit.channel_scores(settings.score_channels))
         history, resumed = tuned.history, tuned.resumed_from_step
         if problem.use_validation:
-            fit = fit_to(everyone)
+            fit = fit_to(everyone, earlier=fit)
     logits = fit.held_out[held] if problem.use_validation else fit.model.logits(held_out)
     value = outcome.score(validation.labels, logits, validation.weights)
     row = fit.history | {f"validation_{outcome.measure[0]}": value}
@@ -109,6 +111,6 @@ def _in_stages(problem: Problem) -> TrainedModel:
         resumed_from_step=resumed,
         validation_logits=logits,
         known=(used, fit.held_out),
-        channel_scores=fit.channel_scores(),
+        channel_scores=fit.channel_scores(settings.score_channels),
         learnt_from_validation=problem.use_validation,
     )

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +24,9 @@ from common_jax.settings import setting_values
 from common_jax.stored_model import StoredModel
 from common_jax.training.checkpoints import Checkpoints
 from common_jax.training.identity import run_identity
+
+# Of the time between saves. A search is short beside training, and has no save at its end.
+_SEARCH_SAVES = 0.1
 
 
 class TrainedModel(NamedTuple):
@@ -74,7 +78,7 @@ class Problem:
         """A model that has no block yet, with its backbone and the adapters that it starts from."""
         names, kinds = list(self.columns.by_name), self.columns.kinds
         segmenter = make_segmenter(self.settings, names, kinds or None)
-        encoder = self.open_encoder() if any(segmenter.joined) else None
+        encoder = self.open_encoder().keeping_lower_layers() if any(segmenter.joined) else None
         adapters: Mapping[str, Any] = {}
         if encoder is not None and self.start is not None and "lora" in self.start.arrays:
             adapters = self.start.arrays["lora"]
@@ -102,8 +106,8 @@ class Problem:
         prevalence = outcome.prevalence(self.training.labels, self.training.counts)
         return calibrate(outcome, logits, held_out.labels, prevalence, with_slope, held_out.weights)
 
-    def checkpoints(self, encoder: Encoder | None) -> Checkpoints | None:
-        """Those of this very fit, if the settings name a folder for them."""
+    def checkpoints(self, encoder: Encoder | None, search: str = "") -> Checkpoints | None:
+        """Those of this very fit, or of its `search` of that name, if the settings name a folder."""
         settings = self.settings
         if settings.checkpoint_dir is None:
             return None
@@ -120,4 +124,5 @@ class Problem:
         if resolve(settings).in_stages:
             data.append(pd.factorize(self.training.groups)[0])
         identity = run_identity(setting_values(settings, machine=False) | contents, *data)
-        return Checkpoints(settings.checkpoint_dir, identity, settings.checkpoint_seconds, settings)
+        seconds = settings.checkpoint_seconds * (_SEARCH_SAVES if search else 1)
+        return Checkpoints(Path(settings.checkpoint_dir, search), identity, seconds, settings)

@@ -118,6 +118,8 @@ class Settings:
     class_weight: str | Mapping[Any, float] | None = setting(None, "train.class_weight", _BY_CLASS)
     callbacks: Sequence[Callback] | None = setting(None, rule=CALLBACKS, machine=True)
     weights_are_counts: bool = setting(False, "train.weights_are_counts", SWITCH)
+    tuned_layers: int | None = setting(None, "lora.tuned_layers", or_none(whole(1)))
+    score_channels: bool = setting(False, "model.score_channels", SWITCH)
 
 
 class Recipe(NamedTuple):

@@ -60,6 +60,7 @@ def open_encoder(
         rank=settings.lora_rank,
         alpha=settings.lora_alpha,
         dropout=settings.lora_dropout,
+        tuned_layers=settings.tuned_layers,
     )
     return Encoder(backbone, lora, settings.token_budget)
 

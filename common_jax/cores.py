@@ -7,7 +7,7 @@ result depends on their number.
 import collections
 import functools
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
@@ -26,9 +26,12 @@ def core_count() -> int:
 
 
 def in_threads(
-    function: Callable[[Item], Result], items: Iterable[Item], threads: int
+    function: Callable[[Item], Result], items: Sequence[Item], threads: int
 ) -> Iterator[Result]:
-    """`map`, with so many calls under way at once. It draws items only a little ahead of need."""
+    """`map`, with so many calls under way at once. It works only a little ahead of need."""
+    if len(items) < 2:
+        yield from map(function, items)
+        return
     pool, started = ThreadPoolExecutor(threads), collections.deque[Future[Result]]()
     try:
         for item in items:

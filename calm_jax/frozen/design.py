@@ -6,17 +6,19 @@ one role share a scale, which cross-validation chooses.
 
 from collections.abc import Sequence
 
+import jax
 import numpy as np
 
+from calm_jax.frozen.language import LanguagePart
 from calm_jax.frozen.solver import Coefficients, Logits
 from calm_jax.labels import Weights
 from calm_jax.model.additive import AdditiveModel
 from calm_jax.model.blocks import Curves, Levels, Words
 from calm_jax.model.blocks.block import Part, Run, TypedRecords
 from calm_jax.model.blocks.keyed import Groups
-from calm_jax.model.blocks.language import LanguagePart
 from calm_jax.model.channels import channels_of
 from calm_jax.settings import Recipe
+from common_jax.training.mesh import make_mesh
 
 
 class Design:
@@ -65,5 +67,8 @@ def block_parts(
     if worded := [name for name, own in used.items() if "words" in own]:
         parts.append(Words.part(records, worded, groups))
     if (records.states.index[:, list(form.headed)] >= 0).any():
-        parts.append(LanguagePart(records.states, form, weights))
+        # Each host solves the whole problem, so none waits for another that rounds otherwise.
+        devices = model.encoder and model.encoder.backbone.execution.mesh.local_devices
+        mesh = make_mesh(devices=devices or jax.local_devices())
+        parts.append(LanguagePart(records.states, form, weights, mesh))
     return parts

@@ -4,7 +4,7 @@ import collections
 import dataclasses
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,6 +24,7 @@ from calm_jax.model.calibration import calibrate
 from calm_jax.model.states import StateTable
 from calm_jax.outcomes import Outcome
 from calm_jax.settings import Settings, resolve
+from common_jax.training.checkpoints import Checkpoints
 
 logger = logging.getLogger(__name__)
 
@@ -41,6 +42,7 @@ class FrozenFit:
     """A fitted model, with what cross-validation found on the way.
 
     Attributes:
+        noise: by which the records' weights were divided.
         held_out: each record's calibrated logit from the folds that left it out.
         slope: by which those logits were calibrated.
         optimism: what choosing the penalties added to the folds' score, where that was measured.
@@ -49,6 +51,8 @@ class FrozenFit:
 
     model: AdditiveModel
     records: Labelled
+    typed: TypedRecords
+    noise: float
     search: Search
     penalties: Penalties
     slope: float
@@ -69,13 +73,13 @@ class FrozenFit:
                 coefficients[own] = 0
         return self.search.out_of_fold(design.forward(coefficients))[0]
 
-    def channel_scores(self) -> dict[str, float]:
-        """The cross-validated score with "all" channels and, if there are several, without each."""
+    def channel_scores(self, without_each: bool) -> dict[str, float]:
+        """The cross-validated score with "all" channels and, of several, `without_each`."""
         search, outcome = self.search, self.model.outcome
         used = [name for name in dict.fromkeys(run.channel for run in search.design.runs) if name]
         chosen = {"all": self.penalties}
-        if len(used) > 1:
-            chosen |= {f"without {name}": search.run(name, self.penalties) for name in used}
+        if without_each and len(used) > 1:
+            chosen |= {f"without {name}": search.without(name, self.penalties) for name in used}
         return {
             name: _score(outcome, self.records, search.out_of_fold(x.folds.logits)) - self.optimism
             for name, x in chosen.items()
@@ -89,11 +93,15 @@ def fit_frozen(
     states: StateTable,
     teacher: Float[np.ndarray, "records outputs"] | None = None,
     class_weights: Float[np.ndarray, "classes"] | None = None,
+    earlier: FrozenFit | None = None,
+    checkpoints: Callable[[str], Checkpoints | None] = lambda name: None,
 ) -> FrozenFit:
     """Gives a model without blocks its blocks: the mean of bags that are fitted to every record.
 
     Cross-validation over groups first chooses their penalties, and the calibration.
     `class_weights` change the loss, and the calibration undoes what they do to the risks.
+    An `earlier` fit, to most of these records, lends its penalties in place of a search.
+    `checkpoints` gives those of the search with this name.
     """
     started, recipe, outcome = time.perf_counter(), resolve(settings), empty.outcome
     groups, labels, counts = pd.factorize(records.groups)[0], records.labels, records.counts
@@ -109,20 +117,25 @@ def fit_frozen(
 
     draws = affordable_repeats(design, max(counts.sum(), len(counts)), outcome.outputs)
     held = draw_folds(outcome.strata(labels), groups, settings.seed, draws, counts)
-    logger.info(f"Choosing penalties on {len(groups):,} records, by cross-validation.")
-    search = Search(design, loss, held, offset, counts * emphasis)
-    penalties = search.run(callbacks=settings.callbacks or ())
-    noise = outcome.dispersion(labels, search.out_of_fold(penalties.folds.logits)[0], counts)
-    if noise < _LOW_NOISE:
-        search = Search(design, loss, held, offset, counts := counts / noise)
-        penalties = search.run(callbacks=settings.callbacks or ())
+    noise, callbacks = earlier.noise if earlier else 1.0, settings.callbacks or ()
+    search = Search(design, loss, held, offset, counts * emphasis / noise)
+    if earlier:
+        penalties = search.keeping(earlier.penalties)
+    else:
+        logger.info(f"Choosing penalties on {len(groups):,} records, by cross-validation.")
+        penalties = search.run(callbacks, checkpoints("search"))
+        left = outcome.dispersion(labels, search.out_of_fold(penalties.folds.logits)[0], counts)
+        if left < _LOW_NOISE:
+            search = Search(design, loss, held, offset, counts / (noise := left))
+            penalties = search.run(callbacks, checkpoints("search-at-low-noise"))
+    counts = counts / noise
     folds = _cross_validated(empty, records, typed, search, penalties, counts)
 
     random = np.random.default_rng([settings.seed, 6])
     jitter = 1 + _jitter(groups.max() + 1, recipe.bags, random)[groups]
     weights, start = (counts * emphasis)[:, None] * jitter, penalties.folds.v.mean(axis=1)
     centre = _curve_centres(design, recipe.bags, outcome.outputs, random)
-    bags = Solver(design, loss, weights, offset, penalties.scales, start, centre)
+    bags = Solver(design, loss, weights, offset, penalties.scales, start, centre, penalties.folds.sketch)
     if not bags.converge(TOLERANCE):
         logger.warning(
             "The fit of the channels stopped while it was still improving. A component may "
@@ -141,7 +154,7 @@ def fit_frozen(
     level = slope * (bags.coefficients[0].mean(axis=0) + offset) + folds.shift
     model = dataclasses.replace(model.centred(typed, records.counts), intercept=level)
     held_out = slope * folds.logits + folds.shift
-    return FrozenFit(model, records, search, penalties, slope, held_out, folds.optimism, history)
+    return FrozenFit(model, records, typed, noise, search, penalties, slope, held_out, folds.optimism, history)
 
 
 class _Verdict(NamedTuple):

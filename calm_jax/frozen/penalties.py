@@ -4,6 +4,7 @@ The held-out loss has a gradient in every scale, so a few steps tune them all. A
 """
 
 import dataclasses
+import logging
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,7 +13,10 @@ from jaxtyping import Bool, Float, Int
 
 from calm_jax.frozen.design import Design
 from calm_jax.frozen.solver import Logits, Loss, Solver
+from common_jax.training.checkpoints import Checkpoints
 from common_jax.training.tracking import Callback
+
+logger = logging.getLogger(__name__)
 
 FOLDS = 5
 # One draw of the folds would leave a small cohort's penalties, and so its risks, to the seed.
@@ -35,11 +39,11 @@ class Penalties:
     """Scales, and what the folds made of them.
 
     Attributes:
-        logs: the logarithms of the factors that make up the scales.
+        logs: the logarithms of the factors that make up the scales, by their names.
         folds: a fit for each fold.
     """
 
-    logs: Float[np.ndarray, "factors"]
+    logs: pd.Series
     scales: Float[np.ndarray, "coefficients"]
     folds: Solver
 
@@ -86,13 +90,16 @@ class Search:
         is_wiggle = (runs["role"] == "wiggle").to_numpy()
         in_role = pd.get_dummies(runs["role"][1:]).reindex(runs.index, fill_value=False)
         in_component = pd.get_dummies(runs["component"].replace("", None))
-        kinds = [
-            (in_role.drop(columns="wiggle", errors="ignore").to_numpy(bool), _ROLE_SPREAD),
-            (np.arange(len(runs))[:, None] == np.flatnonzero(is_wiggle), _WIGGLE_SPREAD),
-            (in_component.to_numpy(bool), _COMPONENT_SPREAD),
-        ]
-        self._factors = np.hstack([inside for inside, _ in kinds]) * 1.0  # [runs, factors]
-        self._spreads = np.concatenate([[spread] * inside.shape[1] for inside, spread in kinds])
+        by_wiggle = pd.get_dummies(runs["component"].where(is_wiggle))
+        kinds = {
+            "role": (in_role.drop(columns="wiggle", errors="ignore"), _ROLE_SPREAD),
+            "wiggle": (by_wiggle, _WIGGLE_SPREAD),
+            "component": (in_component, _COMPONENT_SPREAD),
+        }
+        names = [(kind, name) for kind, (inside, _) in kinds.items() for name in inside]
+        self._names = pd.Index(names, tupleize_cols=False)
+        self._factors = np.hstack([x.to_numpy(float) for x, _ in kinds.values()])  # [runs, factors]
+        self._spreads = np.array([kinds[kind][1] for kind, _ in names])
         self._spreads *= min(1, weights.sum() / _FEW_RECORDS) ** 0.5
         self._starts = np.cumsum(runs["size"].to_numpy()) - runs["size"].to_numpy()
         self._channels = runs["channel"].to_numpy()
@@ -126,42 +133,75 @@ class Search:
         return logits
 
     def run(
-        self,
-        without: str | None = None,
-        after: Penalties | None = None,
-        callbacks: Sequence[Callback] = (),
+        self, callbacks: Sequence[Callback] = (), checkpoints: Checkpoints | None = None
     ) -> Penalties:
-        """Tunes the scales; or, from those found `after` a search, retunes `without` a channel."""
-        base = self._base * (self._channels != without)
-        logs = np.zeros(len(self._spreads)) if after is None else after.logs
+        """Tunes the scales. With `checkpoints` it goes on from the newest, to the same result."""
+        logs = np.zeros(len(self._spreads))
+        fits = self._fits(self._scales(self._base, logs))
+        return self._tuned(fits, self._base, logs, _STEPS, TOLERANCE, callbacks, checkpoints)
 
-        def scales(logs: np.ndarray) -> np.ndarray:
-            return self.design.spread(base * np.exp(self._factors @ logs))
+    def without(self, channel: str, found: Penalties) -> Penalties:
+        """Retunes the scales that a search `found`, with one channel's at zero."""
+        base, logs = self._base * (self._channels != channel), found.logs.to_numpy()
+        fits = self._fits(scales := self._scales(base, logs))
+        fits.v = found.folds.v * (scales > 0)[:, None, None]
+        fits.rescale(scales)
+        return self._tuned(fits, base, logs, _STEPS // 3, 1.0)
 
-        fitted, judged = self._weights * ~self._held, self._weights * self._held
-        fits = Solver(self.design, self._loss, fitted, self._offset, scales(logs))
-        if after is not None:
-            fits.v = after.folds.v * (scales(logs) > 0)[:, None, None]
-            fits.rescale(scales(logs))
-        fits.converge(10.0)
+    def keeping(self, found: Penalties) -> Penalties:
+        """The folds under the factors that a search `found` on most of these records."""
+        logs = found.logs.reindex(self._names, fill_value=0.0)
+        fits = self._fits(scales := self._scales(self._base, logs.to_numpy()))
+        fits.converge(TOLERANCE)
+        return Penalties(logs, scales, fits)
+
+    def _scales(
+        self, base: Float[np.ndarray, "runs"], logs: Float[np.ndarray, "factors"]
+    ) -> Float[np.ndarray, "coefficients"]:
+        return self.design.spread(base * np.exp(self._factors @ logs))
+
+    def _fits(self, scales: Float[np.ndarray, "coefficients"]) -> Solver:
+        return Solver(self.design, self._loss, self._weights * ~self._held, self._offset, scales)
+
+    def _tuned(
+        self,
+        fits: Solver,
+        base: Float[np.ndarray, "runs"],
+        logs: Float[np.ndarray, "factors"],
+        steps: int,
+        tolerance: float,
+        callbacks: Sequence[Callback] = (),
+        checkpoints: Checkpoints | None = None,
+    ) -> Penalties:
+        squares, path = np.zeros(len(logs)), list[np.ndarray]()
+        if checkpoints and (restored := checkpoints.restore(fits.state)):
+            state, progress = restored
+            squares, path = np.array(progress["squares"]), list(np.array(progress["path"]))
+            fits.resume(state, self._scales(base, logs := path[-1]))
+            logger.info(f"Resuming the search from step {len(path)}, in {checkpoints.folder}.")
+        else:
+            fits.converge(10.0)
+        judged = self._weights * self._held
         counted = (judged / self._held.sum(axis=1).max())[..., None]
-        squares, path = np.zeros(len(logs)), []
-        for rate in np.linspace(_FIRST_RATE, _LAST_RATE, _STEPS if after is None else _STEPS // 3):
+        for rate in np.linspace(_FIRST_RATE, _LAST_RATE, steps)[len(path) :]:
             by_coefficient = fits.scale_gradient(counted * self._loss.gradient(fits.logits, judged))
             gradient = np.add.reduceat(by_coefficient, self._starts) @ self._factors
             gradient += logs / self._spreads**2
             squares = np.maximum(0.5 * squares, gradient**2)
             # A steep slope gives a step of about `rate`, and a gentle one a step in proportion.
-            steps = gradient / np.sqrt(squares + self._spreads**-4)
-            logs = logs - rate * np.minimum(self._spreads, 1) * steps
-            fits.rescale(scales(logs))
-            fits.step(0.3)
+            lengths = gradient / np.sqrt(squares + self._spreads**-4)
+            logs = logs - rate * np.minimum(self._spreads, 1) * lengths
+            fits.rescale(self._scales(base, logs))
+            fits.step()
             path.append(logs)
+            if checkpoints and checkpoints.due:
+                checkpoints.save(len(path), fits.state, {"squares": squares, "path": path})
+                checkpoints.wait()
             for callback in callbacks:
                 loss = np.average(self._loss.values(fits.logits, judged), weights=judged)
                 callback(len(path), {"cross_validated_loss": float(loss)})
         # The last steps swing about the optimum.
         logs = np.round(np.mean(path[-len(path) // 3 :], axis=0) / _GRID) * _GRID
-        fits.rescale(scales(logs))
-        fits.converge(TOLERANCE if after is None else 1.0)
-        return Penalties(logs, scales(logs), fits)
+        fits.rescale(scales := self._scales(base, logs))
+        fits.converge(tolerance)
+        return Penalties(pd.Series(logs, self._names), scales, fits)

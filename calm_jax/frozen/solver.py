@@ -14,6 +14,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 from scipy import sparse
 
+from calm_jax.frozen.preconditioner import Sketch, inverse, low_rank_root
 from calm_jax.outcomes import Outcome
 
 Coefficients = Float[np.ndarray, "coefficients fits outputs"]
@@ -22,6 +23,9 @@ ByRecord = Float[np.ndarray, "records fits"]
 ByFit = Float[np.ndarray, "fits"]
 
 _MOST_NEWTON_STEPS, _MOST_GRADIENT_STEPS, _MOST_HALVINGS = 30, 60, 20
+# Relative errors of the linear solves. Looser ones lead the search for penalties astray.
+_STEP_ACCURACY, _ADJOINT_ACCURACY = 0.1, 0.07
+_STALE = 0.7  # A sketch is made anew when the records' second derivatives have moved by this share.
 _INTERCEPT_SCALE = 10.0
 
 
@@ -75,6 +79,7 @@ class Solver:
         offset: added to every logit.
         start: a `v` for all the fits to begin from.
         centre: what the penalty pulls each fit's `v` towards.
+        sketch: that of fits near these. It is made anew when it no longer suits them.
     """
 
     def __init__(
@@ -86,38 +91,49 @@ class Solver:
         scales: Float[np.ndarray, "coefficients"],
         start: Float[np.ndarray, "coefficients outputs"] | None = None,
         centre: Coefficients | float = 0.0,
+        sketch: Sketch | None = None,
     ) -> None:
         self._centre = centre
+        self.sketch = sketch or Sketch.empty(len(scales), len(weights))
         self._design, self._loss, self._offset = design, loss, offset
         self._weights = weights.astype(np.float32)
         self.v = np.zeros((len(scales), weights.shape[1], len(offset)), np.float32)
         self.v += 0 if start is None else start[:, None]
-        self._free: Bool[np.ndarray, "coefficients fits outputs"] | bool = True
-        self._adjoint: Coefficients | None = None
+        self._adjoint = np.zeros_like(self.v)  # the last solution of `scale_gradient`
         self.rescale(scales)
 
     @property
     def coefficients(self) -> Coefficients:
         return self._scales * self.v
 
+    @property
+    def state(self) -> dict[str, np.ndarray]:
+        """All that its next steps depend on, beside the scales."""
+        return {"v": self.v, "adjoint": self._adjoint, **self.sketch._asdict()}
+
+    def resume(self, state: dict[str, np.ndarray], scales: Float[np.ndarray, "coefficients"]) -> None:
+        self.v, self._adjoint = state["v"], state["adjoint"]
+        self.sketch = Sketch(state["root"], state["bends"])
+        self.rescale(scales)
+
     def rescale(self, scales: Float[np.ndarray, "coefficients"]) -> None:
         self._scales = scales.astype(np.float32)[:, None, None]
         self.logits = self._logits(self.v)
+        self._inverse = inverse(self.sketch.root, self._scales[:, 0, 0])
 
     def converge(self, tolerance: float) -> bool:
         """Steps until none would lower a fit's objective by `tolerance`. False if it gave up."""
-        return any(self.step(0.1) < tolerance for _ in range(_MOST_NEWTON_STEPS))
+        return any(self.step() < tolerance for _ in range(_MOST_NEWTON_STEPS))
 
-    def step(self, accuracy: float) -> float:
-        """One Newton step, solved to a relative `accuracy`. Returns the most that it promised."""
+    def step(self) -> float:
+        """One Newton step. Returns the most that it promised."""
         gradient = (
             self._pull(self._loss.gradient(self.logits, self._weights)) + self.v - self._centre
         )
         bounded = self._design.not_negative[:, None, None]
-        if bounded.any():
-            self._free = ~(bounded & (self.v <= 0) & (gradient > 0))
-            gradient *= self._free
-        direction = self._solve(-gradient, accuracy)
+        held = bounded & (self.v <= 0) & (gradient > 0)
+        self._refresh_sketch()
+        direction = self._solve(-gradient, _STEP_ACCURACY, held)
         before, length = self._objective(self.v, self.logits), np.ones(self.v.shape[1], np.float32)
         for _ in range(_MOST_HALVINGS):
             v = self.v + length[:, None] * direction
@@ -138,8 +154,25 @@ class Solver:
         objective's second derivative. So one linear solve serves all the scales.
         """
         pulled = self._scales * self._design.backward(residuals.astype(np.float32))
-        self._adjoint = self._solve(pulled * self._free, 0.2, self._adjoint)
+        held = self._design.not_negative[:, None, None] & (self.v <= 0)
+        self._adjoint = self._solve(pulled, _ADJOINT_ACCURACY, held, self._adjoint)
         return 2 * np.einsum("cfo,cfo->c", self._adjoint, self.v)
+
+    def _refresh_sketch(self) -> None:
+        """Sketches the mean second derivative of the fits and outputs, if it has moved far."""
+        signs = np.random.default_rng(0).choice(np.float32([-1, 1]), self.logits.shape)
+        bent = self._loss.curvature(self.logits, self._weights)(signs) * self._weights[..., None]
+        now, then = (bent * signs).mean(axis=(1, 2)).clip(0).astype(np.float32), self.sketch.bends
+        if np.abs(now - then).sum() <= _STALE * min(now.sum(), then.sum()):
+            return
+
+        def second_derivative(x: np.ndarray) -> np.ndarray:
+            changes = now[:, None, None] * self._design.forward(x[..., None])
+            return self._design.backward(changes)[..., 0]
+
+        scales = self._scales[:, 0, 0]
+        self.sketch = Sketch(low_rank_root(second_derivative, scales, len(now)), now)
+        self._inverse = inverse(self.sketch.root, scales)
 
     def _logits(self, v: Coefficients) -> Logits:
         return self._design.forward(self._scales * v) + self._offset
@@ -156,31 +189,37 @@ class Solver:
         return losses + np.einsum("cfo,cfo->f", pull, pull, dtype=np.float64) / 2
 
     def _solve(
-        self, wanted: Coefficients, accuracy: float, start: Coefficients | None = None
+        self,
+        wanted: Coefficients,
+        accuracy: float,
+        held: Bool[np.ndarray, "coefficients fits outputs"],
+        start: Coefficients | None = None,
     ) -> Coefficients:
-        """H⁻¹ `wanted`, by conjugate gradients."""
+        """H⁻¹ `wanted` by conjugate gradients, with the coefficients that are `held` at zero."""
         curvature = self._loss.curvature(self.logits, self._weights)
+        free = (lambda x: x * ~held) if held.any() else (lambda x: x)
 
         def product(x: Coefficients) -> Coefficients:
             found = self._pull(curvature(self._design.forward(self._scales * x)))
             found += x
-            return found if self._free is True else found * self._free
+            return free(found)
 
-        x = np.zeros_like(wanted) if start is None else start * self._free
-        residual = wanted.copy() if start is None else wanted - product(x)
-        direction, squares = residual.copy(), _dots(residual, residual)
-        # H is at least 1, so the error in x is no longer than the residual. Beside a long `wanted`
-        # that may still be all of the answer, so the answer's own length sets the goal.
+        x = np.zeros_like(wanted) if start is None else free(start.copy())
+        residual = free(wanted - product(x) if x.any() else wanted.copy())
+        direction, squares = np.zeros_like(x), np.ones(x.shape[1], np.float32)
         for _ in range(_MOST_GRADIENT_STEPS):
+            eased = free(self._inverse(residual))
+            earlier, squares = squares, _dots(residual, eased)
+            # H is at least the preconditioner, so `squares` bounds the error in x. Beside a long
+            # `wanted` that may still be all of the answer, so the answer's length sets the goal.
             if (squares <= accuracy**2 * _dots(x, wanted) + 1e-12).all():
                 break
+            direction *= (squares / (earlier + 1e-30))[:, None]
+            direction += eased
             bent = product(direction)
             length = (squares / (_dots(direction, bent) + 1e-30))[:, None]
             x += length * direction
             residual -= length * bent
-            earlier, squares = squares, _dots(residual, residual)
-            direction *= (squares / (earlier + 1e-30))[:, None]
-            direction += residual
         return x
 
 

@@ -31,6 +31,7 @@ from common_jax.backbones.batching import (
     fit_buckets,
     split_batch,
 )
+from common_jax.backbones.lower_layers import LowerLayers
 from common_jax.training.loop import Batch
 from common_jax.training.mesh import is_one_cpu, place_shards, replicate, shard_count
 
@@ -66,6 +67,10 @@ class Sampler:
         """Added to trained logits, it restores natural prevalence: -log(share kept * weight)."""
         weights = 1 if self.class_weights is None else self.class_weights
         return np.log(np.bincount(self.labels) / (self.kept * weights))
+
+    def drawn(self, epochs: int) -> Int[np.ndarray, "drawn"]:
+        """The records that any of so many epochs has."""
+        return np.unique(np.concatenate([self.epoch(1 + done) for done in range(epochs)]))
 
     def epoch(self, epoch: int) -> Int[np.ndarray, "kept"]:
         """The records of an epoch, counted from 1, in their order."""
@@ -127,6 +132,7 @@ class BatchPacker:
         share_prefixes: False gives the paper's packing.
         spreader: takes the records that no row can hold. Without it each gets a longer row.
         frozen: the step's frozen arrays, which the spreader needs.
+        lower: the states below the adapters. It must hold those of a batch that is packed.
     """
 
     def __init__(
@@ -139,9 +145,11 @@ class BatchPacker:
         share_prefixes: bool = True,
         spreader: Spreader | None = None,
         frozen: Any = None,
+        lower: LowerLayers | None = None,
     ) -> None:
         records = records if share_prefixes else records.unshared()
         self._tree = backbone.tree(records.segments, share_prefixes, records.own)
+        self._tree.lower = lower
         self._index, self._targets, self._mesh = records.index, targets, backbone.execution.mesh
         self._spreader, self._frozen, self._pooling = spreader, frozen, None
         if records.columns is not None:

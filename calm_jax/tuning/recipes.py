@@ -92,7 +92,7 @@ def fine_tune(
     assert frozen.centres is not None
     _log_epochs(problem, sampler, frozen)
     tables = states.take(slice(len(texts))), states.take(slice(len(texts), None))
-    typed = frozen.read(texts, tables[0])
+    typed = fit.typed
     standardiser = _one_scale(tables[0], problem.training, frozen)
     prior = outcome.prevalence(problem.training.labels, counts)
     params = _first_params(problem, frozen, standardiser, prior)

@@ -105,7 +105,10 @@ class CalmTask:
             settings.share_prefixes,
             spreader,
             self.frozen,
+            encoder.lower,
         )
+        if encoder.lower is not None:
+            encoder.lower.add(records.take(sampler.drawn(settings.epochs)).segments)
         self._packer.log_long_records()
 
     def train(self, checkpoints: Checkpoints | None, head_rate: float = 1.0) -> Trained:

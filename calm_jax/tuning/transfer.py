@@ -45,7 +45,7 @@ class Teacher:
         self, texts: pd.DataFrame, sampler: Sampler, epochs: int
     ) -> Float[np.ndarray, "records classes"]:
         """Logits at the prevalence that the student trains on; 0 for records that it never sees."""
-        drawn = np.unique(np.concatenate([sampler.epoch(1 + done) for done in range(epochs)]))
+        drawn = sampler.drawn(epochs)
         logger.info(f"Scoring {len(drawn):,} training records with the teacher.")
         logits, targets = self.logits(texts.iloc[drawn]), np.zeros((len(texts), len(sampler.kept)))
         targets[drawn] = self.model.outcome.class_logits(logits) - sampler.prior_correction
@@ -86,10 +86,11 @@ def check_adapters(start: StoredModel, encoder: Encoder) -> None:
             f"another num_layers ({theirs['num_layers']}). Use the same backbone and num_layers."
         )
     targets, rank, alpha = theirs["lora_targets"], theirs["lora_rank"], theirs["lora_alpha"]
-    if lora_spec(spec, targets, rank, alpha, encoder.lora.dropout) != encoder.lora:
+    layers = theirs.get("tuned_layers")
+    if lora_spec(spec, targets, rank, alpha, encoder.lora.dropout, layers) != encoder.lora:
         raise InputError(
-            f"init_from: the model in {start.folder} has lora_targets, lora_rank and lora_alpha "
-            f"{[targets, rank, alpha]}. Set the same, so that its adapters fit."
+            f"init_from: the model in {start.folder} has lora_targets, lora_rank, lora_alpha and "
+            f"tuned_layers {[targets, rank, alpha, layers]}. Set the same, so that its adapters fit."
         )
 
 

@@ -21,6 +21,7 @@ from tqdm import tqdm
 from common_jax.backbones.backbone import Backbone, load_backbone
 from common_jax.backbones.encoding import Network, encode, encode_tokens
 from common_jax.backbones.lora import LoraSpec
+from common_jax.backbones.lower_layers import LowerLayers
 from common_jax.backbones.packing import PrefixTree, Segment
 from common_jax.backbones.tokenizing import Piece
 from common_jax.backbones.vector_cache import LostTokens, VectorCache, VectorsInMemory
@@ -58,12 +59,21 @@ class Encoder:
         lora: the shape of the adapters. It has no effect until `with_adapters` gives their values.
         token_budget: the tokens in a device's row; by default, the backbone's choice.
         adapters: the "lora" collection; empty for the base model.
+        lower: keeps the states below the adapters, for a fit that reads its texts many times.
     """
 
     backbone: Backbone
     lora: LoraSpec = dataclasses.field(default_factory=LoraSpec)
     token_budget: int | None = None
     adapters: Mapping[str, Any] = dataclasses.field(default_factory=dict, repr=False)
+    lower: LowerLayers | None = None
+
+    def keeping_lower_layers(self) -> Self:
+        """The encoder that computes the layers below the adapters once for each segment."""
+        if not self.lora.first_layer:
+            return self
+        lower = LowerLayers(self.backbone, self.lora.first_layer, self._budget)
+        return dataclasses.replace(self, lower=lower)
 
     def with_adapters(self, adapters: Mapping[str, Any]) -> Self:
         """The encoder that applies these adapters."""
@@ -135,7 +145,7 @@ class Encoder:
         """For each list of token ids, the state of a decoder's last token or of BERT's first."""
         states = _zero_states(len(segments), self.backbone.spec.hidden)
         if len(segments):
-            tree = self.backbone.tree(segments)
+            tree = self._tree_of(segments)
             for some, found in encode(*self._model, tree, self._budget):
                 states[some] = found
                 advance(tree.lengths[some].sum() / tree.lengths.sum())
@@ -197,13 +207,14 @@ class Encoder:
         """The module and its variables. BERT's weights are read only when they are asked for."""
         backbone = self.backbone
         adapters = replicate(dict(self.adapters), backbone.execution.mesh)
-        network = backbone.network(self.lora if adapters else None)
+        network = backbone.network(self.lora if adapters else LoraSpec(first_layer=self.lora.first_layer))
         return network, {"params": backbone.weights, "lora": adapters}
 
     def _open_cache(self, root: Path | None, pooling: str, limit: int) -> _Cache | None:
         # Hosts may see different folders, so the first one's cache serves them all.
         other_host = self.backbone.execution.mesh.is_multi_process and jax.process_index() != 0
-        if root is None or self.adapters or other_host:
+        # A cached text would have to be read all the same, for its states below the adapters.
+        if root is None or self.adapters or self.lower or other_host:
             return None
         model = json.dumps([*self.fingerprint, limit])
         if root == MEMORY:
@@ -255,11 +266,20 @@ class Encoder:
             found += tokenizer.pieces(lead, [text for _, text in alike], limit)
         return found
 
+    def _tree_of(
+        self, segments: Sequence[Segment], own: Int[np.ndarray, "segments 2"] | None = None
+    ) -> PrefixTree:
+        tree = self.backbone.tree(segments, own=own)
+        if self.lower is not None:
+            self.lower.add(segments)
+            tree.lower = self.lower
+        return tree
+
     def _tree(self, by_text: list[list[Piece]]) -> tuple[PrefixTree, Int[np.ndarray, "segments"]]:
         """The tree of all the pieces, and the text that each belongs to."""
         pieces = list(itertools.chain.from_iterable(by_text))
         own = np.array([(piece.start, piece.stop) for piece in pieces])
-        tree = self.backbone.tree([piece.tokens for piece in pieces], own=own)
+        tree = self._tree_of([piece.tokens for piece in pieces], own)
         return tree, np.repeat(np.arange(len(by_text)), [len(some) for some in by_text])
 
     def _pool_by_mean(

@@ -170,7 +170,7 @@ class TrainStep:
         """Each core takes a microbatch, as far as memory allows. They are summed in their order."""
         threads = min(core_count(), *(self._room_for(state, frozen, x) for x in microbatches))
         share = functools.partial(self.accumulate, state.sums, state.params, frozen)
-        if len(microbatches) == 1:
+        if len(microbatches) == 1:  # It need not be waited for.
             return share(microbatches[0])
         shares = in_threads(lambda x: jax.block_until_ready(share(x)), microbatches, threads)
         return functools.reduce(_add, shares)

@@ -52,7 +52,7 @@ _NEEDS = {
         ),
         _Need(("train.redraw",), "train.balance is on", lambda c: c.train.balance),
         _Need(
-            ("lora.rank", "lora.alpha", "lora.dropout", "train.learning_rate"),
+            ("lora.rank", "lora.alpha", "lora.dropout", "lora.tuned_layers", "train.learning_rate"),
             "lora.targets names some matrices",
             lambda c: c.lora.targets != "none",
         ),

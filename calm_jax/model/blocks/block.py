@@ -2,6 +2,8 @@
 
 import abc
 import dataclasses
+import functools
+import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
@@ -11,7 +13,10 @@ from scipy import sparse
 
 from calm_jax.model.blocks.phrases import Phrases
 from calm_jax.model.states import StateTable
+from common_jax.cores import core_count, in_threads
 from common_jax.data.columns.column import Values
+
+_ENTRIES_WORTH_A_THREAD, _MOST_PIECES = 250_000, 32
 
 Matrix = Float[np.ndarray, "rows n"]
 # The components of a term, with what a block adds to it for each record.
@@ -176,14 +181,24 @@ class SparsePart:
         links = [x.links.astype(np.float32) @ self._prior for x in items.values()]
         expand = sparse.vstack(links, format="csr")
         used = np.flatnonzero(np.diff(expand.indptr))
-        self._values = sparse.hstack(values, format="csr", dtype=np.float32)[:, used].tocsc()
+        by_item = sparse.hstack(values, format="csr", dtype=np.float32)[:, used].tocsc()
+        pieces = int(np.clip(by_item.nnz // _ENTRIES_WORTH_A_THREAD, 1, _MOST_PIECES))
+        cuts = np.searchsorted(by_item.indptr, np.arange(pieces) * by_item.nnz // pieces)
+        bounds = itertools.pairwise([*cuts, len(used)])
+        self._pieces = [(slice(*own), by_item[:, slice(*own)]) for own in bounds]
         self._expand = expand[used]
 
     def forward(self, coefficients: Matrix) -> Float[np.ndarray, "records n"]:
-        return self._values @ (self._expand @ coefficients)
+        by_item = self._expand @ coefficients
+        return functools.reduce(np.add, self._each(lambda own, values: values @ by_item[own]))
 
     def backward(self, residuals: Float[np.ndarray, "records n"]) -> Matrix:
-        return self._expand.T @ (self._values.T @ residuals)
+        by_item = self._each(lambda own, values: values.T @ residuals)
+        return self._expand.T @ np.concatenate(list(by_item))
 
     def weights(self, coefficients: Matrix) -> Float[np.ndarray, "size n"]:
         return self._prior @ coefficients
+
+    def _each(self, product: Callable[[slice, sparse.csc_array], Matrix]) -> Iterator[Matrix]:
+        """SciPy's sparse product is four times as fast as XLA's on a CPU, but takes one core."""
+        return in_threads(lambda piece: product(*piece), self._pieces, core_count())

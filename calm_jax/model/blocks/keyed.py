@@ -200,7 +200,7 @@ def _levels(
 
 def _word_links(component: str, phrases: Phrases) -> dict[str, Links]:
     """Each phrase has a weight for all components and one of its own; each part, one for all."""
-    links = {"parts": Links(*phrases.parts())}
+    links = {"parts": Links(*phrases.parts)}
     words, pairs = np.split(np.arange(len(phrases.keys)), [len(phrases.words)])
     for role, items in (("words", words), ("pairs", pairs)):
         links[role] = Links(items, phrases.keys[items])

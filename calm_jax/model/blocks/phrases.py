@@ -1,6 +1,7 @@
 """Texts as words, pairs of neighbouring words, and parts of words."""
 
 import dataclasses
+import functools
 import itertools
 import re
 import unicodedata
@@ -66,6 +67,7 @@ class Phrases:
         values.data /= np.repeat(np.sqrt(squares + _LEAST_LENGTH**2), np.diff(values.indptr))
         return values
 
+    @functools.cached_property
     def parts(self) -> tuple[Int[np.ndarray, "links"], Keys, Float[np.ndarray, "links"]]:
         """For each run of a few letters in a word: the word, the run's key, and its share."""
         runs = [_runs(word) for word in self.words]
