@@ -100,8 +100,8 @@ class CalmClassifier(ClassifierMixin, CalmEstimator):
         history_: loss, validation AUC-PR and throughput of each epoch.
         selected_epoch_: the epoch whose weights are kept; 0 if fine-tuning did not help.
         kinds_: each component's kind; empty for the paper's model.
-        channel_scores_: AUC-PR on the folds that chose the penalties: with "all" channels and, with
-            `score_channels`, without each. Where the signal is weak, it is corrected for the choice.
+        channel_scores_: AUC-PR on the folds that chose the penalties, corrected for that choice if
+            the signal is weak: with "all" channels and, under `score_channels`, without each.
         leaks_: a sentence for each column that all but gave the label away.
         validation_logits_: the validation records' logits, without edits, and from folds that left
             them out if `learnt_from_validation_`. Only `fit` sets it.

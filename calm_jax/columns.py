@@ -9,7 +9,7 @@ from typing import Any, Self
 import pandas as pd
 
 from common_jax.data.columns import kinds
-from common_jax.data.columns.column import Category, Column, Constant, Text, Values
+from common_jax.data.columns.column import Category, Cells, Column, Constant, Text, Values
 from common_jax.data.columns.dates import Date
 from common_jax.data.columns.flags import flag_spellings, respelt_flags
 from common_jax.data.columns.notation import (
@@ -88,37 +88,37 @@ class Columns:
 
     def spelt(self, texts: pd.DataFrame) -> pd.DataFrame:
         """The cells as training spelt them, where a file's own options say that they differ."""
-        table, found = _table(texts), {}
+        table, spelt = _table(texts), texts.to_numpy(object, copy=True)
         given = texts.attrs.get(PREPARED, {})
         other = {name: x for name, x in given.items() if x != self.options.get(name)}
-        for name in texts:
-            column, cells = self.by_name[name], table.column(name)
+        for name, cells in zip(texts.columns.tolist(), spelt.T, strict=True):
+            column = self.by_name[name]
             mark = decimal_mark(table, name) if "decimal" in other else column.decimal
             if self.has_curve(name):
                 if "decimal" not in other:
-                    refuse_other_mark(table, name, mark)
+                    refuse_other_mark(table, name, cells, mark)
             elif not self.typed or column.has_numbers:
-                cells = _with_zeros_of_training(cells, column.zeros)
+                cells[:] = _with_zeros_of_training(name, cells, column.zeros)
             if (self.options | other).get("decimal") == "comma":  # type: ignore[operator]
-                cells = with_points(cells, mark)
+                cells[:] = with_points(pd.Series(cells, dtype=object), mark)
             if self.has_curve(name) and mark != column.decimal:
-                cells = cells.map(lambda text, mark=mark: unambiguous(text, mark))
+                cells[:] = [unambiguous(text, mark) for text in cells]
             if isinstance(column, Date) and "date_order" in other:
-                cells = column.in_iso(cells, other["date_order"])
-            found[name] = respelt_flags(cells, column.flags).to_numpy()
-        spelt = pd.DataFrame(found, texts.index, dtype=object)
-        spelt.attrs[PREPARED] = dict(self.options)
-        return spelt
+                cells[:] = column.in_iso(pd.Series(cells, dtype=object), other["date_order"])
+            if column.flags:
+                cells[:] = respelt_flags(cells, column.flags)
+        found = pd.DataFrame(spelt, texts.index, texts.columns, object, copy=False)
+        found.attrs[PREPARED] = dict(self.options)
+        return found
 
     def read(self, texts: pd.DataFrame, strict: bool = True) -> dict[str, Values]:
         """Each component's values. If `strict`, it refuses those that a curve cannot take."""
-        table = _table(texts)
-        return {
-            name: kinds.refuse_unread(table, name, column)
-            if strict and self.has_curve(name)
-            else column.read(texts[name])
-            for name, column in self.by_name.items()
-        }
+        cells = dict(zip(texts.columns.tolist(), texts.to_numpy(object).T, strict=True))
+        found = {name: column.read(cells[name]) for name, column in self.by_name.items()}
+        for name, values in found.items():
+            if strict and self.has_curve(name) and any(values.refusals):
+                kinds.refuse_unread(_table(texts), name, self.by_name[name])
+        return found
 
     def cell(self, name: str, value: Any) -> str:
         """One value as a component's text, which still means the same once it has been stored."""
@@ -153,15 +153,14 @@ def _has_zeros(cells: pd.Series) -> bool | None:
     return any(map(_PADDED.fullmatch, numbers)) if 2 * len(numbers) > len(values) else None
 
 
-def _with_zeros_of_training(cells: pd.Series, trained_with_zeros: bool | None) -> pd.Series:
+def _with_zeros_of_training(name: str, cells: Cells, trained_with_zeros: bool | None) -> list[str]:
     """To a model that reads digits as text, 4.30 is not 4.3. Lost zeros cannot be restored."""
     filled = [text for text in cells.tolist() if text]
     if trained_with_zeros and filled and all(isinstance(text, NumberText) for text in filled):
         logger.warning(
-            f"{cells.name!r} was trained on as text with zeros, such as 007 or 5.00, which "
+            f"{name!r} was trained on as text with zeros, such as 007 or 5.00, which "
             "numbers lose. Give it as text, as read_csv(..., dtype=str) does."
         )
     if trained_with_zeros is not False:
-        return cells
-    texts = [component_text(float(x)) if len(x) < 16 and _PADDED.fullmatch(x) else x for x in cells]
-    return pd.Series(texts, cells.index, object, cells.name)
+        return cells.tolist()
+    return [component_text(float(x)) if len(x) < 16 and _PADDED.fullmatch(x) else x for x in cells]

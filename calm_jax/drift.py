@@ -1,20 +1,22 @@
 """How a batch of records differs, as a whole, from the training records."""
 
+import collections
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
-from scipy.special import ndtr
+from scipy.special import betaln, ndtr
 
 from calm_jax.model.additive import AdditiveModel, TermValues
 from calm_jax.model.blocks.block import TypedRecords
-from calm_jax.profile import Profile, are_wild, range_text, sample
+from calm_jax.model.stacked import stacks
+from calm_jax.profile import Finding, Profile, are_wild, range_text, sample
 
 logger = logging.getLogger(__name__)
 
-COLUMNS = ["component", "change", "training", "now", "message"]
 WHOLE = "(all components)"
 
 # A change must be both unlikely and large. The chance of any false alarm is at most about this.
@@ -40,50 +42,63 @@ _WITHOUT_FIGURES = {
 }
 
 
+class Change(NamedTuple):
+    """One way in which a component differs, with its size in training and now."""
+
+    component: str
+    change: str
+    training: float
+    now: float
+    message: str
+
+
 def watch(
     profile: Profile,
     model: AdditiveModel,
-    index: pd.Index,
     records: TypedRecords,
     unedited: TermValues,
     weights: Float[np.ndarray, "records"] | None = None,
-) -> tuple[pd.DataFrame, pd.DataFrame]:
+) -> tuple[list[Change], list[Finding]]:
     """Warns of drift, and of single records that training had nothing like. Returns both."""
-    changes = drift_table(profile, model, records, unedited, weights)
-    for name, change, message in changes[["component", "change", "message"]].to_numpy():
-        logger.warning(f"Drift: {message}", extra={"change": (name, change)})
-    problems = profile.problems(model.columns, records.values, index)
-    if len(problems):
+    changes = clear_changes(profile, model, records, unedited, weights)
+    for each in changes:
+        logger.warning(f"Drift: {each.message}", extra={"change": (each.component, each.change)})
+    if findings := profile.findings(model.columns, records.values):
+        commonest = collections.Counter(each.component for each in findings).most_common(5)
         logger.warning(
-            f"{problems.index.nunique():,} of {len(index):,} records have a value that is new, "
-            "far out of range or unusually empty, in "
-            f"{list(problems['component'].value_counts().index[:5])}. `check` names each.",
+            f"{len({each.row for each in findings}):,} of {len(records):,} records have a value "
+            "that is new, far out of range or unusually empty, in "
+            f"{[name for name, _ in commonest]}. `check` names each.",
             extra={"change": None},
         )
-    return changes, problems
+    return changes, findings
 
 
-def drift_table(
+def drift_table(changes: Sequence[Change]) -> pd.DataFrame:
+    return pd.DataFrame(changes, columns=list(Change._fields))
+
+
+def clear_changes(
     profile: Profile,
     model: AdditiveModel,
     records: TypedRecords,
     terms: TermValues,
     weights: Float[np.ndarray, "records"] | None = None,
-) -> pd.DataFrame:
-    """A row for each clear change. `terms` are the records' contributions, without edits.
+) -> list[Change]:
+    """`terms` are the records' contributions, without edits.
 
     Their means take the `weights`, as did those with which training centred them.
     """
     components, columns = profile.components, model.columns.by_name
     tests = sum(len(own["counts"]) + model.outcome.outputs for own in components.values())
     chance, rows, compared = _FALSE_ALARMS / (tests + 1), [], sample(len(records))
-    for name, own in components.items() if len(records) else ():
-        values = records.values[name]
-        for signal, now in profile.counts(name, columns[name], values, compared).items():
-            before, numbers = own["counts"][signal], values.numbers[values.codes]
-            is_watched = signal == "range" and "had_wild" not in own
-            if is_watched and (wild := are_wild(numbers, *own["limits"])).any():
-                share = max(now[0] / max(now[1], 1), wild.sum() / np.sum(~np.isnan(numbers)))
+    counts = profile.counts(model.columns, records.values, compared) if len(records) else {}
+    wild = _wild_shares(profile, records)
+    for name, signals in counts.items():
+        for signal, now in signals.items():
+            before = components[name]["counts"][signal]
+            if signal == "range" and name in wild:
+                share = max(now[0] / max(now[1], 1), wild[name])
                 rows.append((name, signal, before[0] / max(before[1], 1), share))
             elif _differs(before, now, chance):
                 shares = before[0] / before[1], now[0] / now[1]
@@ -96,7 +111,7 @@ def drift_table(
         extent = range_text(components[name], columns[name]) if change == "range" else ""
         return _sentence(name, _MESSAGES[change].format(now=now, training=training, range=extent))
 
-    return pd.DataFrame([(*row, message(*row)) for row in rows], columns=COLUMNS)
+    return [Change(*row, message(*row)) for row in rows]
 
 
 def without_figures(changes: pd.DataFrame) -> pd.DataFrame:
@@ -116,6 +131,21 @@ def shift_table(
     means = np.tensordot(_shares(len(values), weights), values, 1)
     shifts = pd.Series(means[:, np.abs(means.sum(axis=0)).argmax()], terms)
     return shifts.sort_values(key=np.abs, ascending=False, kind="stable")
+
+
+def _wild_shares(profile: Profile, records: TypedRecords) -> dict[str, float]:
+    """For each component that has wild numbers, and had none in training, their share."""
+    each, shares = profile.components, {}
+    watched = [name for name, own in each.items() if "limits" in own and "had_wild" not in own]
+    for stack in stacks(records.values, watched):
+        limits = stack.by_text([each[name]["limits"] for name in stack.names])
+        for owner in np.unique(stack.owners[are_wild(stack.numbers, *limits.T)]):
+            values = records.values[name := stack.names[owner]]
+            numbers = values.numbers[values.codes]
+            shares[name] = are_wild(numbers, *each[name]["limits"]).sum() / np.sum(
+                ~np.isnan(numbers)
+            )
+    return shares
 
 
 def _sentence(name: str, said: str) -> str:
@@ -153,8 +183,6 @@ def _moved(
 
 def _differs(before: list[int], now: list[int], chance: float) -> bool:
     """Even a single record counts, if it shows what training never did."""
-    from scipy.stats import betabinom
-
     if not (before[1] and now[1]):
         return False
     change, never = abs(now[0] / now[1] - before[0] / before[1]), before[0] in (0, before[1])
@@ -162,5 +190,9 @@ def _differs(before: list[int], now: list[int], chance: float) -> bool:
         return True
     if change < _LEAST_CHANGE and not (never and change):
         return False
-    expected = now[1], before[0] + 0.5, before[1] - before[0] + 0.5
-    return 2 * min(betabinom.cdf(now[0], *expected), betabinom.sf(now[0] - 1, *expected)) < chance
+    # The beta-binomial chance of each count. SciPy's own takes ten times as long for a few records.
+    shown, size = np.arange(now[1] + 1), now[1]
+    a, b = before[0] + 0.5, before[1] - before[0] + 0.5
+    ways = -betaln(shown + 1, size - shown + 1) - np.log(size + 1)
+    chances = np.exp(ways + betaln(shown + a, size - shown + b) - betaln(a, b))
+    return 2 * min(chances[: now[0] + 1].sum(), chances[now[0] :].sum()) < chance

@@ -1,12 +1,14 @@
 """The scikit-learn estimator, of which there is a kind for each outcome."""
 
+from __future__ import annotations
+
 import copy
 import dataclasses
 import functools
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -16,14 +18,13 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.utils.validation import check_is_fitted
 
 from calm_jax import edits, patients, storage
-from calm_jax.drift import drift_table, watch
+from calm_jax.drift import clear_changes, drift_table, watch
 from calm_jax.edits import Edit
 from calm_jax.evaluation.summary import THRESHOLDS
 from calm_jax.explanations.explainer import Explainer
 from calm_jax.explanations.explanation import Explanation
 from calm_jax.explanations.scored import BLACK_BOX_HAS_NO_TERMS, ScoredRecords, check_component
 from calm_jax.explanations.spans import span_table
-from calm_jax.fitting import train_model
 from calm_jax.inputs import (
     Layout,
     RecordsAndLabels,
@@ -37,8 +38,7 @@ from calm_jax.labels import read_weights
 from calm_jax.model.additive import AdditiveModel, TermValues
 from calm_jax.model.calibration import recalibration
 from calm_jax.outcomes import Outcome
-from calm_jax.problem import Problem
-from calm_jax.profile import Profile
+from calm_jax.profile import Profile, findings_table
 from calm_jax.settings import (
     Folder,
     Settings,
@@ -48,14 +48,13 @@ from calm_jax.settings import (
     fit_columns,
     make_segmenter,
 )
-from calm_jax.tuning import transfer
-from calm_jax.tuning.heads import paper_scores
-from common_jax.backbones.encoder import Encoder
-from common_jax.backbones.lora import initial_adapters
-from common_jax.backbones.peft_export import write_adapters
 from common_jax.errors import InputError
 from common_jax.settings import setting_values
 from common_jax.stored_model import Base, StoredModel, read_model
+
+if TYPE_CHECKING:
+    from calm_jax.problem import Problem
+    from common_jax.backbones.encoder import Encoder
 
 logger = logging.getLogger(__name__)
 
@@ -86,6 +85,8 @@ class CalmEstimator(Settings, BaseEstimator):
         groups are held out for it. It is (X, y), (X, y, groups) or (X, y, groups, sample_weight).
         Weights are relative, unless `weights_are_counts`.
         """
+        from calm_jax.problem import Problem  # What only training needs imports JAX.
+
         check_settings(self)
         check_outcome(self, self._kind)
         layout, texts = Layout.fit(X, self.text_column, self.sections)
@@ -147,6 +148,8 @@ class CalmEstimator(Settings, BaseEstimator):
 
     def raw_scores(self, X: RecordTable) -> pd.DataFrame:
         """The paper's risk scores: each head's log-odds, neither centred nor weighted."""
+        from calm_jax.tuning.heads import paper_scores
+
         texts = self.texts(X)
         return self._tabulate(paper_scores(self.model_, self.model_.read(texts)), texts)
 
@@ -173,8 +176,8 @@ class CalmEstimator(Settings, BaseEstimator):
         a unit that it did not write. A cell that scoring refuses is listed too. No backbone runs.
         """
         texts, columns = self.texts(X), self.model_.columns
-        found = self._profile().problems(columns, columns.read(texts, strict=False), texts.index)
-        return found.reset_index(drop=True)
+        found = self._profile().findings(columns, columns.read(texts, strict=False))
+        return findings_table(found, texts.index).reset_index(drop=True)
 
     def drift(self, X: RecordTable) -> pd.DataFrame:
         """How these records clearly differ from training's, a row a change. Scoring warns of each.
@@ -184,7 +187,8 @@ class CalmEstimator(Settings, BaseEstimator):
         """
         texts, profile = self.texts(X), self._profile()
         records = self.model_.read(texts, strict=False)
-        return drift_table(profile, self.model_, records, self.model_.contributions(records))
+        terms = self.model_.contributions(records)
+        return drift_table(clear_changes(profile, self.model_, records, terms))
 
     def explain(
         self,
@@ -372,6 +376,9 @@ class CalmEstimator(Settings, BaseEstimator):
 
     def export_adapters(self, folder: Folder) -> None:
         """Writes the LoRA adapters, without the heads, for `peft.PeftModel.from_pretrained`."""
+        from common_jax.backbones.lora import initial_adapters
+        from common_jax.backbones.peft_export import write_adapters
+
         check_is_fitted(self)
         encoder, adapters = self.model_.encoder, self.model_.adapters
         if encoder is None:
@@ -406,6 +413,9 @@ class CalmEstimator(Settings, BaseEstimator):
         return tags
 
     def _fit(self, layout: Layout, problem: Problem) -> None:
+        from calm_jax.fitting import train_model
+        from calm_jax.tuning import transfer
+
         make_segmenter(self, layout.components)  # Refuses wrong pairs before a teacher trains.
         classes = problem.outcome.classes
         start, stored, black_box = transfer.read_start(self, classes), None, None
@@ -473,7 +483,7 @@ class CalmEstimator(Settings, BaseEstimator):
     def _term_values(self, texts: pd.DataFrame, watched: bool = False) -> TermValues:
         values = self.model_.contributions(records := self.model_.read(texts))
         if watched and self.profile_ is not None:
-            watch(self.profile_, self.model_, texts.index, records, values)
+            watch(self.profile_, self.model_, records, values)
         return edits.apply_edits(self.edits_, values, texts, self.terms_, self.model_.columns)
 
     def _profile(self) -> Profile:
@@ -507,7 +517,8 @@ class CalmEstimator(Settings, BaseEstimator):
         errors = functools.partial(edits.edited_errors, log, model, texts, records)
         drift = problems = None
         if edited and self.profile_ is not None:
-            drift, problems = watch(self.profile_, model, texts.index, records, values, counts)
+            changes, findings = watch(self.profile_, model, records, values, counts)
+            drift, problems = drift_table(changes), findings_table(findings, texts.index)
         return ScoredRecords(
             texts=texts,
             terms=self.terms_,

@@ -16,11 +16,11 @@ from calm_jax.weights import in_records, trimmed
 from common_jax.data.notes.headings import Headings, HeadingSpec, heading_set
 from common_jax.data.notes.section_table import split_column
 from common_jax.data.reading.cells import (
-    column_cells,
     component_text,
     find_column,
     matching_columns,
     records_frame,
+    table_cells,
 )
 from common_jax.data.reading.component_columns import PREPARED, warn_of_odd_cells
 from common_jax.data.reading.limits import WidthCheck, check_columns, check_components
@@ -95,7 +95,7 @@ class Layout:
             source, options = file_reader["source"], file_reader["options"]
         notes = options.get("text")
         table = _as_table(records, self.text_column or notes, check_columns)
-        are_split = self.text_column is None or set(self.components) <= set(table.columns)
+        are_split = self.text_column is None or set(self.components) <= set(table.columns.tolist())
         names = self.components if are_split else self.inputs
         if notes and matching_columns(table.columns, notes):
             cells = table  # The source splits the notes, and finds the other columns.
@@ -279,13 +279,17 @@ def _as_table(records: Any, text_column: str | None, check: WidthCheck) -> pd.Da
             "X must be a DataFrame or a list of dicts, with a column for each component, or a "
             f"list of notes for a model that splits them; not {type(records).__name__}.{hint}"
         )
-    return table.set_axis([str(name) for name in table.columns], axis=1)
+    names = table.columns.tolist()
+    are_text = all(type(name) is str for name in names)
+    return table if are_text else table.set_axis(list(map(str, names)), axis=1)
 
 
 def _select(table: pd.DataFrame, names: Sequence[str], are_dicts: bool = False) -> pd.DataFrame:
     """These columns, under these names."""
-    header = list(table.columns)
-    others = [column for column in header if column not in set(names)]
+    header, wanted = table.columns.tolist(), set(names)
+    if names and header == list(names) and len(wanted) == len(names):
+        return table
+    others = [column for column in header if column not in wanted]
     found = {name: [name] * header.count(name) or matching_columns(others, name) for name in names}
     if repeated := [name for name, matches in found.items() if len(matches) > 1]:
         raise InputError(f"X has several columns named {repeated[0]!r}. Rename them.")
@@ -308,8 +312,10 @@ def _select(table: pd.DataFrame, names: Sequence[str], are_dicts: bool = False) 
 
 def _as_texts(cells: pd.DataFrame) -> pd.DataFrame:
     """Every cell as text, with "" where one is missing."""
-    texts = {name: [component_text(cell) for cell in column_cells(cells[name])] for name in cells}
-    return pd.DataFrame(texts, index=cells.index, dtype=object)
+    texts = np.empty(cells.shape, object, order="F")
+    for place, column in enumerate(table_cells(cells)):
+        texts[:, place] = [component_text(cell) for cell in column]
+    return pd.DataFrame(texts, cells.index, cells.columns, object, copy=False)
 
 
 def read_groups(groups: ArrayLike | None, records: int) -> Shaped[np.ndarray, "records"]:

@@ -10,8 +10,7 @@ from numpy.typing import ArrayLike
 
 from calm_jax.inputs import Labelled
 from calm_jax.outcomes import Outcome
-from calm_jax.settings import Settings, resolve
-from calm_jax.tuning.transfer import EARLIER_MODELS
+from calm_jax.settings import EARLIER_MODELS, Settings, resolve
 from common_jax.data.cohorts.copies import unnamed_patients
 from common_jax.data.cohorts.ids import refuse_ids
 from common_jax.data.cohorts.leaks import give_aways, repeats

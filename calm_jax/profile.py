@@ -4,18 +4,19 @@ A profile holds shares, limits and the hashes of values and words, each from sev
 """
 
 import dataclasses
+import itertools
 import re
-from collections.abc import Iterator, Mapping
-from typing import Any, Self
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float, Int, Shaped
 
 from calm_jax.columns import Columns
-from calm_jax.model.blocks.keyed import level_keys
+from calm_jax.model.stacked import Stacked, stacks
 from common_jax.data.columns.column import Column, Values
-from common_jax.keys import Keys, keys_of, within
+from common_jax.keys import Keys, keys_of, places_among, within_each
 from common_jax.privacy import FEWEST_PATIENTS, blurred
 
 # Shares are counted on at most so many records.
@@ -29,6 +30,14 @@ _SHORT_TEXT = 200
 _WORD = re.compile(r"[^\W\d]+")
 
 
+class Finding(NamedTuple):
+    """A cell that scoring would have to guess at, or has never seen. No `problem` quotes it."""
+
+    row: int
+    component: str
+    problem: str
+
+
 @dataclasses.dataclass(frozen=True)
 class Profile:
     """A summary of the training records.
@@ -37,7 +46,7 @@ class Profile:
         components: for each, `counts` gives [marked, of] for each signal of drift. One with
             numbers also has its outer percentiles, `low` and `high`, and `limits` beyond which a
             number is far from training's. `had_wild` says that training had wild ones.
-        known: the keys of the values and words that several patients had.
+        known: the keys of the values and words that several patients had, in rising order.
     """
 
     records: float
@@ -48,10 +57,12 @@ class Profile:
     def fit(cls, columns: Columns, texts: pd.DataFrame, groups: np.ndarray) -> Self:
         patients, rows, components, known = pd.factorize(groups)[0], sample(len(texts)), {}, []
         for name, values in columns.read(texts).items():
-            column, numbers = columns.by_name[name], values.numbers[values.codes]
-            wanted = _are_short(values) | np.isin(np.arange(len(values.texts)), values.codes[rows])
+            numbers = values.numbers[values.codes]
+            stack = Stacked.of({name: values}, [name])
+            wanted = _are_short(stack) | np.isin(np.arange(len(values.texts)), values.codes[rows])
             holders = pd.DataFrame({"text": values.codes, "patient": patients}).drop_duplicates()
-            items = _items(name, column, values, wanted).to_frame("key")
+            places, keys = _items(columns, stack, wanted)
+            items = pd.DataFrame({"key": keys}, places)
             held = holders.join(items, on="text", how="inner")
             sharing = held.groupby("key")["patient"].nunique()
             known.append(sharing.index[sharing >= FEWEST_PATIENTS].to_numpy(np.uint64))
@@ -59,87 +70,116 @@ class Profile:
             by_others = sharing.index[sharing > FEWEST_PATIENTS].to_numpy(np.uint64)
             own = _extent(numbers, patients)
             before = cls(len(texts), {name: own}, by_others)
-            components[name] = own | {"counts": before.counts(name, column, values, rows)}
+            components[name] = own | {"counts": before.counts(columns, {name: values}, rows)[name]}
         return cls(len(texts), components, np.unique(np.concatenate(known)))
 
     def counts(
-        self, name: str, column: Column, values: Values, rows: np.ndarray
-    ) -> dict[str, list[int]]:
-        """For each signal of drift, how many of these `rows` show it, and how many could."""
-        codes, own = values.codes[rows], self.components[name]
+        self, columns: Columns, values: Mapping[str, Values], rows: np.ndarray
+    ) -> dict[str, dict[str, list[int]]]:
+        """By component and signal of drift, how many of these `rows` show it, and how many could."""
+        found = {}
+        for stack in stacks(values, list(values)):
+            each = [self.components[name] for name in stack.names]
+            codes = [values[name].codes[rows] + own.start for name, own in stack.spans()]
+            cells = np.bincount(np.concatenate(codes), minlength=len(stack.texts))
+            filled, numbers = _are_filled(stack), stack.numbers
+            strange = self._unknown(columns, stack, cells > 0) > 0.5
+            low, high = (
+                stack.by_text([x.get(end, np.nan) for x in each]) for end in ("low", "high")
+            )
+            margin = _MARGIN * (high - low)
+            signals = {
+                "filled": (filled, True),
+                "spelling": (strange, filled),
+                "unit": ((strange & np.isnan(numbers)) | (stack.doubts != ""), filled),
+                "range": ((numbers < low - margin) | (numbers > high + margin), ~np.isnan(numbers)),
+            }
+            sums = {
+                signal: np.transpose(
+                    [
+                        np.bincount(stack.owners, cells * x, len(each))
+                        for x in (marks & among, among)
+                    ]
+                )
+                .astype(int)
+                .tolist()
+                for signal, (marks, among) in signals.items()
+            }
+            for place, (name, own) in enumerate(zip(stack.names, each, strict=True)):
+                watched = ("filled", "unit", "range") if "low" in own else ("filled", "spelling")
+                found[name] = {signal: sums[signal][place] for signal in watched}
+        return found
 
-        def counted(
-            marks: Bool[np.ndarray, "texts"], among: Bool[np.ndarray, "texts"]
-        ) -> list[int]:
-            return [int((marks & among)[codes].sum()), int(among[codes].sum())]
-
-        filled, numbers = _are_filled(values), values.numbers
-        wanted = np.isin(np.arange(len(filled)), codes)
-        strange = self._unknown(name, column, values, wanted) > 0.5
-        counts = {"filled": counted(filled, np.ones_like(filled))}
-        if "low" not in own:
-            return counts | {"spelling": counted(strange, filled)}
-        margin = _MARGIN * (own["high"] - own["low"])
-        outside = (numbers < own["low"] - margin) | (numbers > own["high"] + margin)
-        return counts | {
-            "unit": counted((strange & np.isnan(numbers)) | (values.doubts != ""), filled),
-            "range": counted(outside, ~np.isnan(numbers)),
-        }
-
-    def problems(
-        self, columns: Columns, values: Mapping[str, Values], index: pd.Index
-    ) -> pd.DataFrame:
-        """A row for each cell that scoring would have to guess at, or has never seen.
-
-        `record` is the label in `index`, and the table's own index the record's place.
-        """
+    def findings(self, columns: Columns, values: Mapping[str, Values]) -> list[Finding]:
+        """Those of all the cells, by record and then by component."""
         found = []
-        for name, own in values.items():
-            for by_text in self._problems(name, columns, own):
-                (rows,) = np.nonzero((by_text != "")[own.codes])
-                found += [(row, name, by_text[own.codes[row]]) for row in rows.tolist()]
-        found.sort(key=lambda each: each[0])
-        table = pd.DataFrame(found, columns=["record", "component", "problem"])
-        rows = table["record"].to_numpy(np.int64)
-        return table.set_axis(rows).assign(record=index.to_flat_index().take(rows))
+        for stack in stacks(values, list(values)):
+            problems = self._problems(columns, stack)
+            for owner in np.unique(stack.owners[(problems != "").any(axis=1)]):
+                name = stack.names[owner]
+                own = problems[stack.starts[owner] + values[name].codes]
+                cells = zip(*np.nonzero(own != ""), strict=True)
+                found += [Finding(int(row), name, own[row, kind]) for row, kind in cells]
+        return sorted(found, key=lambda each: each.row)
 
-    def _problems(self, name: str, columns: Columns, values: Values) -> Iterator[np.ndarray]:
-        """Each kind of problem in turn, in words, for each distinct text. None quotes a cell."""
-        own, column, filled = self.components[name], columns.by_name[name], _are_filled(values)
-        refusals = values.refusals if columns.has_curve(name) else np.full(len(filled), "")
-        yield np.where(refusals != "", refusals + ". Scoring refuses it", "")
-        marked, of = own["counts"].get("unit", (0, 0))
-        if columns.has_curve(name) and marked <= of / 2:  # Training may have had the same remark.
-            yield values.doubts
-        marked, of = own["counts"]["filled"]
-        if of - marked <= _SELDOM * of:
-            how_often = "seldom" if marked < of else "never"
-            yield np.where(filled, "", f"is empty, which training's records {how_often} were")
-        marked, of = own["counts"].get("spelling", (0, 0))
-        if column.kind != "text" or marked <= _SELDOM * of:
-            unknown = self._unknown(name, column, values, _are_short(values) & (refusals == ""))
-            said = "has a value that training never had, or had for very few patients"
-            yield np.where(unknown == 1, said, "")
-        if "limits" in own:
-            low, high = own["limits"]
-            said = f"is far outside training's range, which is mostly {range_text(own, column)}"
-            yield np.where((values.numbers < low) | (values.numbers > high), said, "")
+    def _problems(self, columns: Columns, stack: Stacked) -> Shaped[np.ndarray, "texts kinds"]:
+        """For each distinct text and each kind of problem, the problem in words, or ""."""
+        each = [self.components[name] for name in stack.names]
+
+        def in_training(signal: str) -> Int[np.ndarray, "2 texts"]:
+            return stack.by_text([own["counts"].get(signal, (0, 0)) for own in each]).T
+
+        found = np.full((len(stack.texts), 5), "", object)
+        refused, doubted, empty, unknown, far = found.T
+        on_curve = stack.by_text([columns.has_curve(name) for name in stack.names])
+        is_refused = on_curve & (stack.refusals != "")
+        refused[is_refused] = stack.refusals[is_refused] + ". Scoring refuses it"
+        marked, of = in_training("unit")
+        is_new = on_curve & (marked <= of / 2)  # Training may have had the same remark.
+        doubted[is_new] = stack.doubts[is_new]
+        marked, of = in_training("filled")
+        is_empty = ~_are_filled(stack) & (of - marked <= _SELDOM * of)
+        empty[is_empty] = "is empty, which training's records seldom were"
+        empty[is_empty & (marked >= of)] = "is empty, which training's records never were"
+        marked, of = in_training("spelling")
+        wanted = ~_are_prose(columns, stack) | (marked <= _SELDOM * of)
+        is_unknown = self._unknown(columns, stack, wanted & _are_short(stack) & ~is_refused) == 1
+        unknown[is_unknown] = "has a value that training never had, or had for very few patients"
+        low, high = stack.by_text([own.get("limits", (np.nan, np.nan)) for own in each]).T
+        is_far = (stack.numbers < low) | (stack.numbers > high)
+        for owner in np.unique(stack.owners[is_far]):
+            mostly = range_text(each[owner], columns.by_name[stack.names[owner]])
+            said = f"is far outside training's range, which is mostly {mostly}"
+            far[is_far & (stack.owners == owner)] = said
+        return found
 
     def _unknown(
-        self, name: str, column: Column, values: Values, wanted: Bool[np.ndarray, "texts"]
+        self, columns: Columns, stack: Stacked, wanted: Bool[np.ndarray, "texts"]
     ) -> Float[np.ndarray, "texts"]:
         """The share of each `wanted` text's items that are not known."""
-        items = _items(name, column, values, wanted)
-        known = np.isin(items.to_numpy(), self.known)
-        if column.kind != "text":  # A profile may also know a value as it was written.
-            written = keys_of("drift", [values.texts[place] for place in items.index])
-            known |= np.isin(within(name, written), self.known)
-        shares = pd.Series(~known, items.index).groupby(level=0).mean()
-        return shares.reindex(range(len(values.texts)), fill_value=0).to_numpy(float)
+        places, keys = _items(columns, stack, wanted)
+        unknown = places_among(self.known, keys) < 0
+        # A profile may also know a level as it was written.
+        levels = places[again := unknown & ~_are_prose(columns, stack)[places]]
+        written = keys_of("drift", [stack.texts[place] for place in levels])
+        unknown[again] = (
+            places_among(self.known, within_each(stack.names, stack.owners[levels], written)) < 0
+        )
+        items = np.bincount(places, minlength=len(wanted))
+        return np.bincount(places, unknown, len(wanted)) / np.maximum(items, 1)
+
+
+def findings_table(findings: Sequence[Finding], index: pd.Index) -> pd.DataFrame:
+    """`record` is the label in `index`, and the table's own index the record's place."""
+    table = pd.DataFrame(findings, columns=["record", "component", "problem"])
+    rows = table["record"].to_numpy(np.int64)
+    return table.set_axis(rows).assign(record=index.to_flat_index().take(rows))
 
 
 def sample(records: int) -> np.ndarray:
     """The rows on which shares are counted."""
+    if records <= _MOST_RECORDS:
+        return np.arange(records)
     return np.sort(np.random.default_rng(0).permutation(records)[:_MOST_RECORDS])
 
 
@@ -151,7 +191,7 @@ def range_text(own: Mapping[str, Any], column: Column) -> str:
     return f"{low} to {high}" + (" days" if column.kind == "duration" else "")
 
 
-def are_wild(numbers: Float[np.ndarray, "records"], low: float, high: float) -> np.ndarray:
+def are_wild(numbers: Float[np.ndarray, "records"], low: Any, high: Any) -> np.ndarray:
     """Marks numbers that no tail would reach by chance, such as an age of 999."""
     return (numbers < low - (high - low)) | (numbers > high + (high - low))
 
@@ -182,23 +222,26 @@ def _extent(
 
 
 def _items(
-    name: str, column: Column, values: Values, wanted: Bool[np.ndarray, "texts"]
-) -> pd.Series:
-    """By a text's place, the keys of its words, or else of its level. A bound is no level here."""
-    if column.kind == "text":
-        (places,) = np.nonzero(wanted)
-        words = [list(set(_WORD.findall(values.texts[place].casefold()))) for place in places]
-        items = pd.Series(words, places, object).explode().dropna()
-        codes, distinct = pd.factorize(items)
-        return pd.Series(within(name, keys_of("drift", distinct))[codes], items.index)
-    levels = pd.Series(values.levels, dtype=object)[wanted]
-    levels = levels[levels.str.strip("<>=≤≥") != ""]
-    return pd.Series(level_keys(name, levels.tolist()), levels.index)
+    columns: Columns, stack: Stacked, wanted: Bool[np.ndarray, "texts"]
+) -> tuple[Int[np.ndarray, "items"], Keys]:
+    """The texts' places, with the keys of their words, or else of their levels, but for bounds."""
+    are_prose = _are_prose(columns, stack)
+    (prose,), (others,) = np.nonzero(wanted & are_prose), np.nonzero(wanted & ~are_prose)
+    words = [set(_WORD.findall(stack.texts[place].casefold())) for place in prose]
+    codes, distinct = pd.factorize(np.array([*itertools.chain(*words)], object))
+    named = others[[bool(level.strip("<>=≤≥")) for level in stack.levels[others]]]
+    places = np.r_[np.repeat(prose, [len(each) for each in words]), named]
+    keys = np.r_[keys_of("drift", distinct)[codes], keys_of("level", stack.levels[named])]
+    return places, within_each(stack.names, stack.owners[places], keys)
 
 
-def _are_filled(values: Values) -> Bool[np.ndarray, "texts"]:
-    return np.array([text != "" for text in values.texts], bool)
+def _are_prose(columns: Columns, stack: Stacked) -> Bool[np.ndarray, "texts"]:
+    return stack.by_text([columns.by_name[name].kind == "text" for name in stack.names])
 
 
-def _are_short(values: Values) -> Bool[np.ndarray, "texts"]:
-    return np.array([len(text) <= _SHORT_TEXT for text in values.texts], bool)
+def _are_filled(stack: Stacked) -> Bool[np.ndarray, "texts"]:
+    return np.array([text != "" for text in stack.texts], bool)
+
+
+def _are_short(stack: Stacked) -> Bool[np.ndarray, "texts"]:
+    return np.array([len(text) <= _SHORT_TEXT for text in stack.texts], bool)

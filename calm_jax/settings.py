@@ -48,6 +48,7 @@ def _is_prompts(value: Any) -> bool:
     return isinstance(value, Mapping) and all(isinstance(text, str) for text in value.values())
 
 
+EARLIER_MODELS = ("teacher", "init_from")  # The settings that name one.
 # Each recipe's channels, pooling and bags.
 _RECIPES = {"auto": (CHANNELS, "mean", 16), "paper": (("language",), "eos", 1)}
 _PROMPTS = or_none(Rule("a dict from a component to the text before it", _is_prompts))

@@ -1,5 +1,7 @@
 """Saves a fitted estimator in the stored-model envelope, and puts it on its backbone again."""
 
+from __future__ import annotations
+
 import dataclasses
 import os
 from collections.abc import Mapping
@@ -16,17 +18,16 @@ from calm_jax.model.blocks import BLOCKS
 from calm_jax.outcomes import stored_outcome
 from calm_jax.profile import Profile
 from calm_jax.settings import Folder, Settings, check_settings, make_segmenter
-from common_jax.backbones import Backbone, load_backbone
-from common_jax.backbones.encoder import Encoder
-from common_jax.backbones.lora import lora_spec
+from common_jax.cache_folder import keep_compiled_programs
 from common_jax.errors import InputError
 from common_jax.settings import setting_values
 from common_jax.stored_model import Base, StoredModel, write_model
 from common_jax.training.memory import memory_advice
-from common_jax.training.mesh import make_mesh
 
 if TYPE_CHECKING:
     from calm_jax.estimator import CalmEstimator
+    from common_jax.backbones import Backbone
+    from common_jax.backbones.encoder import Encoder
 
 Estimator = TypeVar("Estimator", bound="CalmEstimator")
 
@@ -43,6 +44,13 @@ def open_encoder(
     lenient: bool = False,
 ) -> Encoder:
     """The base checkpoint, unless it is `loaded`, with the adapters that the settings describe."""
+    # Imported here, so that a model without a language channel scores without JAX.
+    from common_jax.backbones import load_backbone
+    from common_jax.backbones.encoder import Encoder
+    from common_jax.backbones.lora import lora_spec
+    from common_jax.training.mesh import make_mesh
+
+    keep_compiled_programs()
     backbone = loaded or load_backbone(
         settings.backbone,
         settings.num_layers,

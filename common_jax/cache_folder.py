@@ -13,6 +13,7 @@ from pathlib import Path
 # Stands for this process's memory, in place of a folder.
 MEMORY = Path(":memory:")
 
+_SECONDS_WORTH_KEEPING = 0.03
 _OF_THE_JOB: ContextVar[tuple[Path, bool]] = ContextVar("cache", default=(MEMORY, False))
 
 
@@ -30,6 +31,20 @@ def programs_folder() -> Path:
     """The place for compiled programs: in `$CALM_CACHE`, or else in the user's cache."""
     users = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "calm-jax"
     return (_chosen_folder() or users) / "programs"
+
+
+def keep_compiled_programs() -> None:
+    """Has JAX keep programs for later processes, in `programs_folder` unless it has a folder."""
+    import jax
+
+    from common_jax.files import make_folder
+
+    if jax.config.values["jax_compilation_cache_dir"] is None:
+        with contextlib.suppress(OSError):  # Without a folder, each process compiles its own.
+            make_folder(programs_folder())
+            jax.config.update("jax_compilation_cache_dir", str(programs_folder()))
+            # A step is many small programs, and by default JAX keeps only those of a second or more.
+            jax.config.update("jax_persistent_cache_min_compile_time_secs", _SECONDS_WORTH_KEEPING)
 
 
 @contextlib.contextmanager

@@ -3,11 +3,12 @@
 Stored models depend on every bit of these functions.
 """
 
+import functools
 import hashlib
 from collections.abc import Iterable
 
 import numpy as np
-from jaxtyping import UInt64
+from jaxtyping import Int, UInt64
 
 Keys = UInt64[np.ndarray, "keys"]
 
@@ -32,4 +33,24 @@ def joined(first: Keys, second: Keys) -> Keys:
 
 def within(component: str, keys: Keys) -> Keys:
     """The keys of weights that are one component's own."""
-    return joined(keys_of("component", [component]), keys)
+    return within_each([component], 0, keys)
+
+
+def within_each(
+    components: Iterable[str], owners: Int[np.ndarray, "keys"] | int, keys: Keys
+) -> Keys:
+    """`within`, for keys of several components. `owners` are their places among `components`."""
+    return joined(_component_keys(tuple(components))[np.atleast_1d(owners)], keys)
+
+
+@functools.lru_cache(1024)
+def _component_keys(components: tuple[str, ...]) -> Keys:
+    return keys_of("component", components)
+
+
+def places_among(known: Keys, keys: Keys) -> Int[np.ndarray, "keys"]:
+    """Where `keys` are among the `known` ones, which are in rising order; -1 for any other."""
+    if not len(known):
+        return np.full(len(keys), -1)
+    places = np.minimum(np.searchsorted(known, keys), len(known) - 1)
+    return np.where(known[places] == keys, places, -1)

@@ -6,16 +6,16 @@ from the old model to the new in one step. The folder holds no base weights and 
 
 import contextlib
 import dataclasses
+import functools
 import hashlib
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import safetensors.numpy
-from flax.traverse_util import flatten_dict, unflatten_dict
 
 from common_jax import migrate
 from common_jax.errors import InputError
@@ -116,7 +116,7 @@ def write_model(
     """Stores a model, in place of any that is there. Other files in the folder stay."""
     folder = Path(folder).expanduser()
     _refuse_foreign_description(folder / _DESCRIPTION)
-    flat = flatten_dict(dict(arrays), sep="/")
+    flat = dict(_flat(arrays))
     content = safetensors.numpy.save({name: np.array(x, order="C") for name, x in flat.items()})
     weights_sha256 = hashlib.sha256(content).hexdigest()
     fields = {
@@ -153,7 +153,7 @@ def read_model(folder: str | os.PathLike[str], kind: str | None = None) -> Store
         raise InputError(f"{path} is damaged: its checksum has changed. {_RESTORE}")
     version, base = envelope["format_version"], envelope["backbone"]
     base = Base(**migrate.base(version, base)) if base else None
-    arrays = unflatten_dict(dict(sorted(safetensors.numpy.load(content).items())), sep="/")
+    arrays = _nested(safetensors.numpy.load(content))
     stored, reader = migrate.Model(envelope["model"], arrays), envelope["reader"]
     description, arrays, changes = migrate.model(version, found, stored, reader)
     said = (f"The model in {folder} is from an earlier release. {change}" for change in changes)
@@ -208,3 +208,19 @@ def _checksum(envelope: Mapping[str, Any]) -> str:
 
 def _weights_path(folder: Path, sha256: str) -> Path:
     return folder / f"weights-{sha256[:_HASH_DIGITS]}.safetensors"
+
+
+def _flat(arrays: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Flax has this and its inverse, but would import JAX."""
+    for name, x in arrays.items():
+        yield from _flat(x, f"{prefix}{name}/") if isinstance(x, Mapping) else [(prefix + name, x)]
+
+
+def _nested(flat: Mapping[str, np.ndarray]) -> dict[str, Any]:
+    arrays: dict[str, Any] = {}
+    for path in sorted(flat):
+        *groups, name = path.split("/")
+        functools.reduce(lambda held, group: held.setdefault(group, {}), groups, arrays)[name] = (
+            flat[path]
+        )
+    return arrays

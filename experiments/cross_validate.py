@@ -12,7 +12,7 @@ from absl import flags
 
 from common_jax.cache_folder import caching_in
 from common_jax.errors import InputError
-from experiments.command_line.command import enable_compilation_cache, run_command
+from experiments.command_line.command import run_command
 from experiments.command_line.config_flag import ConfigFlag
 from experiments.command_line.idle_keys import warn_of_idle_keys
 from experiments.command_line.outputs import check_folder
@@ -37,7 +37,6 @@ def main() -> None:
         raise InputError(f"--config.{taken.pop()} has no effect: the folds make the splits.")
     warn_of_idle_keys(_CONFIG.given_keys, [config])
     check_folder(folder, OUTPUTS, config.data.path)
-    enable_compilation_cache()
     close_if_empty(folder)
     folds = _FOLDS.value
     with caching_in(folder, cohorts=True):

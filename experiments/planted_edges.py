@@ -8,7 +8,7 @@ from pathlib import Path
 from absl import flags
 
 from common_jax.errors import InputError
-from experiments.command_line.command import enable_compilation_cache, run_command
+from experiments.command_line.command import run_command
 from experiments.command_line.outputs import begins, check_output, check_suffix
 
 _PATIENTS = flags.DEFINE_integer("patients", 3000, "The cohort's size.", lower_bound=100)
@@ -27,7 +27,6 @@ def main() -> None:
     if _OUTPUT.value:
         check_suffix(Path(_OUTPUT.value), "JSON", ".json")
         check_output(Path(_OUTPUT.value).expanduser(), _EARLIER_OUTPUT)
-    enable_compilation_cache()
     import pandas as pd
 
     from common_jax.files import write_json

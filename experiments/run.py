@@ -15,7 +15,6 @@ from common_jax.errors import InputError
 from experiments.command_line.command import (
     OUR_LOGGERS,
     TOO_LITTLE_MEMORY,
-    enable_compilation_cache,
     model_side,
     run_command,
 )
@@ -55,7 +54,6 @@ def main() -> None:
     from experiments.running.hosts import join_hosts
 
     join_hosts(_DISTRIBUTED.value, _COORDINATOR.value, _PROCESSES.value, _PROCESS.value)
-    enable_compilation_cache()
     from experiments.running.compile_clock import CompileClock
     from experiments.running.run_folder import resumed_config
     from experiments.running.runner import run_config

@@ -14,7 +14,7 @@ from ml_collections import ConfigDict
 
 from common_jax.cache_folder import caching_in
 from common_jax.errors import InputError
-from experiments.command_line.command import enable_compilation_cache, numbers, run_command
+from experiments.command_line.command import numbers, run_command
 from experiments.command_line.config_flag import ConfigFlag
 from experiments.command_line.outputs import check_folder
 
@@ -71,7 +71,6 @@ def main() -> None:
     begun = {run: swept_keys(run.relative_to(folder)) for run in folder.glob("**/seed-*")}
     config = resumed_config(config, _CONFIG.chosen_keys, begun)
     seeds = numbers("seeds", _SEEDS.value or [config.seed], int)
-    enable_compilation_cache()
     close_if_empty(folder)
     with caching_in(folder, cohorts=True):
         sweep(config, seeds, folder)

@@ -11,6 +11,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from common_jax.backbones.text_vectors import TextEncoder
+from common_jax.cache_folder import keep_compiled_programs
 from common_jax.data.admissions.sources import plain_table
 from common_jax.data.admissions.table import AdmissionTable, as_frame
 from common_jax.data.admissions.tidy import Admissions, training_cohort
@@ -122,6 +123,7 @@ class ThcmPredictor(Settings, BaseEstimator):
         the others calibrate. Patients with one admission are left out.
         """
         check_settings(self)
+        keep_compiled_programs()
         table = AdmissionTable(code_system=self.code_system)
         cohort = _trainable(_tidied(admissions, table, initial_code_rule(self)))
         held_out = None
@@ -240,6 +242,7 @@ class ThcmPredictor(Settings, BaseEstimator):
         free = {*LEVEL_SETTINGS, "backbone", "extractor", *setting_values(cls, machine=True)}
         if fixed := sorted(set(changes) - free):
             raise InputError(f"A saved THCM-CAL model takes {sorted(free)}, and not {fixed}.")
+        keep_compiled_programs()
         stored = read_model(folder, "thcm")
         for change in stored.changes:
             logger.warning(change)

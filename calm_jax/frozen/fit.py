@@ -135,7 +135,9 @@ def fit_frozen(
     jitter = 1 + _jitter(groups.max() + 1, recipe.bags, random)[groups]
     weights, start = (counts * emphasis)[:, None] * jitter, penalties.folds.v.mean(axis=1)
     centre = _curve_centres(design, recipe.bags, outcome.outputs, random)
-    bags = Solver(design, loss, weights, offset, penalties.scales, start, centre, penalties.folds.sketch)
+    bags = Solver(
+        design, loss, weights, offset, penalties.scales, start, centre, penalties.folds.sketch
+    )
     if not bags.converge(TOLERANCE):
         logger.warning(
             "The fit of the channels stopped while it was still improving. A component may "
@@ -154,7 +156,9 @@ def fit_frozen(
     level = slope * (bags.coefficients[0].mean(axis=0) + offset) + folds.shift
     model = dataclasses.replace(model.centred(typed, records.counts), intercept=level)
     held_out = slope * folds.logits + folds.shift
-    return FrozenFit(model, records, typed, noise, search, penalties, slope, held_out, folds.optimism, history)
+    return FrozenFit(
+        model, records, typed, noise, search, penalties, slope, held_out, folds.optimism, history
+    )
 
 
 class _Verdict(NamedTuple):

@@ -28,7 +28,8 @@ class Sketch(NamedTuple):
 
     @classmethod
     def empty(cls, coefficients: int, records: int) -> "Sketch":
-        root = np.zeros((coefficients, _batches(coefficients, records) * _PROBES_AT_ONCE), "float32")
+        rank = _batches(coefficients, records) * _PROBES_AT_ONCE
+        root = np.zeros((coefficients, rank), np.float32)
         return cls(root, np.zeros(records, np.float32))
 
 

@@ -111,7 +111,9 @@ class Solver:
         """All that its next steps depend on, beside the scales."""
         return {"v": self.v, "adjoint": self._adjoint, **self.sketch._asdict()}
 
-    def resume(self, state: dict[str, np.ndarray], scales: Float[np.ndarray, "coefficients"]) -> None:
+    def resume(
+        self, state: dict[str, np.ndarray], scales: Float[np.ndarray, "coefficients"]
+    ) -> None:
         self.v, self._adjoint = state["v"], state["adjoint"]
         self.sketch = Sketch(state["root"], state["bends"])
         self.rescale(scales)

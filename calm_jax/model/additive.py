@@ -1,9 +1,11 @@
 """A model as a sum: an intercept, and blocks that add to a term for each component or pair."""
 
+from __future__ import annotations
+
 import dataclasses
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -16,7 +18,9 @@ from calm_jax.model.blocks.block import TypedRecords
 from calm_jax.model.segments import Segmenter
 from calm_jax.model.states import StateTable, state_table
 from calm_jax.outcomes import Outcome
-from common_jax.backbones.encoder import Encoder
+
+if TYPE_CHECKING:
+    from common_jax.backbones.encoder import Encoder
 
 TermValues = Float[np.ndarray, "records terms outputs"]
 # Some records' places, with how far each bag's term lies from the model's for them.
@@ -171,8 +175,9 @@ class AdditiveModel:
         """What a block adds under each set of weights, with the place of the term it adds to."""
         places = {components: place for place, components in enumerate(self.terms.values())}
         flat = weights.reshape(len(weights), np.prod(weights.shape[1:])).astype(np.float64)
+        whole = self.is_black_box
         for components, amounts in block.amounts(records, flat):
-            yield 0 if self.is_black_box else places[components], amounts
+            yield 0 if whole else places[components], amounts
 
     def _amounts(self, records: TypedRecords, of_bags: bool) -> Iterator[tuple[int, np.ndarray]]:
         for block in self.blocks:

@@ -1,10 +1,12 @@
 """Records as segments: each component's name or question, then its text."""
 
+from __future__ import annotations
+
 import dataclasses
 import functools
 import logging
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,9 +14,11 @@ from jaxtyping import Float, Int
 
 from calm_jax.model.variants import Form
 from calm_jax.token_cache import remembered
-from common_jax.backbones import Backbone
-from common_jax.backbones.packing import Segment
-from common_jax.backbones.tokenizing import SegmentTokenizer
+
+if TYPE_CHECKING:
+    from common_jax.backbones import Backbone
+    from common_jax.backbones.packing import Segment
+    from common_jax.backbones.tokenizing import SegmentTokenizer
 
 logger = logging.getLogger(__name__)
 

@@ -1,15 +1,20 @@
 """The backbone's states for a table of records, with each distinct text read once."""
 
+from __future__ import annotations
+
 import dataclasses
 import itertools
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 from jaxtyping import Float, Int
 
 from calm_jax.model.segments import Lines, Segmented
-from common_jax.backbones.encoder import Encoder
 from common_jax.training.memory import memory_advice
+
+if TYPE_CHECKING:
+    from common_jax.backbones.encoder import Encoder
 
 _ROWS_AT_ONCE = 4096
 

@@ -3,12 +3,14 @@
 Two classes have one logit, the log-odds of the second. More have one each, and those sum to zero.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Array, Float, Int
+from jaxtyping import Float, Int
 from scipy.special import expit, logsumexp, softmax
 
 from calm_jax.labels import Weights, class_indices
@@ -19,6 +21,8 @@ from common_jax.errors import InputError
 from common_jax.privacy import FEWEST_PATIENTS
 
 if TYPE_CHECKING:
+    from jaxtyping import Array
+
     from calm_jax.outcomes.reporting import Reporting
 
 

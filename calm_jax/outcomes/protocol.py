@@ -1,5 +1,7 @@
 """What every outcome supplies: its labels, the link from logits, the loss and the metrics."""
 
+from __future__ import annotations
+
 import abc
 import dataclasses
 from collections.abc import Callable, Sequence
@@ -7,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Array, Bool, Float, Int, Shaped
+from jaxtyping import Bool, Float, Int, Shaped
 
 from calm_jax.labels import Weights
 from calm_jax.outcomes.metrics import Predictions, Statistics, point_estimates
@@ -15,6 +17,8 @@ from common_jax.errors import InputError
 from common_jax.privacy import Groups
 
 if TYPE_CHECKING:
+    from jaxtyping import Array
+
     from calm_jax.outcomes.reporting import Reporting
 
 Labels = Shaped[np.ndarray, "records *parts"]

@@ -1,11 +1,13 @@
 """A quantity, fitted by least squares."""
 
+from __future__ import annotations
+
 import dataclasses
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Bool, Float, Int
 
 from calm_jax.labels import Weights, read_quantities
 from calm_jax.outcomes.metrics import Counts, Predictions, Statistics, Values
@@ -15,6 +17,8 @@ from common_jax.data.splits import halves
 from common_jax.errors import InputError
 
 if TYPE_CHECKING:
+    from jaxtyping import Array
+
     from calm_jax.outcomes.reporting import Reporting
 
 _LEAST_DISPERSION = 1e-3

@@ -1,5 +1,7 @@
 """A time to an event, which may be censored, fitted as proportional hazards."""
 
+from __future__ import annotations
+
 import dataclasses
 import datetime
 from collections.abc import Callable, Sequence
@@ -7,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Array, Float, Int
+from jaxtyping import Float, Int
 from scipy.optimize import brentq
 
 from calm_jax.labels import Weights, read_survival
@@ -26,6 +28,8 @@ from common_jax.errors import InputError
 from common_jax.privacy import Groups
 
 if TYPE_CHECKING:
+    from jaxtyping import Array
+
     from calm_jax.outcomes.reporting import Reporting
 
 # Where a column puts the events in order, the likelihood rises with its term for ever. So the

@@ -20,6 +20,7 @@ from calm_jax.problem import Problem
 from calm_jax.tuning import heads, network
 from calm_jax.tuning.batches import BatchPacker, FrozenPacker, Sampler
 from calm_jax.tuning.spreading import Spreader
+from common_jax.cache_folder import keep_compiled_programs
 from common_jax.errors import TrainingError
 from common_jax.training.checkpoints import Checkpoints
 from common_jax.training.loop import Batch, Trained, train
@@ -113,6 +114,7 @@ class CalmTask:
 
     def train(self, checkpoints: Checkpoints | None, head_rate: float = 1.0) -> Trained:
         """Runs the epochs. `head_rate` is the share of their rate that the linear heads take."""
+        keep_compiled_programs()
         settings, params = self._settings, self._params
         rates = {
             "lora": settings.learning_rate,

@@ -21,8 +21,6 @@ from common_jax.stored_model import StoredModel, model_folder, read_model
 
 logger = logging.getLogger(__name__)
 
-EARLIER_MODELS = ("teacher", "init_from")  # The settings that name one.
-
 
 @dataclasses.dataclass(frozen=True)
 class Teacher:

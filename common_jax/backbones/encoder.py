@@ -207,7 +207,9 @@ class Encoder:
         """The module and its variables. BERT's weights are read only when they are asked for."""
         backbone = self.backbone
         adapters = replicate(dict(self.adapters), backbone.execution.mesh)
-        network = backbone.network(self.lora if adapters else LoraSpec(first_layer=self.lora.first_layer))
+        network = backbone.network(
+            self.lora if adapters else LoraSpec(first_layer=self.lora.first_layer)
+        )
         return network, {"params": backbone.weights, "lora": adapters}
 
     def _open_cache(self, root: Path | None, pooling: str, limit: int) -> _Cache | None:

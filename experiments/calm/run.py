@@ -17,6 +17,7 @@ from calm_jax.estimator import CalmEstimator
 from calm_jax.outcomes import Survival
 from calm_jax.outcomes.baseline import follow_up_horizon
 from calm_jax.settings import (
+    EARLIER_MODELS,
     check_named_components,
     check_outcome,
     check_settings,
@@ -25,7 +26,6 @@ from calm_jax.settings import (
     resolve,
     states_cache,
 )
-from calm_jax.tuning.transfer import EARLIER_MODELS
 from common_jax.backbones.backbone import load_without_weights
 from common_jax.data.cohorts.cohort import Cohort, checked
 from common_jax.data.cohorts.ids import refuse_ids

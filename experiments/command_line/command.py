@@ -1,6 +1,5 @@
 """What every command does around its work: start-up, flags, logging and plain errors."""
 
-import contextlib
 import importlib
 import logging
 import os
@@ -12,7 +11,6 @@ from typing import Any, Literal, TypeVar
 
 from absl import app, flags
 
-from common_jax.cache_folder import programs_folder
 from common_jax.errors import InputError, UserError
 
 OUR_LOGGERS = ("calm_jax", "thcm_jax", "calm_kernels", "common_jax", "experiments", "__main__")
@@ -65,18 +63,6 @@ def model_side(kind: str, job: Literal["run", "stored"]) -> ModuleType:
     `evaluate`.
     """
     return importlib.import_module(f"experiments.{kind}.{job}")
-
-
-def enable_compilation_cache() -> None:
-    """Keeps compiled programs between runs, in `JAX_COMPILATION_CACHE_DIR` or the user's cache."""
-    import jax
-
-    from common_jax.files import make_folder
-
-    if jax.config.values["jax_compilation_cache_dir"] is None:
-        with contextlib.suppress(OSError):  # JAX says so, and compiles without it
-            make_folder(programs_folder())
-        jax.config.update("jax_compilation_cache_dir", str(programs_folder()))
 
 
 def _set_up_logging() -> None:

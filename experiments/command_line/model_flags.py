@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 from absl import flags
 
 from common_jax.errors import InputError
-from experiments.command_line.command import enable_compilation_cache
 from experiments.command_line.shared_flags import define_language_model_flags, define_reading_flags
 
 if TYPE_CHECKING:
@@ -90,7 +89,6 @@ class ModelFlags:
 
     def request(self) -> Request:
         """Opens the model, and refuses the flags that are not for its kind."""
-        enable_compilation_cache()
         from common_jax.stored_model import read_model
 
         stored = read_model(folder := Path(self._model.value).expanduser())

@@ -12,6 +12,7 @@ from jaxtyping import Float, Int
 from scipy import sparse
 
 from calm_jax.model.blocks.phrases import Phrases
+from calm_jax.model.stacked import Stacked, stacks
 from calm_jax.model.states import StateTable
 from common_jax.cores import core_count, in_threads
 from common_jax.data.columns.column import Values
@@ -33,16 +34,19 @@ class TypedRecords:
 
     values: Mapping[str, Values]
     states: StateTable
-    _phrases: dict[str, Phrases] = dataclasses.field(default_factory=dict, repr=False)
+    _phrases: dict[tuple[str, ...], Phrases] = dataclasses.field(default_factory=dict, repr=False)
 
     def __len__(self) -> int:
         return len(self.states.index)
 
-    def phrases(self, component: str) -> Phrases:
-        """The words of a component's distinct texts, which are found once."""
-        if component not in self._phrases:
-            self._phrases[component] = Phrases.of(self.values[component].texts)
-        return self._phrases[component]
+    def stacked(self, component: str) -> Stacked:
+        return Stacked.of(self.values, [component])
+
+    def phrases(self, stack: Stacked) -> Phrases:
+        """The words of some of its components' distinct texts, which are found once."""
+        if stack.names not in self._phrases:
+            self._phrases[stack.names] = Phrases.of(stack.texts)
+        return self._phrases[stack.names]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -127,7 +131,7 @@ class Part(Protocol):
 
 
 class Items(NamedTuple):
-    """A component's distinct texts as sums of items, such as knots or words."""
+    """Some components' distinct texts as sums of items, such as knots or words."""
 
     values: sparse.csr_array  # [texts, items]
     links: sparse.csr_array  # [items, size]: `links @ weights` is each item's weight
@@ -140,19 +144,24 @@ class SparseBlock(Block):
     components: Sequence[str]
 
     @abc.abstractmethod
-    def items(self, component: str, records: TypedRecords) -> Items: ...
+    def items(self, stack: Stacked, records: TypedRecords) -> Items: ...
 
     def amounts(self, records: TypedRecords, weights: Float[np.ndarray, "size n"]) -> Amounts:
-        for name in self.components:
-            values, links = self.items(name, records)
-            yield (name,), (values @ (links @ weights))[records.values[name].codes]
+        for stack in stacks(records.values, self.components):
+            values, links = self.items(stack, records)
+            by_text = values @ (links @ weights)
+            for name, own in stack.spans():
+                yield (name,), by_text[own][records.values[name].codes]
 
     def bag_amounts(
         self, records: TypedRecords, term: tuple[str, ...], outputs: slice
     ) -> BagAmounts | None:
         if self.bags is None or len(term) > 1 or term[0] not in self.components:
             return None
-        (values, links), bags = self.items(term[0], records), self.bags[..., outputs]
+        (values, links), bags = (
+            self.items(records.stacked(term[0]), records),
+            self.bags[..., outputs],
+        )
 
         def of(rows: Int[np.ndarray, "rows"]) -> Float[np.ndarray, "rows bags outputs"]:
             own = values[records.values[term[0]].codes[rows]]
@@ -176,7 +185,7 @@ class SparsePart:
     ) -> None:
         self.block: Block = block
         self.runs, self._prior = runs, prior.astype(np.float32)
-        items = {name: block.items(name, records) for name in block.components}
+        items = {name: block.items(records.stacked(name), records) for name in block.components}
         values = [x.values[records.values[name].codes] for name, x in items.items()]
         links = [x.links.astype(np.float32) @ self._prior for x in items.values()]
         expand = sparse.vstack(links, format="csr")

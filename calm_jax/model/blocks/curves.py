@@ -1,6 +1,7 @@
 """The curves of numbers, dates and durations: straight between knots, and flat beyond them."""
 
 import dataclasses
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ from scipy import sparse
 from scipy.special import ndtr, ndtri
 
 from calm_jax.model.blocks.block import Items, Run, SparseBlock, SparsePart, TypedRecords
+from calm_jax.model.stacked import Stacked
 from common_jax.privacy import blurred, enough_patients
 
 DIRECTIONS = {"increasing": 1, "decreasing": -1}
@@ -62,22 +64,41 @@ class Curves(SparseBlock):
         )
         return SparsePart(block, records, runs, sparse.csr_array(sparse.block_diag(priors)))
 
-    def items(self, component: str, records: TypedRecords) -> Items:
-        sizes, place = [len(knots) for knots in self.knots], self.components.index(component)
-        own = sparse.eye_array(sizes[place], sum(sizes), k=sum(sizes[:place]), format="csr")
-        return Items(knot_shares(records.values[component].numbers, self.knots[place]), own)
+    def items(self, stack: Stacked, records: TypedRecords) -> Items:
+        ends = list(itertools.accumulate(map(len, self.knots)))
+        by_name = dict(zip(self.components, zip(self.knots, ends, strict=True), strict=True))
+        knots, stops = zip(*(by_name[name] for name in stack.names), strict=True)
+        sizes = np.array([len(each) for each in knots])
+        firsts, taken = np.cumsum(sizes) - sizes, np.arange(sizes.sum())
+        each = zip(stack.spans(), knots, strict=True)
+        places = np.concatenate([_among_knots(stack.numbers[own], x) for (_, own), x in each])
+        cells = np.ones(len(taken)), taken + np.repeat(stops - firsts - sizes, sizes)
+        links = sparse.csr_array((*cells, np.r_[taken, len(taken)]), (len(taken), ends[-1]))
+        return Items(_shares(places, firsts[stack.owners], len(taken)), links)
 
 
 def knot_shares(numbers: Float[np.ndarray, "texts"], knots: Any) -> sparse.csr_array:
     """[texts, knots]: each number as a mean of the two knots around it. NaN has no share."""
-    rows, last = np.flatnonzero(~np.isnan(numbers)), len(knots) - 1
-    if last < 0:
-        return sparse.csr_array((len(numbers), 0))
-    places = np.interp(numbers[rows], knots, np.arange(last + 1))
-    below = places.astype(np.int64)
-    shares = np.r_[1 - (places - below), places - below]
-    cells = np.r_[rows, rows], np.r_[below, np.minimum(below + 1, last)]
-    return sparse.csr_array((shares, cells), shape=(len(numbers), last + 1))
+    return _shares(_among_knots(numbers, knots), np.zeros(len(numbers), np.int64), len(knots))
+
+
+def _among_knots(numbers: Float[np.ndarray, "texts"], knots: Any) -> Float[np.ndarray, "texts"]:
+    """Each number's place, in which 2.5 is halfway from the third knot to the fourth."""
+    if len(knots) < 2:
+        return numbers * (0 if len(knots) else np.nan)
+    return np.interp(numbers, knots, np.arange(len(knots)))
+
+
+def _shares(
+    places: Float[np.ndarray, "texts"], firsts: Int[np.ndarray, "texts"], knots: int
+) -> sparse.csr_array:
+    """`firsts` are the columns from which each text's place is counted."""
+    known = ~np.isnan(places)
+    below, above = np.floor(places[known]), np.ceil(places[known])
+    shares = np.stack([1 - (places[known] - below), places[known] - below], axis=1)
+    columns = np.stack([below, above], axis=1).astype(np.int64) + firsts[known, None]
+    ends = np.r_[0, np.cumsum(2 * known)]
+    return sparse.csr_array((shares.ravel(), columns.ravel(), ends), (len(places), knots))
 
 
 def _quantiles(

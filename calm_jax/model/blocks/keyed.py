@@ -11,8 +11,9 @@ from scipy import sparse
 
 from calm_jax.model.blocks.block import Items, Run, Shares, SparseBlock, SparsePart, TypedRecords
 from calm_jax.model.blocks.phrases import WORD, Phrases
+from calm_jax.model.stacked import Stacked
 from common_jax.data.columns.column import Values
-from common_jax.keys import Keys, keys_of, within
+from common_jax.keys import Keys, keys_of, places_among, within, within_each
 from common_jax.privacy import FEWEST_PATIENTS
 
 Groups = Int[np.ndarray, "records"]
@@ -34,10 +35,7 @@ class KeyedBlock(SparseBlock):
 
     def places(self, keys: Keys) -> Int[np.ndarray, "keys"]:
         """Where these are in `self.keys`; -1 for one that has no weight."""
-        if not len(self.keys):
-            return np.full(len(keys), -1)
-        places = np.minimum(np.searchsorted(self.keys, keys), len(self.keys) - 1)
-        return np.where(self.keys[places] == keys, places, -1)
+        return places_among(self.keys, keys)
 
     def _items(self, values: sparse.csr_array, links: Collection[Links]) -> Items:
         rows = np.concatenate([each.items for each in links])
@@ -82,7 +80,7 @@ class Levels(KeyedBlock):
             if name in monotone:
                 off_curve = np.where(np.isnan(values.numbers), values.levels, "")
                 values = values._replace(levels=off_curve)
-            marks, links = _levels(name, channel, values)
+            marks, links = _levels(Stacked.of({name: values}, [name]), [channel])
             common = np.diff(_by_group(marks, values, groups).indptr) >= FEWEST_PATIENTS
             for role, (items, keys, _) in links.items():
                 runs[Run(role, channel, name, int(common[items].sum()))] = keys[common[items]]
@@ -90,17 +88,15 @@ class Levels(KeyedBlock):
         block = cls(components=list(channels), channels=list(channels.values()), keys=keys)
         return block._part(records, runs)
 
-    def items(self, component: str, records: TypedRecords) -> Items:
-        return self._level_items(component, records.values[component])
+    def items(self, stack: Stacked, records: TypedRecords | None = None) -> Items:
+        channels = dict(zip(self.components, self.channels, strict=True))
+        marks, links = _levels(stack, [channels[name] for name in stack.names])
+        return self._items(marks, links.values())
 
     def shares(self, component: str, values: Values) -> Shares:
-        marks, links = self._level_items(component, values)
+        marks, links = self.items(Stacked.of({component: values}, [component]))
         for place, amount in enumerate(marks @ (links @ self.weights)):
             yield place, None, amount[None]
-
-    def _level_items(self, component: str, values: Values) -> Items:
-        marks, links = _levels(component, self.channels[self.components.index(component)], values)
-        return self._items(marks, links.values())
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -122,8 +118,8 @@ class Words(KeyedBlock):
         shared: dict[str, list[tuple[Keys, sparse.csc_array]]] = {"words": [], "pairs": []}
         parts = []
         for name in components:
-            phrases = records.phrases(name)
-            links = _word_links(name, phrases)
+            phrases = records.phrases(records.stacked(name))
+            links = _word_links(phrases, within(name, phrases.keys))
             in_groups = _by_group(phrases.counts, records.values[name], groups)
             common = np.diff(in_groups.indptr) >= FEWEST_PATIENTS
             parts.append((phrases.keys[links["parts"].items], links["parts"].keys))
@@ -153,8 +149,22 @@ class Words(KeyedBlock):
             block.rarity[block.places(kept[role])] = rarity
         return block._part(records, runs)
 
-    def items(self, component: str, records: TypedRecords) -> Items:
-        return self._phrase_items(component, records.phrases(component))
+    def items(self, stack: Stacked, records: TypedRecords) -> Items:
+        phrases = records.phrases(stack)
+        if len(stack.names) == 1:
+            return self._phrase_items(stack.names[0], phrases)
+        # A phrase has another weight of its own in each component, so each use of it is an item.
+        sizes, count = self._sizes(phrases), len(phrases.keys)
+        owners = np.repeat(stack.owners, np.diff(sizes.indptr))
+        own = Links(
+            count + np.arange(sizes.nnz),
+            within_each(stack.names, owners, phrases.keys[sizes.indices]),
+        )
+        uses = sparse.csr_array(
+            (sizes.data, np.arange(sizes.nnz), sizes.indptr), (len(stack.texts), sizes.nnz)
+        )
+        shared = Links(*phrases.parts), Links(np.arange(count), phrases.keys)
+        return self._items(sparse.hstack([sizes, uses], format="csr"), [*shared, own])
 
     def shares(self, component: str, values: Values) -> Shares:
         if component not in self.components:
@@ -168,10 +178,15 @@ class Words(KeyedBlock):
             yield place, np.array(stops, np.int64), amounts
 
     def _phrase_items(self, component: str, phrases: Phrases) -> Items:
+        links = _word_links(phrases, within(component, phrases.keys))
+        return self._items(self._sizes(phrases), links.values())
+
+    def _sizes(self, phrases: Phrases) -> sparse.csr_array:
         """A phrase that training did not keep counts as the rarest."""
-        rarity = np.r_[self.rarity, self.rarity.max(initial=1)][self.places(phrases.keys)]
-        sizes = phrases.values(rarity.astype(np.float64))
-        return self._items(sizes, _word_links(component, phrases).values())
+        places = self.places(phrases.keys)
+        rarity = np.full(len(places), self.rarity.max(initial=1), np.float64)
+        rarity[places >= 0] = self.rarity[places[places >= 0]]
+        return phrases.values(rarity)
 
 
 def level_keys(component: str, levels: Collection[str]) -> Keys:
@@ -179,32 +194,33 @@ def level_keys(component: str, levels: Collection[str]) -> Keys:
     return within(component, keys_of("level", levels))
 
 
-def _levels(
-    component: str, channel: str, values: Values
-) -> tuple[sparse.csr_array, dict[str, Links]]:
-    """[texts, items], whose first item is a missing value, and the items' keys by role."""
-    missing, names = np.array([not text for text in values.texts], bool), values.levels
-    if channel == "numbers":
-        missing = np.isnan(values.numbers)
-    elif channel == "words":  # A number that is read as words is known by its text.
-        written = np.array([" ".join(text.casefold().split()) for text in values.texts], object)
-        names = np.where(np.isnan(values.numbers), names, written)
-    codes, distinct = pd.factorize(pd.Series(names).where((names != "") & (channel != "language")))
-    (absent,), (named,) = np.nonzero(missing), np.nonzero(codes >= 0)
-    cells = np.r_[absent, named], np.r_[0 * absent, 1 + codes[named]]
-    marks = sparse.csr_array((np.ones(len(cells[0])), cells), (len(codes), 1 + len(distinct)))
-    absence = Links(np.zeros(1, np.int64), within(component, keys_of("missing", ["no number"])))
-    levels = Links(1 + np.arange(len(distinct)), level_keys(component, distinct))
-    return marks, {"missing": absence, "level": levels}
+def _levels(stack: Stacked, channels: Sequence[str]) -> tuple[sparse.csr_array, dict[str, Links]]:
+    """[texts, items], which begin with each component's missing value, and their keys by role."""
+    channel, count = stack.by_text(channels), len(channels)
+    off_curve, names = np.isnan(stack.numbers), stack.levels.copy()
+    empty = np.array([not text for text in stack.texts], bool)
+    # A number that is read as words is known by its text.
+    for place in np.flatnonzero((channel == "words") & ~off_curve):
+        names[place] = " ".join(stack.texts[place].casefold().split())
+    (absent,) = np.nonzero(np.where(channel == "numbers", off_curve, empty))
+    (named,) = np.nonzero((names != "") & (channel != "language"))
+    codes, keys = pd.factorize(
+        within_each(stack.names, stack.owners[named], keys_of("level", names[named]))
+    )
+    cells = np.r_[absent, named], np.r_[stack.owners[absent], count + codes]
+    marks = sparse.csr_array((np.ones(len(cells[0])), cells), (len(names), count + len(keys)))
+    absences = within_each(stack.names, np.arange(count), keys_of("missing", ["no number"]))
+    levels = Links(count + np.arange(len(keys)), keys)
+    return marks, {"missing": Links(np.arange(count), absences), "level": levels}
 
 
-def _word_links(component: str, phrases: Phrases) -> dict[str, Links]:
+def _word_links(phrases: Phrases, own_keys: Keys) -> dict[str, Links]:
     """Each phrase has a weight for all components and one of its own; each part, one for all."""
     links = {"parts": Links(*phrases.parts)}
     words, pairs = np.split(np.arange(len(phrases.keys)), [len(phrases.words)])
     for role, items in (("words", words), ("pairs", pairs)):
         links[role] = Links(items, phrases.keys[items])
-        links[f"own {role}"] = Links(items, within(component, phrases.keys[items]))
+        links[f"own {role}"] = Links(items, own_keys[items])
     return links
 
 

@@ -1,6 +1,7 @@
 """What all kinds of column share, and the three kinds that hold no quantity."""
 
 import dataclasses
+import itertools
 import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
@@ -14,6 +15,8 @@ from common_jax.data.reading.table_file import Table
 # A column of few values has at most so many, of so many words, each with so many cells on average.
 MOST_CATEGORIES, _MOST_WORDS, FEWEST_REPEATS = 20, 3, 5
 
+Cells = pd.Series | np.ndarray  # of texts
+
 
 class Distinct(NamedTuple):
     """A column's distinct texts, in the order in which they first come, and each cell's."""
@@ -22,7 +25,7 @@ class Distinct(NamedTuple):
     codes: Int[np.ndarray, "records"]
 
     @classmethod
-    def of(cls, cells: pd.Series) -> Self:
+    def of(cls, cells: Cells) -> Self:
         """A stored number stays apart from a text of the same digits, which may mean another."""
         places: dict[tuple[type, str], int] = {}
         codes = [places.setdefault((type(text), text), len(places)) for text in cells.tolist()]
@@ -106,13 +109,12 @@ class Column:
         """Whether its values are best listed one by one, and not laid along an axis."""
         return self.kind == "category"
 
-    def read(self, cells: pd.Series) -> Values:
+    def read(self, cells: Cells) -> Values:
         """Each cell's value, which depends on no other cell."""
         texts, codes = Distinct.of(cells)
         found = [self.value(text) if text else Value() for text in texts]
-        numbers = np.array([each.number for each in found], np.float64)
-        words = np.array([each[1:] for each in found], object).reshape(len(found), 3)
-        return Values(texts, codes, numbers, *words.T)
+        fields = np.fromiter(itertools.chain(*found), object).reshape(len(found), 4).T
+        return Values(texts, codes, fields[0].astype(np.float64), fields[1], fields[2], fields[3])
 
     def value(self, text: str) -> Value:
         """Case and spacing do not tell levels apart."""

@@ -43,7 +43,6 @@ def flag_spellings(cells: pd.Series) -> dict[str, str]:
     return dict(sorted(flags.items())) if "" not in flags and len(flags) == len(values) else {}
 
 
-def respelt_flags(cells: pd.Series, spellings: Mapping[str, str]) -> pd.Series:
+def respelt_flags(cells: Iterable[str], spellings: Mapping[str, str]) -> list[str]:
     """The cells with no and yes as training spelt them: 0 and 1 say nothing of False and True."""
-    texts = [spellings.get(_ANSWERS.get(text.lower(), ""), text) for text in cells.tolist()]
-    return pd.Series(texts, cells.index, object, cells.name)
+    return [spellings.get(_ANSWERS.get(text.lower(), ""), text) for text in cells]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from common_jax.data.columns.column import Distinct
+from common_jax.data.columns.column import Cells, Distinct
 from common_jax.data.reading.cells import NumberText, component_text
 from common_jax.data.reading.table_file import Table
 from common_jax.data.reading.units import is_listed_unit, is_unit, plain_unit
@@ -109,6 +109,8 @@ class Quantity(NamedTuple):
 
     def number(self, decimal: str) -> float:
         """Its value, in a column with these decimal marks."""
+        if isinstance(self.digits, NumberText):
+            return float(self.digits) + 0.0
         fitting = [mark for mark in decimal if mark in self.marks]
         mark = max(fitting or self.marks, key=self.digits.count)
         plain = re.sub(rf"[^\d+\-{mark}]", "", self.digits).replace(",", ".")
@@ -233,12 +235,12 @@ def decimal_mark(table: Table, name: str) -> str:
     return mark
 
 
-def refuse_other_mark(table: Table, name: str, decimal: str) -> None:
+def refuse_other_mark(table: Table, name: str, cells: Cells, decimal: str) -> None:
     """7,351 is not thousands in a file that goes on with 7,4, whatever training's mark was."""
-    distinct = Distinct.of(cells := table.column(name))
-    if len(decimal) > 1 or not any(map(_THREE_DIGITS.search, distinct.texts)):
+    typed = (text for text in cells if not isinstance(text, NumberText))
+    if len(decimal) > 1 or not any(map(_THREE_DIGITS.search, typed)):
         return
-    _, showing, ambiguous = _written_marks(distinct)
+    _, showing, ambiguous = _written_marks(distinct := Distinct.of(cells))
     other, option = (",", "comma") if decimal == "." else (".", "point")
     usual, others = (distinct.counts[showing[mark]].sum() for mark in (decimal, other))
     if others > max(1, STRAYS * distinct.numeric, usual):
@@ -246,7 +248,7 @@ def refuse_other_mark(table: Table, name: str, decimal: str) -> None:
             f"Other cells of the column have a decimal {option}, and training's did not, so this "
             f"could be decimals or thousands. Store it as numbers, or give --decimal={option}."
         )
-        table.refuse(cells, distinct.cells_with(ambiguous), cure)
+        table.refuse(table.column(name), distinct.cells_with(ambiguous), cure)
 
 
 def unambiguous(text: str, decimal: str) -> str:

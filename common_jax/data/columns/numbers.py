@@ -161,7 +161,7 @@ class Number(Column):
         unit, doubt = found.unit, "has a remark, which is not read" if found.remark else ""
         if found.flagged and not any(map(self._has_unit, _RELATIVES[found.after.strip("([])")])):
             unit = found.before
-        if plain_unit(unit) and not self._has_unit(unit):
+        if unit and plain_unit(unit) and not self._has_unit(unit):
             is_label = found.label and (" " in text or not self.unit_keys)  # As "see note 2" is.
             if is_label or (self.bare_only and plain_unit(unit) in _TIMES):
                 return super().value(text)

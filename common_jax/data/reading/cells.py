@@ -32,6 +32,7 @@ _BARE_POINT = re.compile(r"-?(?:(?:0|[1-9][0-9]{0,14})\.|\.[0-9]{0,14}[1-9])")
 _FLOAT = re.compile(r"-?[0-9]{1,17}(?:\.[0-9]{1,21})?(?:e[+-][0-9]{2,3})?")
 _SCIENTIFIC = re.compile(r"-?[0-9](?:\.[0-9]{1,14})?E[+-][0-9]{2}")
 _FULL_WIDTH = re.compile("[\uff0d\uff0e\uff10-\uff19]+")
+_FEW_ROWS = 64
 _BOOLEANS = {"true": "True", "TRUE": "True", "false": "False", "FALSE": "False"}
 
 
@@ -101,6 +102,15 @@ def column_cells(column: pd.Series) -> Iterable[Any]:
     if isinstance(dtype, pd.ArrowDtype):
         return arrow_cells(pyarrow.array(column))
     return column.sparse.to_dense().array if isinstance(dtype, pd.SparseDtype) else column.array
+
+
+def table_cells(table: pd.DataFrame) -> Iterable[Iterable[Any]]:
+    """Returns each column's `column_cells`. For a few rows, pandas makes all the objects faster."""
+    exact = np.dtype(np.float64), np.dtype(np.int64), np.dtype(bool), np.dtype(object)
+    kinds = set(table.dtypes.tolist())
+    if len(table) < _FEW_ROWS and all(isinstance(x, pd.StringDtype) or x in exact for x in kinds):
+        return table.to_numpy(object).T
+    return (column_cells(column) for _, column in table.items())
 
 
 def arrow_cells(column: pyarrow.Array | pyarrow.ChunkedArray) -> Iterable[Any]:

@@ -10,8 +10,6 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypeAlias
 
-import ijson
-
 from common_jax.data.reading.cells import KeyColumns, cell_text
 from common_jax.data.reading.limits import (
     CELL_TOO_LONG,
@@ -75,6 +73,8 @@ def _numbered(
     records: Callable[[Iterator[_Event], Path], Iterator[Any]], path: Path, options: ReadOptions
 ) -> Iterator[tuple[int, Any]]:
     """Yields what `records` finds among the file's events, numbered from 1."""
+    import ijson
+
     pieces = _standard_json(text_blocks(path, options.encoding), path)
     file = types.SimpleNamespace(read=lambda size: next(pieces, b"") if size else b"")
     number = 0
@@ -177,6 +177,8 @@ def _items(events: Iterator[_Event]) -> Iterator[Any]:
 
 def _value(first: _Event, events: Iterator[_Event], most_keys: float = math.inf) -> Any:
     """Returns the value that starts with `first`, as the json module would give it."""
+    import ijson
+
     builder, depth, length = ijson.ObjectBuilder(_Object), 0, 0
     for event, value in itertools.chain([first], events):
         if isinstance(value, decimal.Decimal):

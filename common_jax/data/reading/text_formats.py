@@ -15,8 +15,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
-import charset_normalizer
-
 from common_jax.data.reading.limits import (
     CELL_TOO_LONG,
     MAX_CELL_CHARACTERS,
@@ -74,6 +72,8 @@ def text_blocks(path: Path, encoding: str | None = None) -> Iterator[str]:
 def encoding_of(content: bytes, path: Path) -> str:
     """Returns the encoding of bytes from `path`: one of Unicode's, or else Windows-1252."""
     search: dict[str, Any] = _WIDE if 0 in content[:2] else _NARROW
+    import charset_normalizer
+
     match = charset_normalizer.from_bytes(content, steps=1, threshold=math.inf, **search).best()
     if match is None:
         raise wrong_encoding(path, "UTF-8, UTF-16 or Windows-1252")
