@@ -36,6 +36,7 @@ setup(
         "jax>=0.10.2",
         "jaxtyping",
         "Jinja2",
+        "joblib",
         "jsonschema>=4",
         "MarkupSafe",
         "matplotlib",
@@ -62,7 +63,7 @@ setup(
         # 0.12.2 drops Pallas's Triton backend, which is the default on a GPU where it exists.
         "cuda": ["jax[cuda13]<0.12.2"],
         "tpu": ["jax[tpu]"],
-        "peers": ["peft", "torch==2.13.0"],
+        "peers": ["onnx", "onnxruntime", "peft", "torch==2.13.0"],
         "test": [
             "hypothesis",
             "import-linter",
@@ -70,6 +71,8 @@ setup(
             "lifelines==0.30.0",  # The newest release would hold pandas below 3.
             "mapie",
             "mypy",
+            "onnx",
+            "onnxruntime",
             "peft",
             "playwright",
             "pytest",

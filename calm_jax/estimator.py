@@ -510,7 +510,8 @@ class CalmEstimator(Settings, BaseEstimator):
             labels = self.model_.outcome.read(aligned(y, X, "y"), len(texts), "given")
         grouped = read_groups(aligned(groups, X, "groups"), len(texts))
         # A later edit or fit must not reach explanations that were made before it.
-        fixed, model = copy.copy(self), self.model_
+        fixed = copy.copy(self)
+        model = fixed.model_ = self.model_.noting_tokens() if edited else self.model_
         log = fixed.edits_ = self.edits_ if edited else ()
         counts = read_weights(aligned(weights, X, "sample_weight"), len(texts), "given")
         values = model.contributions(records := model.read(texts))

@@ -34,9 +34,7 @@ def train_model(problem: Problem) -> TrainedModel:
         )
         problem = dataclasses.replace(problem, training=training, validation=validation)
     if resolve(problem.settings).in_stages:
-        # NumPy makes only small products here. On a busy machine, BLAS's threads spend ten
-        # times as long waiting for each other as one thread takes.
-        with threadpool_limits(1, "blas"):
+        with single_threaded_blas():
             trained = _in_stages(problem)
     else:
         outcome.check(validation.labels, "paper recipe's validation")  # They choose its epoch.
@@ -54,10 +52,16 @@ def train_model(problem: Problem) -> TrainedModel:
     outcome = bounded.with_baseline(records.labels, logits, records.counts, records.groups)
     model = trained.model.rescaled(unit, origin)
     encoder = model.encoder and dataclasses.replace(model.encoder, lower=None)
+    encoder = encoder and encoder.with_adapters(model.adapters)
     return trained._replace(
         model=dataclasses.replace(model, outcome=outcome, encoder=encoder),
         validation_logits=unit * trained.validation_logits + origin,
     )
+
+
+def single_threaded_blas() -> threadpool_limits:
+    """NumPy makes a fit's small products. On a busy machine, its threads would mostly wait."""
+    return threadpool_limits(1, "blas")
 
 
 def _in_stages(problem: Problem) -> TrainedModel:

@@ -107,7 +107,7 @@ class Problem:
         return calibrate(outcome, logits, held_out.labels, prevalence, with_slope, held_out.weights)
 
     def checkpoints(self, encoder: Encoder | None, search: str = "") -> Checkpoints | None:
-        """Those of this very fit, or of its `search` of that name, if the settings name a folder."""
+        """Those of this very fit, or of its `search` of that name, if there is a folder."""
         settings = self.settings
         if settings.checkpoint_dir is None:
             return None

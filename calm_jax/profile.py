@@ -76,7 +76,7 @@ class Profile:
     def counts(
         self, columns: Columns, values: Mapping[str, Values], rows: np.ndarray
     ) -> dict[str, dict[str, list[int]]]:
-        """By component and signal of drift, how many of these `rows` show it, and how many could."""
+        """By component and signal of drift, how many of these `rows` show it, of how many."""
         found = {}
         for stack in stacks(values, list(values)):
             each = [self.components[name] for name in stack.names]

@@ -139,7 +139,7 @@ def restore(
         stored.check_base(Base.of(encoder.backbone))
 
     columns, encoded = Columns.restored(described["columns"]), described["encoded_components"]
-    components = list(columns.by_name)
+    components, adapters = list(columns.by_name), arrays.get("lora", {})
     model = AdditiveModel(
         outcome=outcome,
         columns=columns,
@@ -149,8 +149,8 @@ def restore(
             pooling=described["pooling"],
             encoded_components=None if encoded is None else tuple(map(tuple, encoded)),
         ),
-        encoder=encoder,
-        adapters=arrays.get("lora", {}),
+        encoder=encoder and encoder.with_adapters(adapters),
+        adapters=adapters,
         blocks=tuple(
             BLOCKS[name](**values, **arrays["blocks"][name])
             for name, values in described["blocks"].items()

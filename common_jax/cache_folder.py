@@ -43,7 +43,7 @@ def keep_compiled_programs() -> None:
         with contextlib.suppress(OSError):  # Without a folder, each process compiles its own.
             make_folder(programs_folder())
             jax.config.update("jax_compilation_cache_dir", str(programs_folder()))
-            # A step is many small programs, and by default JAX keeps only those of a second or more.
+            # A step is many small programs, and JAX would keep only those that took a second.
             jax.config.update("jax_persistent_cache_min_compile_time_secs", _SECONDS_WORTH_KEEPING)
 
 

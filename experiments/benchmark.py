@@ -1,11 +1,14 @@
-"""Benchmarks on random weights at real models' shapes. Only job and accuracy load a real one.
+"""Benchmarks on random weights at real models' shapes, or with --data on a real model and table.
 
     python -m experiments.benchmark --suite=NAME [--output=FILE.json]
 
 attention    our kernel against dense masked attention and, on a GPU, the packed kernels
 training     a whole update against transformers + PEFT
 scoring      scoring a cohort against the same
-job          the frozen path, and whole jobs from a table to a report, against transformers
+reading      a frozen backbone's states against transformers and ONNX Runtime, and on one core
+fit          the convex fit against scikit-learn, and on a large table of random states
+latency      one record's prediction, and a new process's first training step
+job          whole jobs from a table to a report, against transformers
 scaling      time, memory and utilisation as records, rows, models and meshes grow
 accuracy     test AUC-PR against compute, over depth, training records and fine-tuning
 pairs        a CALM² step against a CALM step, on 50 components
@@ -13,8 +16,8 @@ thcm         the acyclicity penalty and a THCM-CAL step against PyTorch
 plan         memory and collectives of a step, compiled for an accelerator that need not be here
 accelerator  checks the kernels on this device, then the main comparisons, within 8 minutes
 
-A Markdown table and plots are written beside the JSON. The peers need torch and peft. A suite
-refuses the flags that it would not read.
+A Markdown table and plots are written beside the JSON. The peers need torch, peft and
+onnxruntime. A suite refuses the flags that it would not read.
 """
 
 import contextlib

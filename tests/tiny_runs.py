@@ -154,7 +154,7 @@ def fill_disk_after(step):
 def leave_no_memory():
     from common_jax.training import memory
 
-    memory._room_on_host = lambda: 0
+    memory._room_on_host = lambda: (0, 0)
 
 
 def trust_few_stopping_patients():

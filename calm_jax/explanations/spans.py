@@ -16,7 +16,6 @@ from jaxtyping import Float, Int
 from calm_jax import edits
 from calm_jax.explanations.scored import BLACK_BOX_HAS_NO_TERMS
 from calm_jax.model.additive import AdditiveModel, TermValues
-from calm_jax.model.blocks import Language, Pairs
 from calm_jax.model.blocks.phrases import WORD
 from common_jax.errors import InputError
 
@@ -115,15 +114,9 @@ def _text_spans(
         for share in block.shares(component, values):
             deal(*share)
 
-    segmenter, on_states = model.segmenter, model.block(Language) or model.block(Pairs)
-    if model.encoder is not None and on_states is not None and model.reads_tokens(component):
-        scores = model.encoder.with_adapters(model.adapters).token_scores(
-            segmenter.lead(component),
-            texts,
-            segmenter.max_segment_tokens,
-            direction=np.asarray(sum(block.direction(component) for block in model.blocks)),
-            centre=on_states.means[segmenter.form.components.index(component)],
-        )
+    if model.encoder is not None and (head := model.token_head(component)):
+        lead, limit = model.segmenter.lead(component), model.segmenter.max_segment_tokens
+        scores = model.encoder.with_adapters(model.adapters).token_scores(lead, texts, limit, *head)
         for place, (offsets, by_token) in enumerate(scores):
             deal(place, offsets[:, 1], by_token / max(len(by_token), 1))
     return found

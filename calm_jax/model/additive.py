@@ -13,7 +13,7 @@ from jaxtyping import Float, Int
 
 from calm_jax.columns import Columns
 from calm_jax.labels import Weights
-from calm_jax.model.blocks import Block, Words
+from calm_jax.model.blocks import Block, Language, Pairs, Words
 from calm_jax.model.blocks.block import TypedRecords
 from calm_jax.model.segments import Segmenter
 from calm_jax.model.states import StateTable, state_table
@@ -21,6 +21,7 @@ from calm_jax.outcomes import Outcome
 
 if TYPE_CHECKING:
     from common_jax.backbones.encoder import Encoder
+    from common_jax.backbones.token_notes import Head
 
 TermValues = Float[np.ndarray, "records terms outputs"]
 # Some records' places, with how far each bag's term lies from the model's for them.
@@ -86,6 +87,33 @@ class AdditiveModel:
             return False
         words = self.block(Words)
         return bool(words and component in words.components) or self.reads_tokens(component)
+
+    def token_head(self, component: str) -> Head | None:
+        """What scores each token's state, where a component's term is the mean of those scores."""
+        from common_jax.backbones.token_notes import Head
+
+        on_states = self.block(Language) or self.block(Pairs)
+        if on_states is None or not self.reads_tokens(component):
+            return None
+        direction = np.asarray(sum(block.direction(component) for block in self.blocks), np.float64)
+        centre = on_states.means[self.segmenter.form.components.index(component)]
+        return Head(direction, centre.astype(np.float64))
+
+    def noting_tokens(self) -> Self:
+        """A copy that keeps the tokens' scores of the texts that it reads, for their spans."""
+        if self.encoder is None:
+            return self
+        from common_jax.backbones.token_notes import TokenNotes
+
+        leads = {name: self.segmenter.lead(name) for name in self.columns.by_name}
+        heads = {
+            lead: head
+            for name, lead in leads.items()
+            if list(leads.values()).count(lead) == 1  # A note does not say whose lead it had.
+            if self.reads_in_parts(name) and (head := self.token_head(name))
+        }
+        encoder = dataclasses.replace(self.encoder, notes=TokenNotes(heads) if heads else None)
+        return dataclasses.replace(self, encoder=encoder)
 
     def read(
         self, texts: pd.DataFrame, states: StateTable | None = None, strict: bool = True

@@ -224,12 +224,15 @@ class BatchPacker:
 
     def _cheaper_row(self, batches: list[Records]) -> int:
         """Half rows stay in the cache and employ more cores, but share fewer prefixes."""
-        splits = (
-            [split_batch(self._tree, self._index[batch], 1, row) for batch in batches if len(batch)]
+        filled = [self._index[batch] for batch in batches if len(batch)]
+        whole, half = (
+            [x.largest.tokens for batch in filled for x in split_batch(self._tree, batch, 1, row)]
             for row in (self.token_budget, self.token_budget // 2)
         )
-        whole, half = (sum(x.largest.tokens for parts in each for x in parts) for each in splits)
-        return self.token_budget // (2 if half <= (1 + _MOST_LOST_SHARING) * whole else 1)
+        halves = len(whole) >= 2 * len(filled) and sum(half) <= (1 + _MOST_LOST_SHARING) * sum(
+            whole
+        )
+        return self.token_budget // (2 if halves else 1)
 
     def _pack_shard(
         self, batch: Records, weight: float, part: Microbatch, bucket: RowSize, shard: int

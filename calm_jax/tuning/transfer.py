@@ -87,8 +87,9 @@ def check_adapters(start: StoredModel, encoder: Encoder) -> None:
     layers = theirs.get("tuned_layers")
     if lora_spec(spec, targets, rank, alpha, encoder.lora.dropout, layers) != encoder.lora:
         raise InputError(
-            f"init_from: the model in {start.folder} has lora_targets, lora_rank, lora_alpha and "
-            f"tuned_layers {[targets, rank, alpha, layers]}. Set the same, so that its adapters fit."
+            f"init_from: the model in {start.folder} has lora_targets, lora_rank and lora_alpha "
+            f"{[targets, rank, alpha]}, and tuned_layers {layers}. Set the same, so that its "
+            "adapters fit."
         )
 
 

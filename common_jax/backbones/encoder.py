@@ -23,6 +23,7 @@ from common_jax.backbones.encoding import Network, encode, encode_tokens
 from common_jax.backbones.lora import LoraSpec
 from common_jax.backbones.lower_layers import LowerLayers
 from common_jax.backbones.packing import PrefixTree, Segment
+from common_jax.backbones.token_notes import Head, Line, Offsets, TokenNotes
 from common_jax.backbones.tokenizing import Piece
 from common_jax.backbones.vector_cache import LostTokens, VectorCache, VectorsInMemory
 from common_jax.cache_folder import MEMORY
@@ -33,8 +34,6 @@ from common_jax.training.mesh import AXES, make_mesh, mesh_platform, replicate, 
 # Raise it when the same model and text would give another state, as when pieces are cut elsewhere.
 CACHE_VERSION = 1
 
-Line = tuple[str, str]  # a lead, such as "Age:", and the text that is read after it
-Offsets = Int[np.ndarray, "tokens 2"]
 States = Float[np.ndarray, "texts hidden"]
 Advance = Callable[[float], None]  # notes that a share of a block has been read
 _Cache = VectorCache | VectorsInMemory
@@ -60,6 +59,7 @@ class Encoder:
         token_budget: the tokens in a device's row; by default, the backbone's choice.
         adapters: the "lora" collection; empty for the base model.
         lower: keeps the states below the adapters, for a fit that reads its texts many times.
+        notes: keeps what `token_scores` would have to read a second time, under the same heads.
     """
 
     backbone: Backbone
@@ -67,6 +67,7 @@ class Encoder:
     token_budget: int | None = None
     adapters: Mapping[str, Any] = dataclasses.field(default_factory=dict, repr=False)
     lower: LowerLayers | None = None
+    notes: TokenNotes | None = None
 
     def keeping_lower_layers(self) -> Self:
         """The encoder that computes the layers below the adapters once for each segment."""
@@ -77,6 +78,8 @@ class Encoder:
 
     def with_adapters(self, adapters: Mapping[str, Any]) -> Self:
         """The encoder that applies these adapters."""
+        if adapters is self.adapters:  # They may be on the devices already.
+            return self
         if adapters and not self.lora.targets:
             raise ValueError("Adapters need the LoraSpec that they were trained with.")
         # An adapter whose second factor is zero changes nothing, so the base model will do.
@@ -121,6 +124,9 @@ class Encoder:
         pool = {"mean": self._pool_by_mean, "token": self._pool_by_token}[pooling]
         stored = self._open_cache(cache, pooling, limit)
         states, lost = self._recall(stored, lines)
+        for index, line in enumerate(lines if self.notes and pooling == "mean" else ()):
+            if note := self.notes and self.notes.by_line.get(line):
+                states[index], lost[index] = note.mean, 0
         for block, advance in self._blocks(lines, np.flatnonzero(lost < 0).tolist(), progress):
             read = [lines[index] for index in block]
             found, lost[block] = pool(read, limit, advance)
@@ -165,24 +171,19 @@ class Encoder:
         Up to the backbone's rounding, the mean of a text's scores is the score of its mean state.
         A text with no token has no scores.
         """
-        direction, centre = np.asarray(direction, np.float64), np.asarray(centre, np.float64)
+        head = Head(np.asarray(direction, np.float64), np.asarray(centre, np.float64))
         scored = [(np.zeros((0, 2), np.int32), np.zeros((0, direction.shape[1])))] * len(texts)
-        lines = [(lead, text) for text in texts]
+        lines, unread = [(lead, text) for text in texts], []
+        for index, line in enumerate(lines):
+            if note := self.notes and self.notes.by_line.get(line):
+                scored[index] = note.offsets, note.scores
+            else:
+                unread.append(index)
         limit = min(max_tokens, self.backbone.spec.max_positions)
-        for block, advance in self._blocks(lines, range(len(lines)), progress=False):
-            if not any(by_text := self._pieces([lines[index] for index in block], limit)):
-                continue
-            tree, owners = self._tree(by_text)
-            tokens = sum(len(piece.offsets) for pieces in by_text for piece in pieces)
-            unfinished: dict[int, dict[int, np.ndarray]] = {}
-            for segment, states in encode_tokens(*self._model, tree, self._budget):
-                advance(len(states) / tokens)
-                owner = owners[segment]
-                unfinished.setdefault(owner, {})[segment] = states
-                if len(unfinished[owner]) == len(by_text[owner]):
-                    parts = [part for _, part in sorted(unfinished.pop(owner).items())]
-                    offsets = np.concatenate([piece.offsets for piece in by_text[owner]])
-                    scored[block[owner]] = offsets, (np.concatenate(parts) - centre) @ direction
+        for block, advance in self._blocks(lines, unread, progress=False):
+            read = [lines[index] for index in block]
+            for place, offsets, states in self._by_token(read, limit, advance):
+                scored[block[place]] = offsets, head.scores(states)
         return scored
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
@@ -284,12 +285,33 @@ class Encoder:
         tree = self._tree_of([piece.tokens for piece in pieces], own)
         return tree, np.repeat(np.arange(len(by_text)), [len(some) for some in by_text])
 
+    def _by_token(
+        self, lines: Sequence[Line], limit: int, advance: Advance
+    ) -> Iterator[tuple[int, Offsets, Float[np.ndarray, "tokens hidden"]]]:
+        """The place of each line that has tokens of its own, with their offsets and states."""
+        if not any(by_text := self._pieces(lines, limit)):
+            return
+        tree, owners = self._tree(by_text)
+        tokens = sum(len(piece.offsets) for pieces in by_text for piece in pieces)
+        unfinished: dict[int, dict[int, np.ndarray]] = {}
+        for segment, states in encode_tokens(*self._model, tree, self._budget):
+            advance(len(states) / tokens)
+            owner = owners[segment]
+            unfinished.setdefault(owner, {})[segment] = states
+            if len(unfinished[owner]) == len(by_text[owner]):
+                parts = [part for _, part in sorted(unfinished.pop(owner).items())]
+                offsets = np.concatenate([piece.offsets for piece in by_text[owner]])
+                yield owner, offsets, np.concatenate(parts)
+
     def _pool_by_mean(
         self, lines: Sequence[Line], limit: int, advance: Advance
     ) -> tuple[States, LostTokens]:
-        by_text = self._pieces(lines, limit)
         means = np.zeros((len(lines), self.backbone.spec.hidden))
-        if any(by_text):
+        if self.notes and not self.notes.is_full:
+            for place, offsets, states in self._by_token(lines, limit, advance):
+                means[place] = states.mean(axis=0, dtype=np.float64)
+                self.notes.add(lines[place], offsets, states)
+        elif any(by_text := self._pieces(lines, limit)):
             tree, owners = self._tree(by_text)
             counts = np.array([piece.stop - piece.start for some in by_text for piece in some])
             weights = counts / np.bincount(owners, counts)[owners]

@@ -20,7 +20,7 @@ from common_jax.products import thin_product
 
 @dataclasses.dataclass(frozen=True)
 class LoraSpec:
-    """Each target matrix `W` acts as `W x + (alpha / rank) B A dropout(x)`, from `first_layer` up."""
+    """From `first_layer` up, each target `W` acts as `W x + (alpha / rank) B A dropout(x)`."""
 
     targets: tuple[str, ...] = ()
     rank: int = 8

@@ -40,6 +40,10 @@ class LowerLayers:
         for segment, states in encode_tokens(self._network, variables, tree, self._budget):
             self._append(new[segment], states)
 
+    def clear(self) -> None:
+        """Forgets every segment."""
+        self._starts, self._size = {}, 0
+
     def states(self, segment: Int[np.ndarray, "tokens"]) -> Float[np.ndarray, "tokens hidden"]:
         """Those of a segment that has been added."""
         states = np.empty((len(segment), self.hidden), np.float32)

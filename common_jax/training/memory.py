@@ -39,18 +39,25 @@ def host_room(needed: int) -> int:
 
     Linux grants more than it has and kills the process later, which leaves no time for a message.
     """
-    try:
-        facts = (_PROC / "meminfo").read_text() + (_PROC / "self/status").read_text("latin-1")
-        sizes = {name: 1024 * int(kb) for name, kb in re.findall(r"(\w+):\s+(\d+) kB", facts)}
-        unused = min([sizes["MemTotal"], *_cgroup_limits()]) - sizes["RssAnon"]
-        room, free = unused + sizes["SwapTotal"], min(unused, sizes.get("MemAvailable", 0))
-    except (OSError, KeyError):
+    if (memory := _room_on_host()) is None:
         return max(1, _ASSUMED_FREE // max(needed, 1))
+    room, free = memory
     if needed > room:
         raise MemoryError(
             f"a step needs {needed / 1e9:,.1f} GB, and this process can have {room / 1e9:,.1f} GB"
         )
     return max(1, free // 2 // max(needed, 1))
+
+
+def _room_on_host() -> tuple[int, int] | None:
+    """The most that this process could add if it were alone, and beside the others, if known."""
+    try:
+        facts = (_PROC / "meminfo").read_text() + (_PROC / "self/status").read_text("latin-1")
+        sizes = {name: 1024 * int(kb) for name, kb in re.findall(r"(\w+):\s+(\d+) kB", facts)}
+        unused = min([sizes["MemTotal"], *_cgroup_limits()]) - sizes["RssAnon"]
+        return unused + sizes["SwapTotal"], min(unused, sizes.get("MemAvailable", 0))
+    except (OSError, KeyError):
+        return None
 
 
 def _cgroup_limits() -> Iterator[int]:

@@ -176,7 +176,7 @@ class TrainStep:
         return functools.reduce(_add, shares)
 
     def _room_for(self, state: TrainState, frozen: Any, microbatch: Any) -> int:
-        """How many like it a CPU's memory holds at once. Later calls reuse the compiled programs."""
+        """How many like it a CPU's memory holds at once. Later calls reuse these programs."""
         shapes = tuple(np.shape(x) for x in jax.tree.leaves(microbatch))
         if shapes not in self._room and mesh_platform(self._mesh) == "cpu":
             compiled = self.accumulate.compile(state.sums, state.params, frozen, microbatch)

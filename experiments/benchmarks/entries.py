@@ -23,6 +23,7 @@ def _whole_model(task: str) -> list[Entry]:
         peer("compiled", "PEFT, grouped, compiled", ("cpu",), form="grouped", compiled=True),
         peer("packed", "PEFT, packed under a dense mask", _TORCH),
         peer("padded", "PEFT, padded", _TORCH),
+        Entry("alone", "calm-jax, on one core", "jax", ours, {}, ("cpu",), cores=1),
         Entry("unshared", "calm-jax, sharing off", "jax", ours, {"share": False}),
         Entry("dense", "calm-jax, dense attention", "jax", ours, {"attention": "reference"}),
     ]
@@ -57,6 +58,14 @@ ATTENTION = [
     _our_kernel("xla", "XLA", "xla_batched", "gpu"),
     _our_kernel("xla", "XLA", "xla", "tpu"),
 ]
+_ONNX = "job.in_torch:OnnxReading"
+READING = [
+    Entry("ours", "calm-jax", "jax", "job.in_jax:Reading"),
+    Entry("alone", "calm-jax, on one core", "jax", "job.in_jax:Reading", {}, ("cpu",), cores=1),
+    Entry("grouped", "transformers", "torch", "job.in_torch:Reading", {}, _TORCH),
+    Entry("onnx", "ONNX Runtime", "torch", _ONNX, {}, ("cpu",)),
+    Entry("int8", "ONNX Runtime", "torch", _ONNX, {"quantised": True}, ("cpu",), "int8"),
+]
 ACYCLICITY = [
     Entry("ours", "calm-jax", "jax", "thcm.in_jax:Acyclicity"),
     _thcm_peer("plain", "torch, autograd on the whole matrix", "Acyclicity", tuned=False),
@@ -73,6 +82,7 @@ THCM_TRAINING = [
 # By suite, those whom --contenders can name.
 ENTRIES = {
     "attention": ATTENTION,
+    "reading": READING,
     "training": TRAINING,
     "scoring": SCORING,
     "scaling": TRAINING,

@@ -16,13 +16,12 @@ from common_jax.backbones.decoder.spec import read_spec
 from common_jax.backbones.decoder.weights import abstract_weights
 from common_jax.backbones.encoding import row_reader
 from common_jax.backbones.execution import choose_execution
-from common_jax.backbones.lora import lora_spec
 from common_jax.errors import InputError
 from common_jax.training.mesh import SHARDS, make_mesh, shard_count
 from common_jax.training.stages import Compiled, device_bytes
 from common_jax.training.step import TrainStep, adamw
 from common_jax.training.topologies import abstract_devices, usable_bytes
-from experiments.benchmarks.calm.job import LEARNING_RATES, LORA_ALPHA, SCHEDULE_STEPS, WEIGHT_DECAY
+from experiments.benchmarks.calm.job import LEARNING_RATES, SCHEDULE_STEPS, WEIGHT_DECAY, lora_of
 from experiments.benchmarks.hlo import count_collectives, kernel_bytes
 from experiments.benchmarks.model_configs import model_config
 from experiments.benchmarks.records import QUESTIONS
@@ -118,7 +117,7 @@ def abstract_step(settings: Settings) -> AbstractStep:
     budget = settings.token_budget or None
     execution = choose_execution(spec, mesh, settings.dtype, "auto", settings.remat, budget)
     backbone = Backbone(settings.model, spec, execution, abstract_weights(spec, execution))
-    lora = lora_spec(spec, "all", settings.lora_rank, LORA_ALPHA, settings.lora_dropout)
+    lora = lora_of(spec, settings)
     decoder = backbone.network(lora)
     optimizer = adamw(LEARNING_RATES, WEIGHT_DECAY, SCHEDULE_STEPS)
     step = TrainStep(network.Loss(decoder), optimizer, mesh)

@@ -35,14 +35,18 @@ class Settings:
     dtype: str = _flag("float32", "By default float32 to time a CPU.", choices=DTYPES)
     lora_rank: int = _flag(8, "Of the adapters, on all projections.")
     lora_dropout: float = _flag(0.05, "Of the adapters.", least=0, most=0.99)
+    tuned_layers: int = _flag(
+        0, "training: adapters on only so many top layers. A round is then --epochs over its steps."
+    )
     shapes: tuple[str, ...] = _flag(("notes", "questions"), "Of the records: notes, questions.")
     contenders: tuple[str, ...] = _flag(
         (),
         "Whom to compare with; `ours` alone compares with nobody. Whole steps: grouped, packed, "
-        "padded, compiled, unshared, dense, in scoring distinct, and on a GPU varlen. Attention: "
-        "sdpa, dense, and on a GPU varlen, cudnn, flex, xla, mosaic. thcm: plain, tuned, looped.",
+        "padded, compiled, alone, unshared, dense, in scoring distinct, and on a GPU varlen. "
+        "Attention: sdpa, dense, and on a GPU varlen, cudnn, flex, xla, mosaic. reading: alone, "
+        "grouped, onnx, int8. thcm: plain, tuned, looped.",
     )
-    records: int = _flag(16, "In a training step.")
+    records: int = _flag(16, "In a training step. reading: the records whose texts are read.")
     scored_records: int = _flag(3000, "In the cohort that is scored.", least=2)
     sample_records: int = _flag(
         4,
@@ -52,7 +56,7 @@ class Settings:
     )
     repeats: int = _flag(3, "Timed rounds for each contender.")
     steps: int = _flag(1, "Training steps in a round.")
-    calls: int = _flag(1, "Calls of attention or acyclicity in a round.")
+    calls: int = _flag(1, "Calls of attention or acyclicity in a round. latency: records to time.")
     token_budget: int = _flag(0, "The tokens in a device's row.")
     remat: bool | None = _flag(None, "Recompute each layer in the backward pass.")
     group_tokens: tuple[int, ...] = _flag(
@@ -94,14 +98,19 @@ class Settings:
     tensors: tuple[int, ...] = _flag(
         (1, 3), "scaling: the sizes of the tensor axis, which must divide the model's heads."
     )
-    data: str = _flag("calm_mimic.py", "job, accuracy: a CALM config, as NAME.py[:DATA].")
-    backbone: str = _flag("HuggingFaceTB/SmolLM2-135M", "job: a decoder's Hub name or folder.")
+    data: str = _flag("calm_mimic.py", "A CALM config, as NAME.py[:DATA].")
+    backbone: str = _flag(
+        "HuggingFaceTB/SmolLM2-135M", "A Hub name or folder. job needs a decoder."
+    )
+    earlier: str = _flag("", "fit, latency: a folder with an earlier release, to race as well.")
+    random_records: int = _flag(50_000, "fit: the records with random states; 0 skips it.", least=0)
+    random_width: int = _flag(1024, "fit: the width of those states.")
     depths: tuple[int, ...] = _flag((2, 8, 16, 30), "accuracy: the layers of the frozen fits.")
     tuned_depths: tuple[int, ...] = _flag((2, 8), "accuracy: the layers of the fits with LoRA.")
     shares: tuple[float, ...] = _flag(
         (0.25, 0.5, 1.0), "accuracy: the shares of the training patients, up to 1.", most=1
     )
-    epochs: int = _flag(2, "job, accuracy: of fine-tuning.")
+    epochs: int = _flag(2, "Of fine-tuning.")
     pooling: str = _flag(
         "eos", "plan: the paper's, or the default recipe's.", choices=("eos", "mean")
     )
@@ -123,6 +132,8 @@ _PEERS = ("contenders", "group_tokens")
 _THROUGHPUT = (*_PEERS, "shapes", "sample_records")
 _RANGES = ("components", "lengths", "imbalances", "rows", "prefixes", "cohorts", "nodes", "tensors")
 _BOTH_PRECISIONS = {"precisions": DTYPES}
+_TABLE = ("backbone", "data", "layers", "dtype")
+_ENCODER = {"backbone": "sentence-transformers/all-MiniLM-L6-v2", "layers": 0}
 _ROW = ("calls", "row_tokens")
 
 _ON_ACCELERATORS: dict[str, Any] = {
@@ -151,7 +162,7 @@ SUITES = {
     "attention": Suite("attention.suite", ("model", "dtype", "contenders", *_ROW, *_TIMING)),
     "training": Suite(
         "calm.throughput",
-        (*_STEP, "steps", "precisions", *_THROUGHPUT, *_TIMING),
+        (*_STEP, "steps", "tuned_layers", "epochs", "precisions", *_THROUGHPUT, *_TIMING),
         _BOTH_PRECISIONS,
     ),
     "scoring": Suite(
@@ -177,9 +188,27 @@ SUITES = {
         {"layers": 2, "records": 2, "devices": 8, "call_seconds": 60},
         {"devices": 8, "tensors": (1, 2, 4, 8), "call_seconds": 300},
     ),
+    "reading": Suite(
+        "job.reading",
+        (*_TABLE, "records", "precisions", *_PEERS, *_TIMING),
+        _ENCODER | _BOTH_PRECISIONS | {"records": 200, "group_tokens": (512, 1024, 2048)},
+        _ENCODER | {"records": 10_000},
+    ),
+    "fit": Suite(
+        "job.suite",
+        (*_TABLE, "earlier", "random_records", "random_width", *_TIMING),
+        _ENCODER | {"repeats": 1},
+        _ENCODER | {"repeats": 1},
+    ),
+    "latency": Suite(
+        "job.latency",
+        (*_TABLE, "model", "earlier", "calls", "deadline", "seed"),
+        _ENCODER | {"calls": 100},
+        _ENCODER | {"calls": 100},
+    ),
     "job": Suite(
         "job.suite",
-        ("backbone", "data", "layers", "dtype", "epochs", "group_tokens", *_TIMING),
+        (*_TABLE, "epochs", "group_tokens", *_TIMING),
         {"layers": 2, "repeats": 1},
         {"backbone": "Qwen/Qwen3-0.6B-Base", "repeats": 1, "group_tokens": (8192,)},
     ),

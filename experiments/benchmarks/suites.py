@@ -33,6 +33,8 @@ def run_suite(suite: str, given: Mapping[str, Any], output: Path) -> Report:
     check_names("precisions", given.get("precisions", ()), DTYPES)
     for model in (*given.get("models", ()), *filter(None, [given.get("model")])):
         model_config(model)
+    if "earlier" in given and not Path(given["earlier"], "calm_jax").expanduser().is_dir():
+        raise InputError(f"--earlier is {given['earlier']}, which holds no checkout of calm-jax.")
 
     hardware = _hardware(suite)
     settings = choose_settings(suite, hardware["platform"], given)

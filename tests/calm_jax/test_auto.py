@@ -49,7 +49,7 @@ X, Y, _ = ward(900)
 NEW, NEW_Y, NEW_LOGITS = ward(300, seed=1)
 GRADE = np.where(Y, np.where(X["unit"] == "cardiac", "icu", "ward"), "home")
 CASES = {
-    "plain": (Y, FROZEN),
+    "plain": (Y, FROZEN | dict(score_channels=True)),
     "three classes": (GRADE, FROZEN),
     "eos": (Y, FROZEN | dict(pooling="eos")),
     "calm2": (Y, TUNED | dict(variant="calm2", lora_targets="none")),
@@ -204,7 +204,9 @@ def test_a_frozen_backbone_reads_each_text_once_for_all_seeds(
 ):
     read, run_rows = [], encoding._run_rows
     monkeypatch.setattr(
-        encoding, "_run_rows", lambda *given: read.append(len(given[2].leaves)) or run_rows(*given)
+        encoding,
+        "_run_rows",
+        lambda *x, **kind: read.append(len(x[2].leaves)) or run_rows(*x, **kind),
     )
     first, second = (
         CalmClassifier(tiny_checkpoint, seed=seed, cache_dir=tmp_path, **FROZEN).fit(X, Y)

@@ -17,17 +17,16 @@ from calm_jax.tuning.batches import BatchPacker, cohort_targets
 from common_jax.backbones import Backbone, load_decoder
 from common_jax.backbones.batching import Records
 from common_jax.backbones.encoder import Encoder
-from common_jax.backbones.lora import lora_spec
 from common_jax.backbones.packing import PrefixTree, Segment
 from common_jax.training.mesh import make_mesh, replicate
 from common_jax.training.stages import Staged
 from common_jax.training.step import Params, TrainStep, adamw
 from experiments.benchmarks.calm.job import (
     LEARNING_RATES,
-    LORA_ALPHA,
     SCHEDULE_STEPS,
     WEIGHT_DECAY,
     Job,
+    lora_of,
     sample_label,
 )
 from experiments.benchmarks.calm.work import Work, count_work
@@ -59,7 +58,11 @@ class Training(Contender):
         self._decoder = backbone.network(encoder.lora)
         typical = np.arange(len(job.records)).reshape(-1, job.settings.records)
         records, targets = _segmented(job.records), cohort_targets(job.labels)
-        self._packer = BatchPacker(backbone, records, targets, typical, encoder.token_budget, share)
+        self._records, self._lower = records, encoder.keeping_lower_layers().lower
+        budget = encoder.token_budget
+        self._packer = BatchPacker(
+            backbone, records, targets, typical, budget, share, lower=self._lower
+        )
         params, self._form = job.params if form is None else self._with_pairs(form), form
         rates = dict.fromkeys(params, LEARNING_RATES["heads"]) | LEARNING_RATES
         loss = network.Loss(self._decoder, network.Objective(form))
@@ -72,6 +75,7 @@ class Training(Contender):
         if sampled and (attention != "auto" or not share) and job.settings.platform == "cpu":
             self._batches = [self._first_rows(batch) for batch in self._batches]
         self.losses: list[float] = []
+        self._keep_lower_layers()
 
     def outputs(self) -> list[np.ndarray]:
         records = self._job.batches()[0][: self._job.checked]
@@ -97,6 +101,9 @@ class Training(Contender):
 
     def run(self, turn: int) -> None:
         running = None
+        if self._lower is not None:  # Each round pays for the lower layers once, as a fit does.
+            self._lower.clear()
+            self._keep_lower_layers()
         for records in self._batches:
             microbatches = self._microbatches(records, self._dropout)
             self._state, figures = self._step(self._state, self._frozen, microbatches)
@@ -136,6 +143,10 @@ class Training(Contender):
                 self._step.accumulate.compile(*arguments).texts
             )
         return facts
+
+    def _keep_lower_layers(self) -> None:
+        if self._lower is not None:
+            self._lower.add(self._records.take(np.concatenate(self._batches)).segments)
 
     def _microbatches(self, records: Records, dropout: np.random.Generator | None) -> list[Any]:
         microbatches = self._packer.pack(records, dropout).microbatches
@@ -222,7 +233,7 @@ def _load_encoder(job: Job, attention: str, mesh: tuple[int, int, int] = (1, 1, 
         remat=settings.remat,
         token_budget=settings.token_budget or None,
     )
-    lora = lora_spec(backbone.spec, "all", settings.lora_rank, LORA_ALPHA, settings.lora_dropout)
+    lora = lora_of(backbone.spec, settings)
     dense_row = _DENSE_ROW if attention == "reference" else None
     return Encoder(backbone, lora, settings.token_budget or dense_row)
 

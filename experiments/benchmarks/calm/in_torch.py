@@ -110,9 +110,9 @@ class Training(_Peer):
         return torch.cat(logits).cpu().numpy()
 
     def warm_up(self) -> None:
-        if self._device.type == "cpu" and not self._compiled:  # It has no kernels to load.
+        if self._form in _BY_RECORD and self._device.type == "cpu":
             self.update(self._job.batches()[0][:1])
-        else:
+        else:  # Even on a CPU, the first step of each shape is slower.
             self.run(0)
         self._choose_group_size()
 
@@ -154,8 +154,7 @@ class Scoring(_Peer):
         return [self._score(np.arange(min(self._job.checked, len(self._sample))))]
 
     def warm_up(self) -> None:
-        if self._device.type != "cpu" or self._compiled:
-            self.run(0)
+        self.run(0)
         self._choose_group_size()
 
     def run(self, turn: int) -> None:
@@ -215,7 +214,8 @@ def load_model(job: Job, device: torch.device, attention: str) -> Any:
         r=settings.lora_rank,
         lora_alpha=LORA_ALPHA,
         lora_dropout=settings.lora_dropout,
-        target_modules=[name.removesuffix("_lora") for name in adapters["layers_0"]],
+        target_modules=[name.removesuffix("_lora") for name in next(iter(adapters.values()))],
+        layers_to_transform=[int(name.removeprefix("layers_")) for name in adapters],
     )
     model = peft.get_peft_model(model.to(device), config)
     for index, layer in enumerate(model.layers):

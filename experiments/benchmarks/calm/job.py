@@ -2,13 +2,17 @@
 
 import dataclasses
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from jaxtyping import Int
 
 from experiments.benchmarks.records import Record
 from experiments.benchmarks.settings import Settings
+
+if TYPE_CHECKING:  # The peers' processes have no JAX.
+    from common_jax.backbones.lora import LoraSpec
+    from common_jax.backbones.spec import Spec
 
 LORA_ALPHA = 32.0
 LEARNING_RATES = {"lora": 2e-4, "heads": 3e-3}
@@ -34,10 +38,19 @@ class Job:
         size = self.settings.records
         taken = min(sample or size, size)
         places = (turn * taken + np.arange(taken)) % size
-        return [step * size + places for step in range(self.settings.steps)]
+        epochs = self.settings.epochs if self.settings.tuned_layers else 1
+        return [step * size + places for step in range(self.settings.steps)] * epochs
 
     def take(self, records: Int[np.ndarray, "_"]) -> list[Record]:
         return [self.records[index] for index in records]
+
+
+def lora_of(spec: "Spec", settings: Settings) -> "LoraSpec":
+    """Adapters on every matrix of the tuned layers."""
+    from common_jax.backbones.lora import lora_spec
+
+    rank, dropout, layers = settings.lora_rank, settings.lora_dropout, settings.tuned_layers
+    return lora_spec(spec, "all", rank, LORA_ALPHA, dropout, layers or None)
 
 
 def training_records(settings: Settings) -> int:

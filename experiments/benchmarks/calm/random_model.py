@@ -13,9 +13,9 @@ from safetensors.numpy import save_file
 
 from common_jax.backbones.decoder.spec import DecoderSpec, read_spec
 from common_jax.backbones.decoder.weights import stored_name, weight_shapes
-from common_jax.backbones.lora import initial_adapters, lora_spec
+from common_jax.backbones.lora import initial_adapters
 from common_jax.files import write_json
-from experiments.benchmarks.calm.job import LORA_ALPHA, Job
+from experiments.benchmarks.calm.job import Job, lora_of
 from experiments.benchmarks.model_configs import model_config
 from experiments.benchmarks.records import Record
 from experiments.benchmarks.settings import Settings
@@ -34,7 +34,7 @@ class RandomModel:
     def job(self, settings: Settings, records: list[Record]) -> Job:
         """B and the heads are not zero, as they are before training, so outputs depend on all."""
         random = np.random.default_rng([settings.seed, 2])
-        lora = lora_spec(self.spec, "all", settings.lora_rank, LORA_ALPHA, settings.lora_dropout)
+        lora = lora_of(self.spec, settings)
         adapters = initial_adapters(self.spec, lora, settings.seed)
         for layer in adapters.values():
             for adapter in layer.values():

@@ -22,7 +22,7 @@ from experiments.markdown import Column, Row
 
 logger = logging.getLogger(__name__)
 
-_STRONGEST = ("ours", "grouped", "compiled", "varlen", "distinct")
+_STRONGEST = ("ours", "alone", "grouped", "compiled", "varlen", "distinct")
 _RUNS_WELL = 0.7  # of the rate of large products in the settings' own precision
 
 _COLUMNS = (
@@ -113,6 +113,7 @@ def _row(result: Result, report: Report, spec: DecoderSpec, whole: Work, trainin
     rank = report.settings.lora_rank if training or result.entry.framework == "jax" else 0
     flops = np.array([needed_flops(spec, rank, work, training) for work in result.work], float)
     rate, flop_rate = spread((tokens / seconds).tolist()), float(np.median(flops / seconds))
+    rated = dtype in ceilings and not (report.settings.tuned_layers or result.entry.cores)
     return result.row() | {
         "framework": result.entry.framework,
         "dtype": dtype,
@@ -122,7 +123,7 @@ def _row(result: Result, report: Report, spec: DecoderSpec, whole: Work, trainin
         "sharing_saving": whole.tokens / len(whole.depths),
         "own_saving": tokens.sum() / sum(len(work.depths) for work in result.work),
         "flops_per_second": flop_rate,
-        "utilisation": flop_rate / max(ceilings[dtype].values()) if dtype in ceilings else None,
+        "utilisation": flop_rate / max(ceilings[dtype].values()) if rated else None,
         "whole_seconds": None if training else whole.tokens / rate["median"],
     }
 

@@ -1,1 +1,1 @@
-"""The job suite: the frozen path and whole jobs, on a real backbone."""
+"""The suites on a real backbone and a real table: reading, the convex fit, latency, whole jobs."""

@@ -1,56 +1,117 @@
-"""Our side of the job suite, through the estimator as a user would call it."""
+"""Our side of the suites on a real table, where they reach below the estimator."""
 
-import tempfile
+import contextlib
+import os
+import time
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
+import pandas as pd
+from scipy.special import expit
+from sklearn.metrics import average_precision_score
 
 from calm_jax import CalmClassifier
-from common_jax.backbones import load_decoder
+from calm_jax.columns import Columns
+from calm_jax.fitting import single_threaded_blas
+from calm_jax.frozen.fit import fit_frozen
+from calm_jax.inputs import Labelled
+from calm_jax.model.additive import AdditiveModel
+from calm_jax.model.states import StateTable
+from calm_jax.outcomes import outcome_of
+from calm_jax.settings import make_segmenter
+from common_jax.backbones import load_backbone
 from common_jax.backbones.encoder import Encoder
-from experiments.benchmarks.job.table import BATCH_SIZE, MAX_TOKENS, TableJob
+from common_jax.cache_folder import keep_compiled_programs
+from common_jax.data.columns.column import Text
+from experiments.benchmarks.calm.in_jax import Training
+from experiments.benchmarks.calm.job import Job
+from experiments.benchmarks.job.table import MAX_TOKENS, ReadingJob
+from experiments.benchmarks.settings import Settings
 from experiments.benchmarks.timing.worker import Contender
+from experiments.markdown import Row
+
+SECTIONS = 8
+_TEST_RECORDS, _SIGNAL = 5000, 2.0
 
 
 class Reading(Contender):
     """From distinct texts to their mean states, tokenising included."""
 
-    def __init__(self, job: TableJob) -> None:
+    def __init__(self, job: ReadingJob) -> None:
         settings = job.settings
-        backbone = load_decoder(job.checkpoint, settings.layers or None, dtype=settings.dtype)
+        backbone = load_backbone(job.checkpoint, settings.layers or None, dtype=settings.dtype)
         self._job, self._encoder = job, Encoder(backbone)
+        self._serial_share: float | None = None
 
     def outputs(self) -> list[np.ndarray]:
-        return [self._encoder.states(self._job.columns(checked=True), MAX_TOKENS)]
-
-    def warm_up(self) -> None:
-        self.run(0)
+        return [self._encoder.states(self._job.columns, MAX_TOKENS)]
 
     def run(self, turn: int) -> None:
-        self._encoder.states(self._job.columns(), MAX_TOKENS)
+        before = np.array([time.process_time(), _seconds_in_xla()])
+        self.outputs()
+        everything, in_xla = np.array([time.process_time(), _seconds_in_xla()]) - before
+        on_cpu = self._job.settings.platform == "cpu"
+        self._serial_share = 1 - in_xla / everything if in_xla and on_cpu else None
+
+    def facts(self) -> dict[str, Any]:
+        return {"serial_share": self._serial_share}
 
 
-def frozen_job(job: TableJob) -> float:
-    """The default recipe, with no cache. Returns test AUC-PR."""
-    return _fit_and_report(job, lora_targets="none", cache_dir=False)
+def random_states(settings: Settings) -> Row:
+    """The convex fit on states whose variances fall as a power law, as a backbone's do."""
+    random, width = np.random.default_rng(settings.seed), settings.random_width
+    count = settings.random_records + _TEST_RECORDS
+    axes = np.linalg.qr(random.standard_normal((width, width)))[0]
+    mixing = np.float32(np.arange(1, width + 1)[:, None] ** -0.5 * axes)
+    states, logits = np.empty((SECTIONS, count, width), np.float32), np.zeros(count)
+    for own in states:
+        own[:] = random.standard_normal((count, width), np.float32) @ mixing
+        logits += own @ random.standard_normal(width, np.float32)
+    labels = 1 * (random.random(count) < expit(_SIGNAL * logits / logits.std() - 2))
+    table = StateTable(states.reshape(-1, width), np.arange(count * SECTIONS).reshape(-1, count).T)
+    texts = pd.DataFrame("text", range(count), [f"section {n}" for n in range(SECTIONS)])
+
+    estimator = CalmClassifier(channels="language", seed=settings.seed)
+    columns = Columns(dict.fromkeys(texts, Text()))
+    segmenter = make_segmenter(estimator, list(texts), columns.kinds)
+    empty = AdditiveModel(
+        outcome=outcome_of([0, 1]),
+        columns=columns,
+        terms=segmenter.form.terms,
+        segmenter=segmenter,
+        encoder=None,
+        adapters={},
+        intercept=np.zeros(1),
+    )
+    train, test = slice(-_TEST_RECORDS), slice(-_TEST_RECORDS, None)
+    records = Labelled(texts[train], labels[train], np.arange(count)[train], None, True)
+    started = time.perf_counter()
+    with single_threaded_blas():
+        model = fit_frozen(estimator, empty, records, table.take(train)).model
+    seconds, found = time.perf_counter() - started, model.read(texts[test], table.take(test))
+    best, ours = (
+        average_precision_score(labels[test], z) for z in (logits[test], model.logits(found))
+    )
+    return {"seconds": seconds, "auc_pr": ours, "true_auc_pr": best}
 
 
-def lora_job(job: TableJob) -> float:
-    """The paper's recipe. Returns test AUC-PR."""
-    return _fit_and_report(job, recipe="paper", epochs=job.settings.epochs, patience=None)
+def first_step(job: Job, cache: str) -> Row:
+    """From loaded weights to the end of the first update, with the programs that `cache` holds."""
+    os.environ["CALM_CACHE"] = cache
+    jax.config.update("jax_enable_compilation_cache", True)
+    keep_compiled_programs()
+    training = Training(job)
+    first, later = (1000 * training.timed(turn)[0] for turn in range(2))
+    return {"first": first, "median": later}
 
 
-def _fit_and_report(job: TableJob, **options: Any) -> float:
-    settings = job.settings
-    model = CalmClassifier(
-        job.checkpoint,
-        settings.layers or None,
-        batch_size=BATCH_SIZE,
-        seed=settings.seed,
-        dtype=settings.dtype,
-        verbose=False,
-        **options,
-    ).fit(*job.train, validation=job.validation)
-    with tempfile.TemporaryDirectory() as folder:
-        return model.write_report(Path(folder, "report.html"), *job.test)["test"]["auc_pr"]
+def _seconds_in_xla() -> float:
+    """The CPU time of XLA's own threads, where Linux tells it."""
+    nanoseconds = 0
+    for thread in Path("/proc/self/task").glob("*"):
+        with contextlib.suppress(OSError):
+            if "XLA" in (thread / "comm").read_text():
+                nanoseconds += int((thread / "schedstat").read_text().split()[0])
+    return nanoseconds / 1e9

@@ -1,83 +1,156 @@
-"""The job suite in transformers, PEFT and scikit-learn. These write no report."""
+"""Reading and whole jobs in transformers, PEFT and ONNX Runtime. These write no report."""
 
-from collections.abc import Sequence
+import dataclasses
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 import transformers
-from jaxtyping import Float
-from scipy import sparse
-from sklearn.feature_extraction.text import TfidfVectorizer
-from sklearn.linear_model import LogisticRegression
+from jaxtyping import Float, Int
 from sklearn.metrics import average_precision_score
-from sklearn.model_selection import GridSearchCV
 
 from experiments.benchmarks.calm.in_torch import Training, load_base
 from experiments.benchmarks.calm.job import Job
 from experiments.benchmarks.calm.peft_forms import length_groups, to_device
-from experiments.benchmarks.job.table import BATCH_SIZE, MAX_TOKENS, TableJob
+from experiments.benchmarks.job.in_sklearn import regression
+from experiments.benchmarks.job.table import BATCH_SIZE, MAX_TOKENS, Columns, ReadingJob, TableJob
 from experiments.benchmarks.timing.torch_device import torch_device
-from experiments.benchmarks.timing.worker import Contender
+from experiments.benchmarks.timing.worker import Contender, Unavailable
+from experiments.markdown import Row
 
-_PENALTIES = {"C": [0.03, 0.3, 3]}
+Tokens = Int[np.ndarray, "texts tokens"]
+
 _SCORED_AT_ONCE = 256
+_SHARE_TO_TUNE_ON = 4
 
 
 class Reading(Contender):
     """Each distinct text once, in padded groups of like length, to the mean of its own states."""
 
-    def __init__(self, job: TableJob) -> None:
+    def __init__(self, job: ReadingJob) -> None:
         self._job, self._device = job, torch_device(job.settings.platform)
         self._model = load_base(job.checkpoint, job.settings, "sdpa").to(self._device).eval()
         self._tokenizer = transformers.AutoTokenizer.from_pretrained(job.checkpoint)
+        self._group_tokens = job.settings.group_tokens[0]
 
     def outputs(self) -> list[np.ndarray]:
-        return [np.concatenate([self.means(*each) for each in self._job.columns(checked=True)])]
+        return [self.means(self._job.columns)]
+
+    def warm_up(self) -> None:
+        some = [(lead, texts[::_SHARE_TO_TUNE_ON]) for lead, texts in self._job.columns]
+
+        def seconds(size: int) -> float:
+            self._group_tokens, started = size, time.perf_counter()
+            self.means(some)
+            return time.perf_counter() - started
+
+        if len(sizes := self._job.settings.group_tokens) > 1:
+            self._group_tokens = min(sizes, key=lambda size: min(seconds(size), seconds(size)))
 
     def run(self, turn: int) -> None:
-        for lead, texts in self._job.columns():
-            self.means(lead, texts)
+        self.outputs()
+
+    def facts(self) -> dict[str, Any]:
+        return {"group_tokens": self._group_tokens}
 
     @torch.inference_mode()
-    def means(self, lead: str, texts: Sequence[str]) -> Float[np.ndarray, "texts hidden"]:
-        lines = self._tokenizer([f"{lead} {text}" for text in texts], return_offsets_mapping=True)
-        lengths = list(map(len, lines["input_ids"]))
-        means = np.zeros((len(texts), self._model.config.hidden_size), np.float32)
-        for group in length_groups(lengths, self._job.settings.group_tokens[0]):
-            ids, own = np.zeros((2, len(group), lengths[group[0]]), np.int64)
+    def means(self, columns: Columns) -> Float[np.ndarray, "texts hidden"]:
+        leads = [len(lead) + 1 for lead, texts in columns for _ in texts]
+        lines = [f"{lead} {text}" for lead, texts in columns for text in texts]
+        found = self._tokenizer(lines, return_offsets_mapping=True)
+        lengths = list(map(len, found["input_ids"]))
+        means = np.zeros((len(lines), self._model.config.hidden_size), np.float32)
+        for group in length_groups(lengths, self._group_tokens):
+            ids, filled, own = np.zeros((3, len(group), lengths[group[0]]), np.int64)
             for row, index in enumerate(group):
-                ids[row, : lengths[index]] = lines["input_ids"][index]
-                ends = np.array(lines["offset_mapping"][index])[:, 1]
-                own[row, : lengths[index]] = ends > len(lead) + 1
-            states = self._model(to_device(ids, self._device), use_cache=False).last_hidden_state
-            counts = own.sum(1, keepdims=True).clip(1)
-            shares = to_device((own / counts).astype(np.float32), self._device)
-            means[group] = torch.einsum("gt,gth->gh", shares, states.float()).cpu()
+                tokens = row, slice(lengths[index])
+                ids[tokens], filled[tokens] = found["input_ids"][index], 1
+                own[tokens] = np.array(found["offset_mapping"][index])[:, 1] > leads[index]
+            shares = (own / own.sum(1, keepdims=True).clip(1)).astype(np.float32)
+            states = self._states(ids, filled).float()
+            means[group] = torch.einsum("gt,gth->gh", to_device(shares, self._device), states).cpu()
         return means
 
+    def _states(self, ids: Tokens, filled: Tokens) -> Float[torch.Tensor, "texts tokens hidden"]:
+        """A decoder's tokens cannot see the padding after them, so it needs no mask."""
+        mask = to_device(filled, self._device) if self._is_encoder else None
+        return self._model(to_device(ids, self._device), mask, use_cache=False).last_hidden_state
 
-def frozen_job(job: TableJob) -> float:
-    """Logistic regression on each column's mean states and TF-IDF, tuned over three folds."""
-    texts = pd.concat([job.train.texts, job.validation.texts, job.test.texts])
-    labels, reader, blocks = np.r_[job.train.labels, job.validation.labels], Reading(job), []
-    known = slice(len(labels))
-    for name, cells in texts.items():
-        codes, distinct = pd.factorize(cells)
-        states = reader.means(f"{name}:", list(distinct))[codes]
-        states -= states[known].mean(axis=0)
-        words = TfidfVectorizer(ngram_range=(1, 2), token_pattern=r"\w+|^$").fit(cells[known])
-        blocks += [
-            states / (np.linalg.norm(states[known], axis=1).mean() or 1),
-            words.transform(cells),
-        ]
-    features = sparse.hstack(blocks, format="csr")
-    search = GridSearchCV(LogisticRegression(), _PENALTIES, scoring="neg_log_loss", cv=3)
-    risks = search.fit(features[known], labels).decision_function(features[len(labels) :])
-    return float(average_precision_score(job.test.labels, risks))
+    @property
+    def _is_encoder(self) -> bool:
+        return "bert" in self._model.config.model_type
 
 
-def lora_job(job: TableJob) -> float:
+class OnnxReading(Reading):
+    """The same through ONNX Runtime, after its optimiser for transformers has fused the graph."""
+
+    def __init__(self, job: ReadingJob, quantised: bool = False) -> None:
+        import onnx
+        import onnxruntime
+        from onnxruntime.quantization import quantize_dynamic
+        from onnxruntime.transformers.optimizer import optimize_model
+
+        exact = dataclasses.replace(job.settings, dtype="float32")
+        super().__init__(dataclasses.replace(job, settings=exact))
+        if not self._is_encoder:
+            raise Unavailable("only an encoder is exported to ONNX")
+        config, ones = self._model.config, torch.ones(2, 8, dtype=torch.int64)
+        axes = {name: {0: "texts", 1: "tokens"} for name in ("ids", "filled", "states")}
+        with tempfile.TemporaryDirectory() as folder:
+            path = str(Path(folder, "model.onnx"))
+            names = {"input_names": ["ids", "filled"], "output_names": ["states"]}
+            torch.onnx.export(
+                _Exported(self._model),
+                (ones, ones),
+                path,
+                dynamic_axes=axes,
+                dynamo=False,
+                opset_version=17,
+                **names,
+            )
+            fused = optimize_model(path, "bert", config.num_attention_heads, config.hidden_size)
+            self._fused = {
+                name: n for name, n in fused.get_fused_operator_statistics().items() if n
+            }
+            fused.save_model_to_file(path)
+            if quantised:
+                quantize_dynamic(
+                    path, path, extra_options={"DefaultTensorType": onnx.TensorProto.FLOAT}
+                )
+            self._session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+
+    def facts(self) -> dict[str, Any]:
+        return super().facts() | {"fused_operators": self._fused}
+
+    def _states(self, ids: Tokens, filled: Tokens) -> Float[torch.Tensor, "texts tokens hidden"]:
+        return torch.from_numpy(self._session.run(None, {"ids": ids, "filled": filled})[0])
+
+
+class _Exported(torch.nn.Module):
+    """A BERT with its mask in the form that ONNX Runtime's optimiser knows."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        model.set_attn_implementation("eager")
+        self.embeddings, self.encoder = model.embeddings, model.encoder
+        self.eval()
+
+    def forward(self, ids: torch.Tensor, filled: torch.Tensor) -> torch.Tensor:
+        hidden = (1.0 - filled[:, None, None].float()) * torch.finfo(torch.float32).min
+        return self.encoder(self.embeddings(ids), hidden).last_hidden_state
+
+
+def frozen_job(job: TableJob) -> Row:
+    """Logistic regression on the mean states that transformers gives."""
+    reader = Reading(ReadingJob(job.settings, job.checkpoint, []))
+    return {"auc_pr": regression(job, reader.means)["auc_pr"]}
+
+
+def lora_job(job: TableJob) -> Row:
     """The paper's recipe: a balanced subsample, validation after each epoch, and the best one."""
     parts, settings = (job.train, job.validation, job.test), job.settings
     texts, labels = pd.concat([p.texts for p in parts]), np.concatenate([p.labels for p in parts])
@@ -115,4 +188,4 @@ def lora_job(job: TableJob) -> float:
         epochs.append((score(validation), [weight.detach().clone() for weight in peer.trained]))
     for weight, best in zip(peer.trained, max(epochs, key=lambda epoch: epoch[0])[1], strict=True):
         weight.data = best
-    return score(test)
+    return {"auc_pr": score(test)}

@@ -1,4 +1,4 @@
-"""What both sides of the job suite are given."""
+"""What the contenders on a real table are given."""
 
 import dataclasses
 from pathlib import Path
@@ -13,12 +13,13 @@ from experiments.benchmarks.settings import Settings
 BATCH_SIZE = 16
 MAX_TOKENS = 2048
 
-_READ_RECORDS, _CHECKED_TEXTS = 400, 4
+Columns = list[tuple[str, list[str]]]  # each column's lead, with its distinct texts
 
 
 class Part(NamedTuple):
     texts: pd.DataFrame
     labels: Int[np.ndarray, "records"]
+    groups: np.ndarray
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,12 +33,11 @@ class TableJob:
     test: Part
     adapters: dict[str, Any]
 
-    def columns(self, checked: bool = False) -> list[tuple[str, list[str]]]:
-        """Each column's lead and distinct texts in the first records, or its few shortest."""
-        found = [
-            (f"{name}:", [text for text in dict.fromkeys(cells) if text])
-            for name, cells in self.train.texts[:_READ_RECORDS].items()
-        ]
-        if checked:
-            return [(lead, sorted(texts, key=len)[:_CHECKED_TEXTS]) for lead, texts in found]
-        return found
+
+@dataclasses.dataclass(frozen=True)
+class ReadingJob:
+    """A backbone's folder, and texts that it can read in one piece."""
+
+    settings: Settings
+    checkpoint: Path
+    columns: Columns

@@ -16,7 +16,7 @@ from experiments.benchmarks.timing.worker import OutOfTime, Unavailable, Worker,
 logger = logging.getLogger(__name__)
 
 # Of the largest output. In bfloat16 the two sides round at different places in every layer.
-TOLERANCES = {"float32": 2e-4, "bfloat16": 0.1}
+TOLERANCES = {"float32": 2e-4, "bfloat16": 0.1, "int8": 0.3}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,6 +30,8 @@ class Entry:
     options: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     platforms: tuple[str, ...] = ("cpu", "gpu", "tpu")
     dtype: str | None = None  # if not the settings' own
+    cores: int = 0  # as for `Worker`
+    checkout: str = ""
 
     @property
     def key(self) -> tuple[str, str | None]:
@@ -47,6 +49,7 @@ class Result:
     work: list[Any] = dataclasses.field(default_factory=list)
     facts: dict[str, Any] = dataclasses.field(default_factory=dict)
     peak_bytes: int | None = None
+    outputs: list[np.ndarray] = dataclasses.field(default_factory=list)
 
     def row(self) -> dict[str, Any]:
         """The columns that every suite reports."""
@@ -70,6 +73,28 @@ def relative_error(found: Sequence[np.ndarray], expected: Sequence[np.ndarray]) 
     """The worst array's largest difference, as a share of its largest entry. It may be NaN."""
     pairs = zip(found, expected, strict=True)
     return float(np.max([np.abs(a - b).max() / np.abs(b).max() for a, b in pairs]))
+
+
+def with_earlier(ours: Entry, settings: Settings) -> list[Entry]:
+    """Ours and, if the settings name an earlier release, the same on that."""
+    earlier = dataclasses.replace(ours, name="earlier", label="calm-jax, the earlier release")
+    return [
+        ours,
+        *[dataclasses.replace(earlier, checkout=settings.earlier)] * bool(settings.earlier),
+    ]
+
+
+def in_new_process(entry: Entry, job: Any, settings: Settings, deadline: float) -> dict[str, Any]:
+    """The row that `entry.maker`, here a function, returns for the job and the options."""
+    row = {"contender": entry.name, "label": entry.label}
+    with contextlib.closing(Worker(entry.framework, checkout=entry.checkout)) as worker:
+        try:
+            worker.hold(entry.maker, job, entry.options, deadline)
+            row |= worker.call(".copy", deadline=deadline)
+            peak = "timing.machine:peak_bytes", settings.platform, entry.framework
+            return row | {"status": "ok", "peak_bytes": worker.call(*peak, deadline=deadline)}
+        except (Unavailable, WorkerError) as error:
+            return row | {"status": error.status, "reason": str(error)}
 
 
 class Track(contextlib.AbstractContextManager):
@@ -143,7 +168,7 @@ class Track(contextlib.AbstractContextManager):
         if time.monotonic() >= self.deadline:
             raise OutOfTime
         if entry.key not in self._workers:
-            self._workers[entry.key] = Worker(entry.framework, self._virtual_devices)
+            self._workers[entry.key] = Worker(entry.framework, self._virtual_devices, entry.cores)
         if entry.dtype:
             job = dataclasses.replace(
                 job, settings=dataclasses.replace(job.settings, dtype=entry.dtype)
@@ -151,7 +176,7 @@ class Track(contextlib.AbstractContextManager):
         self._workers[entry.key].hold(entry.maker, job, entry.options, self.deadline)
         self._call(result, "timing.machine:forget_peak")
         started = time.perf_counter()
-        outputs = self._call(result, ".outputs")
+        outputs = result.outputs = self._call(result, ".outputs")
         error = relative_error(outputs, self._expected or outputs)
         tolerance = max(TOLERANCES[self._settings.dtype], TOLERANCES.get(entry.dtype or "", 0))
         if not error <= tolerance:

@@ -14,6 +14,7 @@ import time
 from collections.abc import Mapping
 from importlib.machinery import PathFinder
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -91,14 +92,22 @@ class Worker:
     Args:
         framework: "jax" or "torch". The other cannot be imported there, and so takes no memory.
         virtual_devices: the CPU devices that JAX should see, if not its usual number.
+        cores: how many it may use, if not all. That needs Linux.
+        checkout: a folder with another release, from which it imports the libraries.
     """
 
-    def __init__(self, framework: str, virtual_devices: int = 0) -> None:
+    def __init__(
+        self, framework: str, virtual_devices: int = 0, cores: int = 0, checkout: str = ""
+    ) -> None:
         environment = huge_page_environment() | _ENVIRONMENT  # for the peers too
         if virtual_devices:
             environment["JAX_NUM_CPU_DEVICES"] = str(virtual_devices)
         self._connection, theirs = multiprocessing.Pipe()
-        start = f"import {__name__} as w; w.serve({theirs.fileno()}, {framework!r})"
+        folders = [str(Path(checkout, name).expanduser()) for name in ("", "kernels") if checkout]
+        start = f"import os, sys, experiments; sys.path[:0] = {folders}; "
+        if cores:
+            start += f"os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:{cores}]); "
+        start += f"import {__name__} as w; w.serve({theirs.fileno()}, {framework!r})"
         with theirs:
             self._process = subprocess.Popen(
                 [sys.executable, "-c", start],

@@ -24,7 +24,7 @@ TINY = {
 class LocalWorker(Worker):
     """A worker in this process, which saves importing a framework for each contender."""
 
-    def __init__(self, framework, virtual_devices=0):
+    def __init__(self, framework, virtual_devices=0, cores=0, checkout=""):
         self._host = Host()
 
     def call(self, name, *arguments, deadline=None):
