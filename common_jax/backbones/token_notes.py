@@ -29,7 +29,7 @@ class Note(NamedTuple):
 
 
 class TokenNotes:
-    """Texts' mean states and their tokens' scores, under the head of each lead, until it is full."""
+    """Texts' mean states, and their tokens' scores under each lead's head, until it is full."""
 
     def __init__(self, heads: Mapping[str, Head]) -> None:
         self.heads, self.by_line = heads, dict[Line, Note]()

@@ -1,10 +1,9 @@
 """Our side of the suites on a real table, where they reach below the estimator."""
 
-import contextlib
 import os
 import time
-from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import jax
 import numpy as np
@@ -21,8 +20,9 @@ from calm_jax.model.additive import AdditiveModel
 from calm_jax.model.states import StateTable
 from calm_jax.outcomes import outcome_of
 from calm_jax.settings import make_segmenter
-from common_jax.backbones import load_backbone
+from common_jax.backbones import encoding, load_backbone
 from common_jax.backbones.encoder import Encoder
+from common_jax.backbones.packing import PackedRows
 from common_jax.cache_folder import keep_compiled_programs
 from common_jax.data.columns.column import Text
 from experiments.benchmarks.calm.in_jax import Training
@@ -43,20 +43,23 @@ class Reading(Contender):
         settings = job.settings
         backbone = load_backbone(job.checkpoint, settings.layers or None, dtype=settings.dtype)
         self._job, self._encoder = job, Encoder(backbone)
-        self._serial_share: float | None = None
 
     def outputs(self) -> list[np.ndarray]:
         return [self._encoder.states(self._job.columns, MAX_TOKENS)]
 
     def run(self, turn: int) -> None:
-        before = np.array([time.process_time(), _seconds_in_xla()])
         self.outputs()
-        everything, in_xla = np.array([time.process_time(), _seconds_in_xla()]) - before
-        on_cpu = self._job.settings.platform == "cpu"
-        self._serial_share = 1 - in_xla / everything if in_xla and on_cpu else None
 
     def facts(self) -> dict[str, Any]:
-        return {"serial_share": self._serial_share}
+        """The CPU time of all but the backbone's programs, which give zeros here at no cost."""
+
+        def skipped(variables: Any, rows: PackedRows) -> np.ndarray:
+            return np.zeros((rows.pooled.size, self._encoder.backbone.spec.hidden), np.float32)
+
+        with mock.patch.object(encoding, "row_reader", lambda *_: skipped):
+            started = time.process_time()
+            self.outputs()
+        return {"host_seconds": time.process_time() - started}
 
 
 def random_states(settings: Settings) -> Row:
@@ -105,13 +108,3 @@ def first_step(job: Job, cache: str) -> Row:
     training = Training(job)
     first, later = (1000 * training.timed(turn)[0] for turn in range(2))
     return {"first": first, "median": later}
-
-
-def _seconds_in_xla() -> float:
-    """The CPU time of XLA's own threads, where Linux tells it."""
-    nanoseconds = 0
-    for thread in Path("/proc/self/task").glob("*"):
-        with contextlib.suppress(OSError):
-            if "XLA" in (thread / "comm").read_text():
-                nanoseconds += int((thread / "schedstat").read_text().split()[0])
-    return nanoseconds / 1e9

@@ -96,8 +96,8 @@ class OnnxReading(Reading):
 
         exact = dataclasses.replace(job.settings, dtype="float32")
         super().__init__(dataclasses.replace(job, settings=exact))
-        if not self._is_encoder:
-            raise Unavailable("only an encoder is exported to ONNX")
+        if self._model.config.model_type != "bert":
+            raise Unavailable("only a BERT is exported to ONNX")
         config, ones = self._model.config, torch.ones(2, 8, dtype=torch.int64)
         axes = {name: {0: "texts", 1: "tokens"} for name in ("ids", "filled", "states")}
         with tempfile.TemporaryDirectory() as folder:
@@ -131,17 +131,26 @@ class OnnxReading(Reading):
 
 
 class _Exported(torch.nn.Module):
-    """A BERT with its mask in the form that ONNX Runtime's optimiser knows."""
+    """A BERT with its attention in the form that ONNX Runtime's optimiser can fuse."""
 
     def __init__(self, model: Any) -> None:
         super().__init__()
-        model.set_attn_implementation("eager")
-        self.embeddings, self.encoder = model.embeddings, model.encoder
+        self.model = model
         self.eval()
 
     def forward(self, ids: torch.Tensor, filled: torch.Tensor) -> torch.Tensor:
-        hidden = (1.0 - filled[:, None, None].float()) * torch.finfo(torch.float32).min
-        return self.encoder(self.embeddings(ids), hidden).last_hidden_state
+        heads, width = self.model.config.num_attention_heads, self.model.config.hidden_size
+        x, hidden = self.model.embeddings(ids), (1.0 - filled[:, None, None].float()) * -1e4
+        for layer in self.model.encoder.layer:
+            own = layer.attention.self
+            q, k, v = (
+                project(x).view(x.shape[0], x.shape[1], heads, width // heads).transpose(1, 2)
+                for project in (own.query, own.key, own.value)
+            )
+            weights = (q @ k.transpose(-1, -2) / (width // heads) ** 0.5 + hidden).softmax(-1)
+            mixed = (weights @ v).transpose(1, 2).reshape(x.shape[0], x.shape[1], width)
+            x = layer.feed_forward_chunk(layer.attention.output(mixed, x))
+        return x
 
 
 def frozen_job(job: TableJob) -> Row:

@@ -28,18 +28,18 @@ _COLUMNS = (
     columns.SPEED_UP,
     Column("Largest change of a term", "term_error", "{:.2g}".format),
     Column("Error over the states' spread", "state_error", "{:.1%}".format),
-    Column("Outside XLA", "serial_share", "{:.1%}".format),
+    Column("Host's CPU seconds", "host_seconds", columns.number),
     Column("Group tokens", "group_tokens"),
     columns.PEAK,
     *columns.OUTCOME,
 )
 _NOTES = (
-    "Seconds include tokenising, and not compiling. 'We are' compares with our first row. Texts that "
-    "need several pieces are left out, since the peers would truncate them.",
+    "Seconds include tokenising, and not compiling. 'We are' compares with our first row. Texts "
+    "that need several pieces are left out, since the peers would truncate them.",
     "Errors are against our first row. A term is a text's contribution, in log-odds, under the "
     "default model fitted to the table.",
-    "'Outside XLA' is the share of CPU time in Python and the tokenizer. The prediction for more "
-    "cores is Amdahl's law with all of that serial. It knows nothing of memory bandwidth.",
+    "The host tokenises, packs and pools. The serial share is its part of one core's time, and the "
+    "prediction is Amdahl's law. It leaves out the calls into XLA, and memory's bandwidth.",
 )
 
 
@@ -65,7 +65,8 @@ def run(report: Report, deadline: float) -> None:
             row |= _errors(result.outputs[0], ours.outputs[0], heads)
             row |= {"seconds": spread(result.seconds), "peak_bytes": result.peak_bytes}
             row["speed_up"] = float(np.median(result.seconds) / np.median(ours.seconds))
-    if share := ours.facts.get("serial_share"):
+    for alone in (row for row in rows if row["contender"] == "alone" and row["status"] == "ok"):
+        share = section.figures["serial share"] = alone["host_seconds"] / alone["seconds"]["median"]
         speed_up = 1 / (share + (1 - share) / _CORES_TO_PREDICT)
         section.figures[f"predicted speed-up of {_CORES_TO_PREDICT} cores over one"] = speed_up
 

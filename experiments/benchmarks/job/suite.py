@@ -36,7 +36,7 @@ _NOTES = {
     "fit": (
         "The table's fit is all of `fit` in a new process, with the states in a cache. Ours tunes "
         "every penalty over five folds, and then fits 16 bags. scikit-learn chooses one penalty "
-        "among three over three folds, and fits once. Peak memory includes scoring the test records.",
+        "among three over three folds, and fits once. Peak memory includes the scoring.",
     ),
 }
 

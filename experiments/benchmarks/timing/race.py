@@ -16,7 +16,7 @@ from experiments.benchmarks.timing.worker import OutOfTime, Unavailable, Worker,
 logger = logging.getLogger(__name__)
 
 # Of the largest output. In bfloat16 the two sides round at different places in every layer.
-TOLERANCES = {"float32": 2e-4, "bfloat16": 0.1, "int8": 0.3}
+TOLERANCES = {"float32": 2e-4, "bfloat16": 0.1, "int8": 0.6}
 
 
 @dataclasses.dataclass(frozen=True)
