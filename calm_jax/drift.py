@@ -183,7 +183,7 @@ def _moved(
 
 def _differs(before: list[int], now: list[int], chance: float) -> bool:
     """Even a single record counts, if it shows what training never did."""
-    if not (before[1] and now[1]):
+    if not (before[1] and now[1]) or now[0] * before[1] == before[0] * now[1]:
         return False
     change, never = abs(now[0] / now[1] - before[0] / before[1]), before[0] in (0, before[1])
     if never and change >= 0.5 and before[1] >= _FEWEST_FOR_NEVER:

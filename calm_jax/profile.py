@@ -80,8 +80,8 @@ class Profile:
         found = {}
         for stack in stacks(values, list(values)):
             each = [self.components[name] for name in stack.names]
-            codes = [values[name].codes[rows] + own.start for name, own in stack.spans()]
-            cells = np.bincount(np.concatenate(codes), minlength=len(stack.texts))
+            codes = np.array([values[name].codes for name in stack.names])[:, rows]
+            cells = np.bincount((codes.T + stack.starts[:-1]).ravel(), minlength=len(stack.texts))
             filled, numbers = _are_filled(stack), stack.numbers
             strange = self._unknown(columns, stack, cells > 0) > 0.5
             low, high = (

@@ -137,8 +137,9 @@ class AdditiveModel:
     def contributions(self, records: TypedRecords) -> TermValues:
         """What each term adds to the logit."""
         values = np.zeros((len(records), len(self.terms), self.outcome.outputs))
+        by_term = list(values.swapaxes(0, 1))
         for place, amounts in self._amounts(records, of_bags=False):
-            values[:, place] += amounts
+            by_term[place] += amounts
         if self.centres is not None:
             values -= self.centres
         return values

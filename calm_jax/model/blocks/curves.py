@@ -86,7 +86,7 @@ def _among_knots(numbers: Float[np.ndarray, "texts"], knots: Any) -> Float[np.nd
     """Each number's place, in which 2.5 is halfway from the third knot to the fourth."""
     if len(knots) < 2:
         return numbers * (0 if len(knots) else np.nan)
-    return np.interp(numbers, knots, np.arange(len(knots)))
+    return np.interp(numbers, knots, np.arange(len(knots), dtype=np.float64))
 
 
 def _shares(

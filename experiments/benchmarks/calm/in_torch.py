@@ -214,8 +214,11 @@ def load_model(job: Job, device: torch.device, attention: str) -> Any:
         r=settings.lora_rank,
         lora_alpha=LORA_ALPHA,
         lora_dropout=settings.lora_dropout,
-        target_modules=[name.removesuffix("_lora") for name in next(iter(adapters.values()))],
-        layers_to_transform=[int(name.removeprefix("layers_")) for name in adapters],
+        target_modules="|".join(
+            rf"{layer.replace('_', '.')}\.\w+\.{name.removesuffix('_lora')}"
+            for layer, own in adapters.items()
+            for name in own
+        ),
     )
     model = peft.get_peft_model(model.to(device), config)
     for index, layer in enumerate(model.layers):
