@@ -3,7 +3,7 @@
 PYTHON ?= python3
 BAZEL ?= .venv-bazel/bin/bazel
 
-.PHONY: check-bazel check-install lock
+.PHONY: check-bazel check-install lock wheels
 
 .venv-bazel/bin/bazel:
 	@command -v micromamba >/dev/null || \
@@ -25,3 +25,19 @@ lock:
 		.venv-lock/bin/pip list --format=freeze --exclude-editable --exclude pip | sed 's/+.*//'; \
 	} > requirements.lock
 	rm -rf .venv-lock
+
+# For a Linux machine with no network. HAVE is a file with its `pip list --format=freeze`, whose
+# versions stay wherever they will do.
+THEIR_PYTHON ?= 3.12
+THEIR_PROCESSOR ?= x86_64
+wheels: | $(UV)
+	@test -f "$(HAVE)" || { echo "Give HAVE=FILE, with that machine's 'pip list --format=freeze'."; exit 1; }
+	rm -rf wheels && mkdir wheels
+	tr 'A-Z_' 'a-z-' <"$(HAVE)" | tee wheels/have.txt >wheels/needed.txt
+	$(UV) pip compile --quiet --no-annotate --no-header --python-version $(THEIR_PYTHON) \
+		--python-platform $(THEIR_PROCESSOR)-manylinux_2_28 --output-file wheels/needed.txt setup.py
+	grep -vxFf wheels/have.txt wheels/needed.txt | xargs -r .venv-uv/bin/pip download --quiet \
+		--no-deps --only-binary=:all: --python-version $(THEIR_PYTHON) --dest wheels \
+		$(foreach libc,_2_28 _2_27 _2_24 2014,--platform manylinux$(libc)_$(THEIR_PROCESSOR))
+	.venv-uv/bin/pip wheel --quiet --no-deps --wheel-dir wheels .
+	@echo "Copy wheels/ there, and run: pip install --no-index --no-deps wheels/*.whl"

@@ -142,9 +142,7 @@ def _wild_shares(profile: Profile, records: TypedRecords) -> dict[str, float]:
         for owner in np.unique(stack.owners[are_wild(stack.numbers, *limits.T)]):
             values = records.values[name := stack.names[owner]]
             numbers = values.numbers[values.codes]
-            shares[name] = are_wild(numbers, *each[name]["limits"]).sum() / np.sum(
-                ~np.isnan(numbers)
-            )
+            shares[name] = are_wild(numbers[~np.isnan(numbers)], *each[name]["limits"]).mean()
     return shares
 
 

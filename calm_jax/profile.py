@@ -89,20 +89,13 @@ class Profile:
             )
             margin = _MARGIN * (high - low)
             signals = {
-                "filled": (filled, True),
+                "filled": (filled, np.ones_like(filled)),
                 "spelling": (strange, filled),
                 "unit": ((strange & np.isnan(numbers)) | (stack.doubts != ""), filled),
                 "range": ((numbers < low - margin) | (numbers > high + margin), ~np.isnan(numbers)),
             }
             sums = {
-                signal: np.transpose(
-                    [
-                        np.bincount(stack.owners, cells * x, len(each))
-                        for x in (marks & among, among)
-                    ]
-                )
-                .astype(int)
-                .tolist()
+                signal: stack.sums(cells * [marks & among, among]).T.astype(int).tolist()
                 for signal, (marks, among) in signals.items()
             }
             for place, (name, own) in enumerate(zip(stack.names, each, strict=True)):

@@ -6,7 +6,6 @@ from the old model to the new in one step. The folder holds no base weights and 
 
 import contextlib
 import dataclasses
-import functools
 import hashlib
 import json
 import os
@@ -220,7 +219,8 @@ def _nested(flat: Mapping[str, np.ndarray]) -> dict[str, Any]:
     arrays: dict[str, Any] = {}
     for path in sorted(flat):
         *groups, name = path.split("/")
-        functools.reduce(lambda held, group: held.setdefault(group, {}), groups, arrays)[name] = (
-            flat[path]
-        )
+        held = arrays
+        for group in groups:
+            held = held.setdefault(group, {})
+        held[name] = flat[path]
     return arrays

@@ -134,7 +134,7 @@ def _tiled(
 
     The rows that only fill a tile, or a device's share of the tiles, belong to no record.
     """
-    rows, owners, records, places = [], [], [], []
+    rows, records, places, owners = [], [], [], list[int]()
     for head, own in enumerate(index.T):
         distinct, codes = np.unique(own[own >= 0], return_inverse=True)
         records.append(np.flatnonzero(own >= 0))

@@ -162,7 +162,7 @@ class Solver:
 
     def _refresh_sketch(self) -> None:
         """Sketches the mean second derivative of the fits and outputs, if it has moved far."""
-        signs = np.random.default_rng(0).choice(np.float32([-1, 1]), self.logits.shape)
+        signs = np.random.default_rng(0).choice(np.array([-1, 1], np.float32), self.logits.shape)
         bent = self._loss.curvature(self.logits, self._weights)(signs) * self._weights[..., None]
         now, then = (bent * signs).mean(axis=(1, 2)).clip(0).astype(np.float32), self.sketch.bends
         if np.abs(now - then).sum() <= _STALE * min(now.sum(), then.sum()):

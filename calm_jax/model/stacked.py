@@ -50,6 +50,10 @@ class Stacked(NamedTuple):
         """For each text, its component's entry."""
         return np.array(by_component)[self.owners]
 
+    def sums(self, by_text: Shaped[np.ndarray, "n texts"]) -> Float[np.ndarray, "n components"]:
+        """Each row's sum over each component's texts."""
+        return np.array([np.bincount(self.owners, row, len(self.names)) for row in by_text])
+
 
 def stacks(values: Mapping[str, Values], names: Sequence[str]) -> Iterator[Stacked]:
     """These components together if their texts are few, and else one by one."""

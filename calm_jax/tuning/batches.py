@@ -229,10 +229,8 @@ class BatchPacker:
             [x.largest.tokens for batch in filled for x in split_batch(self._tree, batch, 1, row)]
             for row in (self.token_budget, self.token_budget // 2)
         )
-        halves = len(whole) >= 2 * len(filled) and sum(half) <= (1 + _MOST_LOST_SHARING) * sum(
-            whole
-        )
-        return self.token_budget // (2 if halves else 1)
+        loses_little = sum(half) <= (1 + _MOST_LOST_SHARING) * sum(whole)
+        return self.token_budget // (2 if loses_little and len(whole) >= 2 * len(filled) else 1)
 
     def _pack_shard(
         self, batch: Records, weight: float, part: Microbatch, bucket: RowSize, shard: int

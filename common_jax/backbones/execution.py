@@ -40,6 +40,7 @@ _TABLE = P(None, ("tensor", "fsdp"))
 _ROWS = {False: (16384, 8192, 4096), True: (16384, 8192, 4096, 2048, 1024)}
 _FILLED = 0.9  # the rest is for the adapters, the optimizer, and gaps between arrays
 _WORKING_LAYERS = 4  # a layer's own passes need this many times what it stores
+_WITH_DROPPED = 1.5  # a step takes so many times the memory if it `keeps_dropped`
 _CLASSIC_BYTES = 12  # for each number that `Decoder` would store: these store more, and in float32
 
 
@@ -53,6 +54,7 @@ class Execution:
     remat: bool = False
     joins_products: bool = False  # projections of one input, and their adapters, are one product
     token_budget: int | None = None  # on an accelerator, by default the row that fits its memory
+    keeps_dropped: bool = False  # the adapters' inputs after dropout are stored, and not made again
 
     @property
     def activation_dtype(self) -> str:
@@ -206,9 +208,13 @@ def choose_execution(
         dtype = "float32" if lacks else "bfloat16"
     if isinstance(spec, DecoderSpec):
         check_divisible(spec, mesh.shape)
+    has_room = False
     if platform != "cpu":
-        row = fitting_row(spec, dtype, mesh.shape, usable_bytes(device), remat, token_budget)
+        memory = usable_bytes(device)
+        row = fitting_row(spec, dtype, mesh.shape, memory, remat, token_budget)
         token_budget, remat = row.tokens, row.remat
+        needed = _WITH_DROPPED * step_bytes(spec, dtype, mesh.shape, row)
+        has_room = memory is not None and needed <= _FILLED * memory
     return Execution(
         mesh=mesh,
         dtype=dtype,
@@ -216,6 +222,7 @@ def choose_execution(
         remat=bool(remat),
         joins_products=platform != "cpu" and mesh.shape["tensor"] == 1,
         token_budget=token_budget,
+        keeps_dropped=has_room,
     )
 
 

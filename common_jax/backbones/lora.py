@@ -10,12 +10,15 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.ad_checkpoint import checkpoint_name
 from jaxtyping import Array, Bool, Float, UInt32
 
 from calm_kernels.counter_hash import mix, stir
 from common_jax.backbones.spec import Spec
 from common_jax.errors import InputError
 from common_jax.products import thin_product
+
+DROPPED = "dropped"  # the name, in a policy of `jax.checkpoint`, of an input after dropout
 
 
 @dataclasses.dataclass(frozen=True)
@@ -128,7 +131,7 @@ class Adapter(nn.Module):
         a, rate = self.a.value, self.lora.dropout
         if dropout is not None:
             keep = keep_mask(dropout.seed, dropout.columns[str(self.name)], len(x), rate)
-            x, a = jnp.where(keep, x, 0), a / (1 - rate)
+            x, a = checkpoint_name(jnp.where(keep, x, 0), DROPPED), a / (1 - rate)
         return thin_product(x, a)
 
     def up(self) -> Float[Array, "outputs rank"]:

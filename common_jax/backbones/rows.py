@@ -56,11 +56,8 @@ def _filled_rows(tree: PrefixTree, runs: list[Chunk], shapes: Sequence[Shape]) -
     """Each row starts with the longest run that is left, in the first shape that fills well."""
     firsts, lasts = np.array([(run[0], run[-1]) for run in runs]).T
     sizes = tree.lengths[firsts] + tree.leaves[lasts] - tree.leaves[firsts]
-    waiting, left, rows = (
-        sorted(zip(sizes.tolist(), range(len(runs)), strict=True)),
-        sizes.sum(),
-        [],
-    )
+    waiting = sorted((size, run) for run, size in enumerate(sizes.tolist()))
+    left, rows = sizes.sum(), []
     while waiting:
         longest, best = waiting[-1][0], (0.0, shapes[0])
         usable = [shape for shape in shapes if shape.tokens >= longest]

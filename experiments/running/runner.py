@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import importlib
 import logging
 import os
 import socket
@@ -27,6 +28,7 @@ _NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
 
 def run_config(config: ConfigDict, workdir: Path) -> bool:
     """Trains and scores what `config` describes. Returns False if that had been done already."""
+    importlib.import_module("tensorboardX")  # If it is missing, that shows before any work.
     run = model_side(config.method, "run").run
 
     def take_folder(held: contextlib.ExitStack) -> None:

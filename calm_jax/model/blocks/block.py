@@ -158,10 +158,8 @@ class SparseBlock(Block):
     ) -> BagAmounts | None:
         if self.bags is None or len(term) > 1 or term[0] not in self.components:
             return None
-        (values, links), bags = (
-            self.items(records.stacked(term[0]), records),
-            self.bags[..., outputs],
-        )
+        values, links = self.items(records.stacked(term[0]), records)
+        bags = self.bags[..., outputs]
 
         def of(rows: Int[np.ndarray, "rows"]) -> Float[np.ndarray, "rows bags outputs"]:
             own = values[records.values[term[0]].codes[rows]]

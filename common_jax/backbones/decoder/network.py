@@ -12,7 +12,7 @@ from calm_kernels import AttentionLayout
 from calm_kernels.flash import KEPT, kept
 from common_jax.backbones.decoder.spec import REDUCING, DecoderSpec, Rope
 from common_jax.backbones.execution import Execution
-from common_jax.backbones.lora import Adapter, Dropout, LoraSpec, layer_dropout
+from common_jax.backbones.lora import DROPPED, Adapter, Dropout, LoraSpec, layer_dropout
 from common_jax.backbones.packing import PackedRows
 from common_jax.backbones.spec import ACTIVATIONS
 from common_jax.training import stages
@@ -200,7 +200,7 @@ def _apply(layer: Layer, variables: dict[str, Any], *inputs: Any) -> Float[Array
 
     The backward pass repeats the rest: norms, activations, dropout, and the gathering of weights.
     """
-    stored = () if layer.execution.remat else (KEPT,)
+    stored = () if layer.execution.remat else (KEPT, *[DROPPED] * layer.execution.keeps_dropped)
     policy = jax.checkpoint_policies.save_only_these_names(*stored)
     x: Any = jax.checkpoint(layer.apply, policy=policy)(variables, *inputs)
     return constrain(x, layer.execution.mesh, SHARDS)

@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import unicodedata
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,7 @@ from common_jax.data.reading.table_file import Table
 # A column of few values has at most so many, of so many words, each with so many cells on average.
 MOST_CATEGORIES, _MOST_WORDS, FEWEST_REPEATS = 20, 3, 5
 
-Cells = pd.Series | np.ndarray  # of texts
+Cells: TypeAlias = pd.Series | np.ndarray  # of texts
 
 
 class Distinct(NamedTuple):

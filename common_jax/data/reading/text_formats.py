@@ -71,9 +71,9 @@ def text_blocks(path: Path, encoding: str | None = None) -> Iterator[str]:
 
 def encoding_of(content: bytes, path: Path) -> str:
     """Returns the encoding of bytes from `path`: one of Unicode's, or else Windows-1252."""
-    search: dict[str, Any] = _WIDE if 0 in content[:2] else _NARROW
     import charset_normalizer
 
+    search: dict[str, Any] = _WIDE if 0 in content[:2] else _NARROW
     match = charset_normalizer.from_bytes(content, steps=1, threshold=math.inf, **search).best()
     if match is None:
         raise wrong_encoding(path, "UTF-8, UTF-16 or Windows-1252")

@@ -55,7 +55,7 @@ def wide_record(settings: Settings) -> Row:
 
 def short_note(job: TableJob) -> Row:
     """One record whose texts are cut to a few hundred characters each."""
-    texts, labels = (x[:_FITTED_RECORDS] for x in job.train[:2])
+    texts, labels = job.train.texts[:_FITTED_RECORDS], job.train.labels[:_FITTED_RECORDS]
     model = _estimator(job, lora_targets="none", cache_dir=False, bags=2)
     model.fit(texts.map(lambda text: text[:_SHORT_NOTE]), labels)
     new = job.test.texts[: WARM_UP_RECORDS + job.settings.calls]
@@ -83,10 +83,8 @@ def _one_at_a_time(model: CalmClassifier, records: pd.DataFrame) -> Row:
 
 def _estimator(job: TableJob, **options: Any) -> CalmClassifier:
     settings = job.settings
-    common = {"batch_size": BATCH_SIZE, "seed": settings.seed, "dtype": settings.dtype}
-    return CalmClassifier(
-        job.checkpoint, settings.layers or None, verbose=False, **common, **options
-    )
+    options |= {"batch_size": BATCH_SIZE, "seed": settings.seed, "dtype": settings.dtype}
+    return CalmClassifier(job.checkpoint, settings.layers or None, verbose=False, **options)
 
 
 def _fit_and_report(job: TableJob, **options: Any) -> Row:

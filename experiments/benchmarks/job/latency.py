@@ -39,11 +39,11 @@ def run(report: Report, deadline: float) -> None:
         (f"A record of {COLUMNS} columns", "wide_record", settings),
         ("A short note", "short_note", job),
     ):
-        entries = with_earlier(
-            Entry("ours", "calm-jax", "jax", f"job.estimators:{function}"), settings
-        )
-        rows = [{"work": work} | in_new_process(x, given, settings, deadline) for x in entries]
-        ours, *others = section.cases[work] = rows
+        entry = Entry("ours", "calm-jax", "jax", f"job.estimators:{function}")
+        ours, *others = section.cases[work] = [
+            in_new_process(each, given, settings, deadline) | {"work": work}
+            for each in with_earlier(entry, settings)
+        ]
         for other in (other for other in others if ours["status"] == other["status"] == "ok"):
             other["speed_up"] = other["median"] / ours["median"]
         report.save()
