@@ -64,8 +64,8 @@ def main() -> None:
         if not run_config(resumed_config(config, _CONFIG.chosen_keys, {workdir: ()}), workdir):
             return
     logger.info(
-        f"Finished in {time.perf_counter() - started:.0f} s, with {clock.seconds:.0f} s of "
-        f"compiling and {time.thread_time() - clock.thread_seconds:.0f} s of other work on the "
+        f"Finished in {time.perf_counter() - started:.0f} s, with {clock.wall.seconds:.0f} s of "
+        f"compiling and {time.thread_time() - clock.own_thread.seconds:.0f} s of other work on the "
         f"host's main thread. The report is {workdir / 'report.html'}"
     )
 

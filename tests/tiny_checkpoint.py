@@ -34,7 +34,7 @@ def save_tokenizer(folder, adds_bos=True):
     (folder / "tokenizer_config.json").write_text(json.dumps(settings))
 
 
-def save_checkpoint(folder, seed=0):
+def save_checkpoint(folder, seed=0, layers=2):
     random = np.random.default_rng(seed)
     layer = {
         "input_layernorm": (32,),
@@ -48,14 +48,14 @@ def save_checkpoint(folder, seed=0):
         "mlp.down_proj": (32, 48),
     }
     shapes = {"embed_tokens": (300, 32), "norm": (32,)}
-    shapes |= {f"layers.{i}.{name}": shape for i in range(2) for name, shape in layer.items()}
+    shapes |= {f"layers.{i}.{name}": shape for i in range(layers) for name, shape in layer.items()}
     tensors = {
         f"model.{name}.weight": np.float32((len(shape) == 1) + 0.15 * random.normal(size=shape))
         for name, shape in shapes.items()
     }
     folder.mkdir(exist_ok=True)
     save_file(tensors, folder / "model.safetensors")
-    (folder / "config.json").write_text(json.dumps(SETTINGS))
+    (folder / "config.json").write_text(json.dumps(SETTINGS | {"num_hidden_layers": layers}))
     save_tokenizer(folder)
     return folder
 

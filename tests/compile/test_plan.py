@@ -1,11 +1,15 @@
-"""Two layers of the whole training step, compiled for several accelerators and not run."""
+"""The training step and the convex fit, compiled for several accelerators and not run."""
 
 import dataclasses
 
+import jax
 import pytest
 
+from calm_jax.frozen.language import products
 from common_jax.backbones import execution
+from common_jax.training.mesh import make_mesh
 from common_jax.training.topologies import ACCELERATORS
+from experiments.benchmarks.hlo import count_collectives
 from experiments.benchmarks.plan import abstract_step, plan_program
 from experiments.benchmarks.settings import Settings
 
@@ -50,3 +54,23 @@ def test_a_deep_step_on_h100s_with_mosaic_and_remat_stays_within_its_estimate(de
     )
     assert set(found["collectives"]) == {"all-reduce"}
     assert found["layer_bytes"] > 16384 * 2 * 22 * 1024  # what the matrices read and write, once
+
+
+@pytest.mark.parametrize("accelerator", ["h100", "v5e"])
+def test_the_convex_fit_keeps_its_states_where_they_are(devices, accelerator):
+    """50,000 records of 8 sections, at width 1,024, in 16 bags."""
+    mesh, tiles = make_mesh(devices=devices(accelerator, 4)), 1568
+    states, owners, heads, of_head, residuals = (
+        jax.ShapeDtypeStruct(shape, "int32" if len(shape) == 1 else "float32")
+        for shape in [(tiles, 256, 1024), (tiles,), (8, 1024, 16), (8, tiles), (tiles, 256, 16)]
+    )
+    project, pull = products(mesh)
+    forward = project.lower(states, owners, heads).compile()
+    backward = pull.lower(states, of_head, residuals).compile()
+    for program in forward, backward:
+        memory = program.memory_analysis()
+        assert memory.argument_size_in_bytes == pytest.approx(states.size * 4 / 4, rel=0.03)
+        assert memory.temp_size_in_bytes < memory.argument_size_in_bytes / 4
+    assert count_collectives([forward.as_text()]) == {}
+    gradients = {"all-reduce": {"count": 1, "bytes": 4 * heads.size}}
+    assert count_collectives([backward.as_text()]) == gradients

@@ -42,6 +42,12 @@ class TypedRecords:
     def stacked(self, component: str) -> Stacked:
         return Stacked.of(self.values, [component])
 
+    def stacks(self, components: Sequence[str]) -> Iterator[Stacked]:
+        """These components, each alone once a fit has found their words that way."""
+        if any(names in self._phrases for names in zip(components)):
+            return map(self.stacked, components)
+        return stacks(self.values, components)
+
     def phrases(self, stack: Stacked) -> Phrases:
         """The words of some of its components' distinct texts, which are found once."""
         if stack.names not in self._phrases:
@@ -147,7 +153,7 @@ class SparseBlock(Block):
     def items(self, stack: Stacked, records: TypedRecords) -> Items: ...
 
     def amounts(self, records: TypedRecords, weights: Float[np.ndarray, "size n"]) -> Amounts:
-        for stack in stacks(records.values, self.components):
+        for stack in records.stacks(self.components):
             values, links = self.items(stack, records)
             by_text = values @ (links @ weights)
             for name, own in stack.spans():

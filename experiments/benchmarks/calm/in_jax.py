@@ -129,7 +129,7 @@ class Training(Contender):
         sizes = [[size.tokens for size in part.sizes] for part in self._packer.split(batch)]
         packed = self._packer.pack(batch, self._dropout)
         facts = {
-            "compile_seconds": self._clock.seconds,
+            "compile_seconds": self._clock.wall.seconds,
             "sample": sample_label(len(batch), self._job.settings.records),
             "token_budget": self._packer.token_budget,
             "microbatches": len(sizes),
@@ -193,7 +193,7 @@ class Scoring(Contender):
 
     def facts(self) -> dict[str, Any]:
         sample = sample_label(len(self._records), len(self._job.records))
-        return {"compile_seconds": self._clock.seconds, "sample": sample}
+        return {"compile_seconds": self._clock.wall.seconds, "sample": sample}
 
     def _score(self) -> np.ndarray:
         records = _segmented(self._records)

@@ -1,5 +1,6 @@
 import dataclasses
 import json
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,7 @@ from experiments.benchmarks.settings import STUDIES, SUITES, Settings, check_fla
 from experiments.benchmarks.suites import run_suite
 from tests.forked import start
 from tests.processes import finish
+from tests.tiny_bert import save_bert
 
 SMALL = {"layers": 1, "records": 2, "sample_records": 2, "scored_records": 6, "repeats": 2}
 
@@ -155,7 +157,7 @@ def test_the_headline_is_against_the_fastest_peer_at_any_precision():
 
 @pytest.fixture
 def labelled_config(tmp_path, tiny_checkpoint):
-    words = np.random.default_rng(0).choice(["well", "ill", "tired", "pale"], (120, 6))
+    words = np.random.default_rng(0).choice(["well", "ill", "tired", "pale"], (400, 6))
     table = pd.DataFrame({"note": map(" ".join, words), "died": 1 * (words == "ill").any(axis=1)})
     table.to_csv(tmp_path / "table.csv", index=False)
     (tmp_path / "mine.py").write_text(
@@ -179,14 +181,52 @@ def test_accuracy_counts_more_flops_for_more_records_and_marks_a_failure(run, la
     assert plots(report) == {"accuracy"}
 
 
-@pytest.mark.slow
-def test_both_sides_read_the_same_states_and_finish_both_jobs(
-    run, labelled_config, tiny_checkpoint
+def test_all_readers_give_the_same_states_and_int8_shows_its_error(
+    run, local_workers, labelled_config, tmp_path
 ):
+    given = {"backbone": str(save_bert(tmp_path / "bert")), "records": 20, "precisions": ()}
+    report, document = run("reading", data=labelled_config, **given)
+    rows = by_contender(document, "reading")
+    assert not report.faults()
+    assert max(rows[name]["term_error"] for name in ("alone", "grouped", "onnx")) < 1e-3
+    assert rows["int8"]["term_error"] > 1e-3
+    assert rows["onnx"]["fused_operators"]["Attention"] == 1
+    assert "serial share" in document["sections"]["reading"]["figures"]
+
+
+def test_peft_tunes_the_same_top_layers(run, local_workers):
+    given = {"layers": 2, "tuned_layers": 1, "shapes": ("notes",), "precisions": ()}
+    _, document = run("training", contenders=("grouped",), repeats=1, **given)
+    rows = by_contender(document, "training")
+    assert rows["grouped"]["relative_error"] < 1e-4
+    assert rows["ours"]["utilisation"] is None
+
+
+@pytest.mark.slow
+def test_both_sides_finish_both_jobs(run, labelled_config, tiny_checkpoint):
     _, document = run("job", data=labelled_config, backbone=str(tiny_checkpoint), repeats=1)
     rows = document["sections"]["job"]["rows"]
-    assert [row["status"] for row in rows] == ["ok"] * 6
-    assert min(row["auc_pr"] for row in rows[2:4]) > 0.95
+    assert [row["status"] for row in rows] == ["ok"] * 4
+    assert min(row["auc_pr"] for row in rows[:2]) > 0.95
+
+
+@pytest.mark.slow
+def test_every_convex_fit_learns_and_random_states_come_near_their_truth(
+    run, labelled_config, tiny_checkpoint
+):
+    given = {"random_records": 2000, "random_width": 16, "earlier": str(Path.cwd()), "repeats": 1}
+    _, document = run("fit", data=labelled_config, backbone=str(tiny_checkpoint), **given)
+    *on_the_table, random = document["sections"]["fit"]["rows"]
+    assert [row["auc_pr"] > 0.95 for row in on_the_table] == [True] * 4
+    assert random["auc_pr"] > 0.85 * random["true_auc_pr"]
+
+
+@pytest.mark.slow
+def test_latency_times_two_records_and_two_processes(run, labelled_config, tiny_checkpoint):
+    _, document = run("latency", data=labelled_config, backbone=str(tiny_checkpoint), calls=5)
+    rows = document["sections"]["latency"]["rows"]
+    assert [row["status"] for row in rows] == ["ok"] * 4
+    assert rows[0]["compiles"] == 0
 
 
 def test_scaling_changes_one_thing_at_a_time():
