@@ -62,7 +62,10 @@ def row_reader(network: Network, by_token: bool, in_blocks: bool = False) -> Sta
         network = network.clone(execution=dense)
 
     def read(variables: dict[str, Any], rows: PackedRows) -> Float[Array, "outputs hidden"]:
-        states: Any = network.apply(variables, rows, by_token=by_token)
+        # Read by token, a decoder keeps more digits than it does for a training step's mean.
+        is_mean = not by_token and rows.own is not None
+        states: Any = network.apply(variables, rows, by_token=by_token or is_mean)
+        states = network.execution.means(states, rows) if is_mean else states
         return constrain(states, mesh).astype(jnp.float32)
 
     return Staged(jax.vmap(read, (None, 0)) if in_blocks else read, mesh)

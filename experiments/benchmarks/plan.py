@@ -75,9 +75,7 @@ class AbstractStep:
             staged, arguments = step.apply, (state, _replicated(step.optimizer, self.mesh))
         elif program == "score":
             rows, variables = self.microbatch.rows, {"params": self.frozen["weights"]}
-            by_token = rows.own is not None
-            rows = dataclasses.replace(rows, pooled=rows.tokens, own=None) if by_token else rows
-            staged = row_reader(self.decoder, by_token)
+            staged = row_reader(self.decoder, by_token=False)
             arguments = variables | {"lora": state.params["lora"]}, rows
         with use_abstract_mesh(self.mesh.abstract_mesh):
             return staged.compile(*arguments)

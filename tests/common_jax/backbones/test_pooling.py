@@ -128,7 +128,9 @@ def test_in_bfloat16_a_mean_is_nearer_to_float32_than_a_pooled_token(kind, tmp_p
         save_bert(tmp_path, layers=3, exact_in_bfloat16=True)
     else:
         save_tiny_model(kind, tmp_path, torch.bfloat16)
-    wide, narrow = (load_backbone(tmp_path, dtype=t) for t in ("float32", "bfloat16"))
+    wide, narrow = (
+        load_backbone(tmp_path, dtype=t, attention="reference") for t in ("float32", "bfloat16")
+    )
     ends = [[0, 1] if kind == "bert" else [len(s) - 1, len(s)] for s in SEGMENTS]
     expected = encoded(wide, 128, ends)
     as_mean, as_token = (
