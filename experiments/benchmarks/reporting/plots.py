@@ -19,6 +19,7 @@ _NUMBERS = ticker.FuncFormatter(lambda value, _: number(value))
 _TITLE = {"loc": "left", "weight": "bold", "size": 10}
 _MARKERS = "os^Dv"
 _SPREAD = ("min", "median", "max")
+_LEAST_RANGE = 6  # of a logarithmic axis, as a ratio. A narrower one would show noise as a trend.
 
 SIZES = {
     "components": "Components in a record",
@@ -142,11 +143,10 @@ def _grid(figure: Any, rows: list[Row], studies: Sequence[str]) -> None:
 
     A point that did not run is a cross on the panel's top edge.
     """
-    rows = [row for row in rows if row["study"] in studies]
-    if not (found := _by(rows, "study")):
+    if not (found := _by([row for row in rows if row["study"] in studies], "study")):
         return
     figure.set_size_inches(1.2 + 2.7 * len(found), 6.6)
-    styles = {label: place for place, label in enumerate(_by(rows, "label"))}
+    styles = {label: place for place, label in enumerate(_by(rows, "label"))}  # as in every grid
     panels = figure.subplots(len(_MEASURES), len(found), squeeze=False)
     for column, (study, group) in zip(panels.T, found.items(), strict=True):
         for axes, measure in zip(column, _MEASURES.values(), strict=True):
@@ -177,10 +177,15 @@ def _panel(
             axes.plot(failed, [1] * len(failed), "x", color=colour, label="Did not run", **edge)
     if not any(np.isfinite(measure(row)) for row in rows if row["status"] == "ok"):
         axes.set_yticks([])
+        axes.text(0.5, 0.5, "Not measured", color=INK, ha="center", transform=axes.transAxes)
+        axes.plot(list(places.values()), np.zeros(len(places)), visible=False)
     elif logarithmic:
+        low, high = axes.dataLim.intervaly
+        margin = max(_LEAST_RANGE * low / high, 1.4) ** 0.5
+        axes.set_ylim(low / margin, high * margin)
         _log_axes(axes, "y")
     else:
-        axes.set_ylim(0, 100)
+        axes.set_ylim(0, 105)
     if spaced:
         axes.set_xscale("log")
     _ticks(axes, list(places.values()), ticks)
