@@ -8,11 +8,10 @@ import json
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-import pyarrow
 
 from common_jax.data.reading.limits import (
     CELL_TOO_LONG,
@@ -23,6 +22,9 @@ from common_jax.data.reading.limits import (
 )
 from common_jax.data.reading.quoting import listed_columns
 from common_jax.errors import InputError
+
+if TYPE_CHECKING:
+    import pyarrow
 
 # In any language: #REF!, #NAME?, #WERT!, #N/A, LibreOffice's Err:502, or a narrow column's ###.
 SPREADSHEET_ERROR = r"#[^\s#!?]{2,14}[!?]|#(?:N/[ABD]|NV|YOK|Н/Д)|Err:5[0-9]{2}|#{3,}"  # noqa: RUF001
@@ -100,6 +102,8 @@ def column_cells(column: pd.Series) -> Iterable[Any]:
         values = [*column_cells(dtype.categories.to_series()), None]  # A missing one has code -1.
         return [values[code] for code in column.cat.codes]
     if isinstance(dtype, pd.ArrowDtype):
+        import pyarrow
+
         return arrow_cells(pyarrow.array(column))
     return column.sparse.to_dense().array if isinstance(dtype, pd.SparseDtype) else column.array
 
@@ -113,8 +117,10 @@ def table_cells(table: pd.DataFrame) -> Iterable[Iterable[Any]]:
     return (column_cells(column) for _, column in table.items())
 
 
-def arrow_cells(column: pyarrow.Array | pyarrow.ChunkedArray) -> Iterable[Any]:
+def arrow_cells(column: "pyarrow.Array | pyarrow.ChunkedArray") -> Iterable[Any]:
     """Returns the values in their own precision, as `column_cells` does."""
+    import pyarrow
+
     if pyarrow.types.is_dictionary(column.type):
         column = column.cast(column.type.value_type)
     if pyarrow.types.is_floating(getattr(column.type, "value_type", column.type)):
