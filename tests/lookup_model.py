@@ -32,6 +32,9 @@ class LookupTerms:
         self.columns = Columns(components, typed=False, measured=False)
         self.intercept = np.linspace(-0.5, 0.5, len(classes)) if classes[2:] else np.array([-1.0])
 
+    def noting_tokens(self):
+        return self
+
     def read(self, texts):
         return texts
 
