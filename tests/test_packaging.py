@@ -75,7 +75,7 @@ def test_all_that_the_product_imports_is_required_except_the_peers_and_rivals(wh
     lacking = {
         m for m in imported if not required & {*map(canonicalize_name, providers.get(m, []))}
     }
-    assert lacking == {"interpret", "peft", "torch"}
+    assert lacking == {"interpret", "onnx", "onnxruntime", "peft", "torch"}
 
 
 def test_the_lock_is_plain_pins_that_meet_every_requirement(wheel):
