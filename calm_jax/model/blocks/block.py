@@ -44,7 +44,7 @@ class TypedRecords:
 
     def stacks(self, components: Sequence[str]) -> Iterator[Stacked]:
         """These components, each alone once a fit has found their words that way."""
-        if any(names in self._phrases for names in zip(components)):
+        if any((name,) in self._phrases for name in components):
             return map(self.stacked, components)
         return stacks(self.values, components)
 

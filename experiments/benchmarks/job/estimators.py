@@ -68,7 +68,8 @@ def _one_at_a_time(model: CalmClassifier, records: pd.DataFrame) -> Row:
     times, compiled_at = list[float](), list[int]()
 
     def note(event: str, duration_secs: float, **_: Any) -> None:
-        compiled_at.extend([len(times)] * event.endswith("backend_compile_duration"))
+        if event.endswith("backend_compile_duration"):
+            compiled_at.append(len(times))
 
     jax.monitoring.register_event_duration_secs_listener(note)
     for record in [records.iloc[[row]] for row in range(len(records))]:

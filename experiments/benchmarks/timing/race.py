@@ -77,11 +77,10 @@ def relative_error(found: Sequence[np.ndarray], expected: Sequence[np.ndarray]) 
 
 def with_earlier(ours: Entry, settings: Settings) -> list[Entry]:
     """Ours and, if the settings name an earlier release, the same on that."""
-    earlier = dataclasses.replace(ours, name="earlier", label="calm-jax, the earlier release")
-    return [
-        ours,
-        *[dataclasses.replace(earlier, checkout=settings.earlier)] * bool(settings.earlier),
-    ]
+    if not settings.earlier:
+        return [ours]
+    label = "calm-jax, the earlier release"
+    return [ours, dataclasses.replace(ours, name="earlier", label=label, checkout=settings.earlier)]
 
 
 def in_new_process(entry: Entry, job: Any, settings: Settings, deadline: float) -> dict[str, Any]:
