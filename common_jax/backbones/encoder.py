@@ -7,7 +7,6 @@ import itertools
 import json
 import logging
 import tempfile
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -16,20 +15,20 @@ import jax
 import numpy as np
 from jax.experimental.multihost_utils import broadcast_one_to_all
 from jaxtyping import Float, Int
-from tqdm import tqdm
 
 from common_jax.backbones.backbone import Backbone, load_backbone
 from common_jax.backbones.encoding import Network, encode, encode_tokens
 from common_jax.backbones.lora import LoraSpec
 from common_jax.backbones.lower_layers import LowerLayers
 from common_jax.backbones.packing import PrefixTree, Segment
+from common_jax.backbones.progress import Progress
 from common_jax.backbones.token_notes import Head, Line, Offsets, TokenNotes
 from common_jax.backbones.tokenizing import Piece
 from common_jax.backbones.vector_cache import LostTokens, VectorCache, VectorsInMemory
 from common_jax.cache_folder import MEMORY
 from common_jax.errors import InputError
 from common_jax.training.memory import memory_advice
-from common_jax.training.mesh import AXES, make_mesh, mesh_platform, replicate, shard_count
+from common_jax.training.mesh import AXES, make_mesh, replicate, shard_count
 
 # Raise it when the same model and text would give another state, as when pieces are cut elsewhere.
 CACHE_VERSION = 1
@@ -42,7 +41,6 @@ _Cache = VectorCache | VectorsInMemory
 _BLOCK_CHARACTERS_PER_ROW_TOKEN = 96
 _MOST_BYTES_IN_MEMORY = 2**28
 _BROADCAST_TEXTS = 4096
-_SECONDS_TO_ESTIMATE, _SECONDS_WORTH_SAYING = 3.0, 90.0
 _MEMORY_CURE = "Lower token_budget or max_segment_tokens, or keep fewer layers (num_layers)."
 
 logger = logging.getLogger(__name__)
@@ -252,7 +250,7 @@ class Encoder:
         room = _BLOCK_CHARACTERS_PER_ROW_TOKEN * self._budget * shards
         # A lead's tokens are shared, so they take memory but little time.
         work = np.array([len(lines[index][1]) + 1 for index in order], np.int64)
-        done = _Progress(self.backbone, len(order), int(work.sum()), progress)
+        done = Progress(self.backbone, len(order), int(work.sum()), progress)
         with done.bar:
             while start < len(order):
                 stop = int(np.searchsorted(ends, ends[start] + room, side="right"))
@@ -327,51 +325,6 @@ class Encoder:
         texts = [" ".join(filter(None, line)).encode(errors="replace").decode() for line in lines]
         segments, lost = self.backbone.tokenizer.tokenize(texts, limit)
         return self.segment_states(segments, advance), lost
-
-
-class _Progress:
-    """The bar, and one early estimate of the time. Work is counted in characters."""
-
-    def __init__(self, backbone: Backbone, texts: int, total: int, show: bool) -> None:
-        self._backbone, self._texts, self._total = backbone, texts, total
-        self._done, self._block = 0.0, 0
-        self._first: tuple[float, float] | None = None
-        self._estimated = False
-        self.bar = tqdm(
-            desc=f"Reading {texts:,} texts",
-            total=total,
-            leave=False,
-            disable=None if show and total and jax.process_index() == 0 else True,
-            bar_format="{l_bar}{bar}| {elapsed}<{remaining}",
-        )
-
-    def begin(self, done: int, block: int) -> None:
-        self._done, self._block = done, block
-
-    def advance(self, share_of_block: float) -> None:
-        self._done += share_of_block * self._block
-        self.bar.update(int(self._done) - self.bar.n)
-        # The first row's time is mostly compilation, so the clock starts after it.
-        self._first = self._first or (time.monotonic(), self._done)
-        seconds, work = time.monotonic() - self._first[0], self._done - self._first[1]
-        if self._estimated or seconds < _SECONDS_TO_ESTIMATE or work <= 0:
-            return
-        left = seconds * (self._total - self._done) / work
-        if left > _SECONDS_WORTH_SAYING:
-            self._estimated = True
-            with tqdm.external_write_mode():
-                logger.info(self._advice(left))
-
-    def _advice(self, seconds: float) -> str:
-        backbone = self._backbone
-        cures = "fewer layers (num_layers), a smaller backbone, or "
-        on_cpu = mesh_platform(backbone.execution.mesh) == "cpu"
-        cures += "a GPU or TPU" if on_cpu else "more devices"
-        return (
-            f"Reading {self._texts:,} distinct texts with {backbone.spec.depth} layers of "
-            f"{backbone.name} will take about {seconds / 60:,.0f} more minutes. "
-            f"To shorten it, use {cures}."
-        )
 
 
 def _reopen(

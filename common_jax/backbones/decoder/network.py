@@ -200,7 +200,8 @@ def _apply(layer: Layer, variables: dict[str, Any], *inputs: Any) -> Float[Array
 
     The backward pass repeats the rest: norms, activations, dropout, and the gathering of weights.
     """
-    stored = () if layer.execution.remat else (KEPT, *[DROPPED] * layer.execution.keeps_dropped)
+    wanted = (KEPT, DROPPED) if layer.execution.keeps_dropped else (KEPT,)
+    stored = () if layer.execution.remat else wanted
     policy = jax.checkpoint_policies.save_only_these_names(*stored)
     x: Any = jax.checkpoint(layer.apply, policy=policy)(variables, *inputs)
     return constrain(x, layer.execution.mesh, SHARDS)

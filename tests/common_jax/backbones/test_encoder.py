@@ -14,7 +14,7 @@ import pytest
 import torch
 import transformers
 
-from common_jax.backbones import encoder, load_backbone
+from common_jax.backbones import encoder, load_backbone, progress
 from common_jax.backbones.encoder import Encoder
 from common_jax.backbones.lora import initial_adapters, lora_spec
 from common_jax.errors import InputError
@@ -227,7 +227,7 @@ def test_a_long_read_says_once_how_long_it_will_take(
             yield np.array([segment]), np.zeros((1, 32))
 
     clock = [0]
-    monkeypatch.setattr(encoder, "time", types.SimpleNamespace(monotonic=lambda: clock[-1]))
+    monkeypatch.setattr(progress, "time", types.SimpleNamespace(monotonic=lambda: clock[-1]))
     monkeypatch.setattr(encoder, "encode", a_row_a_text)
     with caplog.at_level(logging.INFO):
         read(decoder, MANY)
@@ -235,12 +235,12 @@ def test_a_long_read_says_once_how_long_it_will_take(
     assert caplog.text.count("about 38 more minutes. To shorten it, use fewer layers") == messages
 
 
-@pytest.mark.parametrize("progress", [False, True])
-def test_a_terminal_gets_a_bar_if_asked(decoder, monkeypatch, progress):
+@pytest.mark.parametrize("asked", [False, True])
+def test_a_terminal_gets_a_bar_if_asked(decoder, monkeypatch, asked):
     class Terminal(io.StringIO):
         def isatty(self):
             return True
 
     monkeypatch.setattr(sys, "stderr", Terminal())
-    read(decoder, COLUMNS, progress=progress)
-    assert ("Reading 8 texts" in sys.stderr.getvalue()) == progress
+    read(decoder, COLUMNS, progress=asked)
+    assert ("Reading 8 texts" in sys.stderr.getvalue()) == asked
