@@ -8,6 +8,8 @@ next to each other are compared, so the work grows in line with the cohort.
 import itertools
 import logging
 import re
+from collections import defaultdict
+from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
@@ -73,7 +75,7 @@ def _signatures(texts: pd.DataFrame, most: int) -> tuple[Hashes, Float[np.ndarra
     for name, cells in texts.items():
         codes, distinct = pd.factorize(cells)
         repeats = np.bincount(codes)
-        members, keys = _items([text.casefold() for text in distinct], repeats > most)
+        members, keys = _items(map(str.casefold, distinct), repeats > most)
         rarity, keys = np.log((size + 1) / (repeats @ members)), within(str(name), keys)
         weights += (members @ rarity)[codes]
         for least, salt in zip(times, salts, strict=True):
@@ -84,15 +86,17 @@ def _signatures(texts: pd.DataFrame, most: int) -> tuple[Hashes, Float[np.ndarra
     return np.ascontiguousarray(times.T).view(np.uint64), weights
 
 
-def _items(texts: list[str], common: Bool[np.ndarray, "texts"]) -> tuple[sparse.csr_array, Keys]:
+def _items(
+    texts: Iterable[str], common: Bool[np.ndarray, "texts"]
+) -> tuple[sparse.csr_array, Keys]:
     """[texts, items], and the items' keys. A `common` text, or one without words, is one item."""
-    found = [
-        {text} if whole else set(_WORD.findall(text)) or {text}
-        for text, whole in zip(texts, common, strict=True)
-    ]
-    places, words = pd.factorize(np.array([*itertools.chain(*found)], object))
-    starts = np.cumsum([0, *map(len, found)])
-    return sparse.csr_array((np.ones(len(places)), places, starts)), keys_of("word", words)
+    # Words are numbered text by text: as strings, a cohort's would take gigabytes.
+    numbers, found = defaultdict[str, int](itertools.count().__next__), []
+    for text, whole in zip(texts, common, strict=True):
+        items = [text] if whole else _WORD.findall(text) or [text]
+        found.append(np.fromiter({numbers[item] for item in items}, np.int32))
+    places, starts = np.concatenate(found), np.cumsum([0, *map(len, found)])
+    return sparse.csr_array((np.ones(len(places)), places, starts)), keys_of("word", numbers)
 
 
 def _near_links(hashes: Hashes, least: float) -> tuple[Links, Float[np.ndarray, "links"]]:
