@@ -5,10 +5,8 @@ estimates the share of that weight which two records have in common. Only record
 next to each other are compared, so the work grows in line with the cohort.
 """
 
-import itertools
 import logging
 import re
-from collections import defaultdict
 from collections.abc import Iterable
 
 import numpy as np
@@ -91,10 +89,11 @@ def _items(
 ) -> tuple[sparse.csr_array, Keys]:
     """[texts, items], and the items' keys. A `common` text, or one without words, is one item."""
     # Words are numbered text by text: as strings, a cohort's would take gigabytes.
-    numbers, found = defaultdict[str, int](itertools.count().__next__), []
+    numbers, found = dict[str, int](), []
     for text, whole in zip(texts, common, strict=True):
         items = [text] if whole else _WORD.findall(text) or [text]
-        found.append(np.fromiter({numbers[item] for item in items}, np.int32))
+        own = {numbers.setdefault(item, len(numbers)) for item in items}
+        found.append(np.fromiter(own, np.int32))
     places, starts = np.concatenate(found), np.cumsum([0, *map(len, found)])
     return sparse.csr_array((np.ones(len(places)), places, starts)), keys_of("word", numbers)
 
