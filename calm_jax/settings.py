@@ -18,7 +18,7 @@ from calm_jax.columns import Columns
 from calm_jax.model.blocks.curves import DIRECTIONS
 from calm_jax.model.channels import CHANNELS, channels_of
 from calm_jax.model.segments import Segmenter
-from calm_jax.model.variants import VARIANTS, Form, PairNames, choose_form
+from calm_jax.model.variants import VARIANTS, Form, PairNames, choose_form, named_pairs
 from common_jax.cache_folder import cache_folder
 from common_jax.data.columns.kinds import KINDS
 from common_jax.data.notes.headings import HeadingSpec
@@ -130,6 +130,7 @@ class Recipe(NamedTuple):
         in_stages: the channels are fitted first, as one convex problem. Otherwise a network
             trains from zero, as in the paper.
         monotone: 1 for a curve that may only rise, and -1 for one that may only fall.
+        has_found_pairs: the frozen fit adds the pairs that `pairs` names, or else that it finds.
     """
 
     channels: tuple[str, ...]
@@ -138,6 +139,7 @@ class Recipe(NamedTuple):
     in_stages: bool
     kinds: Mapping[str, str]
     monotone: Mapping[str, int]
+    has_found_pairs: bool
 
 
 def resolve(settings: Settings) -> Recipe:
@@ -154,7 +156,8 @@ def resolve(settings: Settings) -> Recipe:
     monotone = _by_component("monotone", settings.monotone, DIRECTIONS | {"1": 1, "-1": -1})
     as_paper = channels == ("language",) and bags == 1 and not kinds and not monotone
     in_stages = settings.recipe == "auto" or not as_paper
-    return Recipe(channels, settings.pooling or pooling, bags, in_stages, kinds, monotone)
+    paired = settings.recipe == "auto" and settings.variant in ("calm", "distill")
+    return Recipe(channels, settings.pooling or pooling, bags, in_stages, kinds, monotone, paired)
 
 
 def check_settings(settings: Settings) -> None:
@@ -185,6 +188,8 @@ def check_named_components(settings: Settings, components: list[str]) -> None:
     for name, given in named.items():
         if unknown := sorted(set(given) - set(components)):
             raise InputError(f"{name} names {unknown}, but X has {components}.")
+    if recipe.has_found_pairs:
+        named_pairs(settings.pairs or [], components)
 
 
 def fit_columns(

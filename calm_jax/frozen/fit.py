@@ -1,11 +1,10 @@
 """Fits all the blocks as one convex problem, on states that a frozen backbone has read."""
 
-import collections
 import dataclasses
 import logging
 import time
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,6 +12,7 @@ from jaxtyping import Float
 
 from calm_jax.evidence import CROSS_VALIDATED, confirmed_shares, credence, z_score
 from calm_jax.frozen.design import Design, block_parts
+from calm_jax.frozen.pairs import PAIR_ROLES, pair_part
 from calm_jax.frozen.penalties import TOLERANCE, Penalties, Search, affordable_repeats, draw_folds
 from calm_jax.frozen.solver import Coefficients, Loss, Solver
 from calm_jax.inputs import Labelled
@@ -129,7 +129,17 @@ def fit_frozen(
             search = Search(design, loss, held, offset, counts / (noise := left))
             penalties = search.run(callbacks, checkpoints("search-at-low-noise"))
     counts = counts / noise
-    folds = _cross_validated(empty, records, typed, search, penalties, counts)
+    terms = _held_out_terms(empty, typed, search, penalties)
+    # A pair reads a text's term as new records will give it, not as the fit flatters it.
+    own_terms = dict(zip(empty.columns.by_name, terms, strict=False))
+    unseen = dataclasses.replace(typed, own_terms=own_terms)
+    logits = _calibrated(outcome, records, search, penalties, counts)[-1]
+    if pairs := pair_part(settings, empty, records, unseen, logits, held):
+        empty = dataclasses.replace(empty, terms={**empty.terms, **pairs.terms})
+        search = search.with_design(design := Design([*parts, pairs], records.counts))
+        penalties = search.extending(penalties)
+        terms = _held_out_terms(empty, unseen, search, penalties)
+    folds = _cross_validated(outcome, records, terms, search, penalties, counts)
 
     random = np.random.default_rng([settings.seed, 6])
     jitter = 1 + _jitter(groups.max() + 1, recipe.bags, random)[groups]
@@ -149,12 +159,18 @@ def fit_frozen(
         "loss": float(np.average(loss.values(bags.logits, weights), weights=weights)),
         "seconds": time.perf_counter() - started,
     }
-    blocks = _blocks(design, folds.slope * bags.coefficients, folds.trust, outcome)
-    model = dataclasses.replace(empty, blocks=blocks, confirmed=confirmed_shares(folds.z_scores))
     slope = folds.slope * folds.trust
+    blocks = tuple(
+        x.scaled(slope) for x in _blocks(design, bags.coefficients, folds.trust, outcome)
+    )
+    model = dataclasses.replace(empty, blocks=blocks, confirmed=confirmed_shares(folds.z_scores))
+    model = model.centred(typed, records.counts)
     # The design is centred, so its first coefficient is the mean record's logit.
     level = slope * (bags.coefficients[0].mean(axis=0) + offset) + folds.shift
-    model = dataclasses.replace(model.centred(typed, records.counts), intercept=level)
+    # A found pair averages zero on held-out scores, so its centre must move no logit.
+    assert model.centres is not None
+    level += model.centres[len(empty.segmenter.form.terms) :].sum(axis=0)
+    model = dataclasses.replace(model, intercept=level)
     held_out = slope * folds.logits + folds.shift
     return FrozenFit(
         model, records, typed, noise, search, penalties, slope, held_out, folds.optimism, history
@@ -172,22 +188,35 @@ class _Verdict(NamedTuple):
     z_scores: Float[np.ndarray, "terms"]
 
 
-def _cross_validated(
-    empty: AdditiveModel,
+def _calibrated(
+    outcome: Outcome,
     records: Labelled,
-    typed: TypedRecords,
+    search: Search,
+    penalties: Penalties,
+    counts: Float[np.ndarray, "records"],
+) -> tuple[float, Float[np.ndarray, "outputs"], Float[np.ndarray, "records outputs"]]:
+    """The slope and shift that calibrate the held-out logits, and their calibrated mean."""
+    prevalence = outcome.prevalence(records.labels, records.counts)
+    repeats = search.out_of_fold(penalties.folds.logits)
+    slope, shift = calibrate(outcome, repeats, records.labels, prevalence, True, counts)
+    return slope, shift, slope * repeats.mean(axis=0) + shift
+
+
+def _cross_validated(
+    outcome: Outcome,
+    records: Labelled,
+    terms: Float[np.ndarray, "terms records outputs"],
     search: Search,
     penalties: Penalties,
     counts: Float[np.ndarray, "records"],
 ) -> _Verdict:
     """Calibrates the folds' logits, and tests each term and the whole model against chance."""
-    outcome, labels = empty.outcome, records.labels
-    prevalence = outcome.prevalence(labels, records.counts)
+    labels, prevalence = records.labels, outcome.prevalence(records.labels, records.counts)
     repeats = search.out_of_fold(penalties.folds.logits)
-    slope, shift = calibrate(outcome, repeats, labels, prevalence, True, counts)
-    logits, z_scores = slope * repeats.mean(axis=0) + shift, np.zeros(len(empty.terms))
-    for place, term in _held_out_terms(empty, typed, search, penalties).items():
-        z_scores[place] = CROSS_VALIDATED * z_score(outcome, records, logits, slope * term)
+    slope, shift, logits = _calibrated(outcome, records, search, penalties, counts)
+    z_scores = CROSS_VALIDATED * np.array(
+        [z_score(outcome, records, logits, slope * x) for x in terms]
+    )
     if CROSS_VALIDATED * z_score(outcome, records, logits, logits) >= _BEYOND_DOUBT:
         return _Verdict(repeats[0], slope, shift, 1.0, 0.0, z_scores)
 
@@ -222,28 +251,28 @@ def _by_fit(design: Design, coefficients: Coefficients) -> Iterator[tuple[Block,
 
 def _held_out_terms(
     empty: AdditiveModel, typed: TypedRecords, search: Search, penalties: Penalties
-) -> dict[int, Float[np.ndarray, "records outputs"]]:
-    """By its place, each term as the folds that left a record out give it, on average."""
-    terms = collections.defaultdict[int, Any](float)
+) -> Float[np.ndarray, "terms records outputs"]:
+    """Each term as the folds that left a record out give it, on average, and at one level."""
+    terms = np.zeros((len(empty.terms), len(typed), empty.outcome.outputs))
     for block, weights in _by_fit(search.design, penalties.folds.coefficients):
         for place, amounts in empty.amounts_by_term(block, weights, typed):
-            by_fold = (amounts - amounts.mean(axis=0)).reshape(-1, *weights.shape[1:])
-            terms[place] += search.out_of_fold(by_fold).mean(axis=0)
+            levels = (by_fold := amounts.reshape(-1, *weights.shape[1:])).mean(axis=0)
+            terms[place] += search.out_of_fold(by_fold - levels).mean(axis=0) + levels.mean(axis=0)
     return terms
 
 
 def _blocks(
     design: Design, coefficients: Coefficients, trust: float, outcome: Outcome
 ) -> tuple[Block, ...]:
-    """Each part's block, with `trust` times the mean of the bags' weights, and their errors."""
+    """Each part's block, with the mean of the bags' weights, and errors that `trust` will scale."""
     blocks = []
     for block, by_bag in _by_fit(design, coefficients):
         # Several classes' weights sum to zero at the optimum. This makes it so to the last digit.
         by_bag = outcome.contrast(outcome.class_logits(by_bag))
         mean = by_bag.mean(axis=1)
-        errors = ((by_bag - mean[:, None]) / _BAG_SPREAD).astype(block.bag_dtype)
+        errors = ((by_bag - mean[:, None]) / _BAG_SPREAD / trust).astype(block.bag_dtype)
         bags = errors if coefficients.shape[1] > 1 else None
-        weights = (trust * mean).astype(np.float32)
+        weights = mean.astype(np.float32)
         blocks.append(dataclasses.replace(block, weights=weights, bags=bags))
     return tuple(blocks)
 
@@ -255,7 +284,7 @@ def _curve_centres(
 
     Bags that were all pulled towards zero would share that error, and their band hide it.
     """
-    smooth = np.array([run.role in SMOOTH_ROLES for run in design.runs])
+    smooth = np.array([run.role in (*SMOOTH_ROLES, *PAIR_ROLES) for run in design.runs])
     places = np.flatnonzero(design.spread(smooth))
     centres = np.zeros((len(design.not_negative), bags, outputs), np.float32)
     for output in range(outputs):

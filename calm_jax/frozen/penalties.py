@@ -12,6 +12,7 @@ import pandas as pd
 from jaxtyping import Bool, Float, Int
 
 from calm_jax.frozen.design import Design
+from calm_jax.frozen.pairs import PAIR_ROLES, PAIR_SIZE
 from calm_jax.frozen.solver import Logits, Loss, Solver
 from common_jax.training.checkpoints import Checkpoints
 from common_jax.training.tracking import Callback
@@ -83,18 +84,21 @@ class Search:
         offset: Float[np.ndarray, "outputs"],
         weights: Float[np.ndarray, "records"],
     ) -> None:
-        self.design, self._loss, self._held, self._offset = design, loss, held, offset
+        self.design, self._loss, self.held, self._offset = design, loss, held, offset
         self._weights = weights[:, None]
         runs = pd.DataFrame(design.runs)
         # Each curve earns its own wiggles, since a step in one is no reason for a step in another.
         is_wiggle = (runs["role"] == "wiggle").to_numpy()
-        in_role = pd.get_dummies(runs["role"][1:]).reindex(runs.index, fill_value=False)
-        in_component = pd.get_dummies(runs["component"].replace("", None))
+        is_pair = runs["role"].isin(PAIR_ROLES).to_numpy()
+        in_role = pd.get_dummies(runs["role"].mask(is_pair | (runs.index == 0)))
+        in_component = pd.get_dummies(runs["component"].replace("", None).mask(is_pair))
+        by_pair = pd.get_dummies((runs["role"] + ": " + runs["component"]).where(is_pair))
         by_wiggle = pd.get_dummies(runs["component"].where(is_wiggle))
         kinds = {
             "role": (in_role.drop(columns="wiggle", errors="ignore"), _ROLE_SPREAD),
             "wiggle": (by_wiggle, _WIGGLE_SPREAD),
             "component": (in_component, _COMPONENT_SPREAD),
+            "pair": (by_pair, _WIGGLE_SPREAD),
         }
         names = [(kind, name) for kind, (inside, _) in kinds.items() for name in inside]
         self._names = pd.Index(names, tupleize_cols=False)
@@ -114,17 +118,18 @@ class Search:
             size = max(float(squares) ** 0.5, 0.1)
             self._base[inside] = 1.5 / np.sqrt(in_role.shape[1]) / size
         self._base[is_wiggle] /= 4  # A curve is smooth until the data object.
+        self._base[is_pair] = PAIR_SIZE
 
     def out_of_fold(self, logits: Logits) -> Float[np.ndarray, "repeats records outputs"]:
         """Of the folds' logits, those of the records that each left out."""
-        return logits[self._held].reshape(len(logits), -1, logits.shape[2]).swapaxes(0, 1)
+        return logits[self.held].reshape(len(logits), -1, logits.shape[2]).swapaxes(0, 1)
 
     def nested(self) -> Float[np.ndarray, "records outputs"]:
         """Each record's logit from fits whose penalties, too, were chosen without it.
 
         Each fold of the first draw is set aside in turn, and a search is run on the others.
         """
-        first = self._held[:, : self._held.shape[1] // self._held[0].sum()]
+        first = self.held[:, : self.held.shape[1] // self.held[0].sum()]
         logits = np.zeros((len(first), len(self._offset)))
         for fold, aside in enumerate(first.T):
             inner, weights = np.delete(first, fold, axis=1), self._weights[:, 0] * ~aside
@@ -148,6 +153,18 @@ class Search:
         fits.rescale(scales)
         return self._tuned(fits, base, logs, _STEPS // 3, 1.0)
 
+    def extending(self, found: Penalties) -> Penalties:
+        """Retunes the scales that a search `found` for all but this design's last part."""
+        logs = found.logs.reindex(self._names, fill_value=0.0).to_numpy()
+        fits = self._fits(scales := self._scales(self._base, logs))
+        fits.v[: len(found.scales)] = found.folds.v
+        fits.rescale(scales)
+        return self._tuned(fits, self._base, logs, _STEPS // 3, TOLERANCE)
+
+    def with_design(self, design: Design) -> "Search":
+        """The search on the same records and folds."""
+        return Search(design, self._loss, self.held, self._offset, self._weights[:, 0])
+
     def keeping(self, found: Penalties) -> Penalties:
         """The folds under the factors that a search `found` on most of these records."""
         logs = found.logs.reindex(self._names, fill_value=0.0)
@@ -161,7 +178,7 @@ class Search:
         return self.design.spread(base * np.exp(self._factors @ logs))
 
     def _fits(self, scales: Float[np.ndarray, "coefficients"]) -> Solver:
-        return Solver(self.design, self._loss, self._weights * ~self._held, self._offset, scales)
+        return Solver(self.design, self._loss, self._weights * ~self.held, self._offset, scales)
 
     def _tuned(
         self,
@@ -181,8 +198,8 @@ class Search:
             logger.info(f"Resuming the search from step {len(path)}, in {checkpoints.folder}.")
         else:
             fits.converge(10.0)
-        judged = self._weights * self._held
-        counted = (judged / self._held.sum(axis=1).max())[..., None]
+        judged = self._weights * self.held
+        counted = (judged / self.held.sum(axis=1).max())[..., None]
         for rate in np.linspace(_FIRST_RATE, _LAST_RATE, steps)[len(path) :]:
             by_coefficient = fits.scale_gradient(counted * self._loss.gradient(fits.logits, judged))
             gradient = np.add.reduceat(by_coefficient, self._starts) @ self._factors

@@ -13,7 +13,7 @@ from jaxtyping import Float, Int
 
 from calm_jax.columns import Columns
 from calm_jax.labels import Weights
-from calm_jax.model.blocks import Block, Language, Pairs, Words
+from calm_jax.model.blocks import Block, Language, Pairs, Surfaces, Words
 from calm_jax.model.blocks.block import TypedRecords
 from calm_jax.model.segments import Segmenter
 from calm_jax.model.states import StateTable, state_table
@@ -138,6 +138,9 @@ class AdditiveModel:
         """What each term adds to the logit."""
         values = np.zeros((len(records), len(self.terms), self.outcome.outputs))
         by_term = list(values.swapaxes(0, 1))
+        # Found pairs come last, and read the main terms as they then stand.
+        own_terms = dict(zip(self.columns.by_name, by_term, strict=False))
+        records = dataclasses.replace(records, own_terms=own_terms)
         for place, amounts in self._amounts(records, of_bags=False):
             by_term[place] += amounts
         if self.centres is not None:
@@ -154,6 +157,7 @@ class AdditiveModel:
         if self.bag_centres is None or place >= len(self.bag_centres):
             return
         term, centre = list(self.terms.values())[place], self.bag_centres[place][:, outputs]
+        records = self._with_own_terms(records) if len(term) > 1 else records
         bagged = [of for block in self.blocks if (of := block.bag_amounts(records, term, outputs))]
         step = max(1, _ERRORS_AT_ONCE // centre.size)
         for some in np.split(rows, range(step, len(rows), step)):
@@ -176,8 +180,9 @@ class AdditiveModel:
         terms -= (centres := mean(terms))
         bag_centres = None
         if bagged := [block.bags for block in blocks if block.bags is not None]:
-            bag_centres = np.zeros((len(self.segmenter.joined), *bagged[0].shape[1:]), np.float32)
-            for place, amounts in model._amounts(population, of_bags=True):
+            count = len(self.segmenter.joined if self.segmenter.form.pair_rank else self.terms)
+            bag_centres = np.zeros((count, *bagged[0].shape[1:]), np.float32)
+            for place, amounts in model._amounts(model._with_own_terms(population), of_bags=True):
                 bag_centres[place] += mean(amounts).reshape(bag_centres.shape[1:])
         return dataclasses.replace(
             model,
@@ -208,7 +213,15 @@ class AdditiveModel:
         for components, amounts in block.amounts(records, flat):
             yield 0 if whole else places[components], amounts
 
+    def _with_own_terms(self, records: TypedRecords) -> TypedRecords:
+        """The records with the texts' own terms, if a found pair reads any."""
+        if (surfaces := self.block(Surfaces)) is None or not surfaces.scored_components:
+            return records
+        by_term = dataclasses.replace(self, centres=None).contributions(records).swapaxes(0, 1)
+        own_terms = dict(zip(self.columns.by_name, by_term, strict=False))
+        return dataclasses.replace(records, own_terms=own_terms)
+
     def _amounts(self, records: TypedRecords, of_bags: bool) -> Iterator[tuple[int, np.ndarray]]:
-        for block in self.blocks:
+        for block in sorted(self.blocks, key=lambda block: isinstance(block, Surfaces)):
             if (weights := block.bags if of_bags else block.weights) is not None and len(records):
                 yield from self.amounts_by_term(block, weights, records)

@@ -51,7 +51,7 @@ class Form:
         if self.whole:
             return {WHOLE_RECORD: names}
         terms = [(name,) for name in names] + [(names[i], names[j]) for i, j in self.pairs]
-        return {_AND.join(term): term for term in terms}
+        return {pair_name(term): term for term in terms}
 
     @property
     def headed(self) -> tuple[bool, ...]:
@@ -64,6 +64,11 @@ class Form:
     def members(self) -> Int[np.ndarray, "2 pairs"]:
         """Each pair's first component, and each pair's second."""
         return np.array(self.pairs, np.int64).reshape(-1, 2).T
+
+
+def pair_name(components: Sequence[str]) -> str:
+    """The name of these components' term."""
+    return _AND.join(components)
 
 
 def choose_form(
@@ -80,7 +85,7 @@ def choose_form(
     places = (
         tuple(itertools.combinations(range(len(names)), 2))
         if pairs is None
-        else _find_pairs(pairs, names)
+        else named_pairs(pairs, names)
     )
     if not places:
         raise InputError(
@@ -102,14 +107,17 @@ def choose_form(
     return form
 
 
-def _find_pairs(pairs: PairNames, names: tuple[str, ...]) -> tuple[tuple[int, int], ...]:
+def named_pairs(pairs: PairNames, names: Sequence[str]) -> tuple[tuple[int, int], ...]:
+    """The places of the components in the pairs that a user names. "none" names no pair."""
     found = set()
-    for pair in pairs.split(",") if isinstance(pairs, str) else pairs:
+    if isinstance(pairs, str):
+        pairs = [] if pairs == "none" else pairs.split(",")
+    for pair in pairs:
         members = [name.strip() for name in pair.split("&")] if isinstance(pair, str) else pair
         if len(members) != 2 or len({str(name) for name in members} & set(names)) != 2:
             raise InputError(
                 f"`pairs` has {pair!r}, which is not two of the components {list(names)}. Write "
-                "'a & b, a & c', or [('a', 'b'), ('a', 'c')]."
+                "'a & b, a & c', [('a', 'b'), ('a', 'c')], or 'none'."
             )
         first, second = sorted(names.index(str(name)) for name in members)
         found.add((first, second))

@@ -83,5 +83,7 @@ def paper_scores(model: AdditiveModel, records: TypedRecords) -> TermValues:
 
 
 def _divisors(model: AdditiveModel) -> Float[np.ndarray, "terms"]:
+    """A found pair is no part of the network, and has no share to be divided by."""
     shares = term_shares(model.segmenter.form)
+    shares = np.pad(shares, (0, len(model.terms) - len(shares)))
     return np.where(shares, shares, 1)

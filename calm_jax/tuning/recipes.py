@@ -11,7 +11,7 @@ from calm_jax.evidence import confirmed_shares, z_score
 from calm_jax.frozen.fit import FrozenFit
 from calm_jax.inputs import Labelled
 from calm_jax.model.additive import AdditiveModel
-from calm_jax.model.blocks import Curves, Language
+from calm_jax.model.blocks import Curves, Language, Surfaces
 from calm_jax.model.blocks.pairs import NUMBER_SHAPES, number_shapes
 from calm_jax.model.states import StateTable, spread_of, state_table
 from calm_jax.problem import Problem, TrainedModel
@@ -100,7 +100,7 @@ def fine_tune(
     params["heads"]["bias"] = np.float32(bias - sampler.prior_correction)
 
     # The other blocks stay as they are, and enter the network's logits as an offset.
-    others = tuple(block for block in frozen.blocks if not isinstance(block, Language))
+    others = tuple(block for block in frozen.blocks if not isinstance(block, Language | Surfaces))
     fixed = dataclasses.replace(frozen, blocks=others, centres=None).contributions(typed)
     offsets = fit.held_out_without_language() + np.average(fixed.sum(axis=1), 0, counts)
     shapes = None

@@ -5,7 +5,8 @@ from calm_jax.model.blocks.curves import Curves
 from calm_jax.model.blocks.keyed import Levels, Words
 from calm_jax.model.blocks.language import Language
 from calm_jax.model.blocks.pairs import Pairs
+from calm_jax.model.blocks.surfaces import Surfaces
 
 BLOCKS: dict[str, type[Block]] = {
-    block.name: block for block in (Curves, Levels, Words, Language, Pairs)
+    block.name: block for block in (Curves, Levels, Words, Language, Pairs, Surfaces)
 }

@@ -30,10 +30,16 @@ BagAmounts = Callable[[Int[np.ndarray, "rows"]], Float[np.ndarray, "rows bags ou
 
 @dataclasses.dataclass(frozen=True)
 class TypedRecords:
-    """All that blocks read of some records: each component's values, and the backbone's states."""
+    """All that blocks read of some records: each component's values, and the backbone's states.
+
+    `own_terms` are what the other blocks add for some components, which a found pair may read.
+    """
 
     values: Mapping[str, Values]
     states: StateTable
+    own_terms: Mapping[str, Float[np.ndarray, "records outputs"]] = dataclasses.field(
+        default_factory=dict
+    )
     _phrases: dict[tuple[str, ...], Phrases] = dataclasses.field(default_factory=dict, repr=False)
 
     def __len__(self) -> int:

@@ -52,7 +52,7 @@ class Curves(SparseBlock):
         for name, direction in directions.items():
             values = records.values[name]
             counts = np.bincount(values.codes, weights)
-            knots = _knots(_quantiles(values.numbers, counts), values.numbers[values.codes], groups)
+            knots = curve_knots(values.numbers[values.codes], weights, groups)
             all_knots.append(knots)
             shapes = _shapes(knots, counts @ knot_shares(values.numbers, knots), direction)
             runs += [Run(k, "numbers", name, x.shape[1], k == "ramp") for k, x in shapes.items()]
@@ -102,7 +102,7 @@ def _shares(
 
 
 def _quantiles(
-    numbers: Float[np.ndarray, "texts"], counts: Real[np.ndarray, "texts"]
+    numbers: Float[np.ndarray, "records"], counts: Real[np.ndarray, "records"]
 ) -> Float[np.ndarray, "points"]:
     """All the numbers if they are few, and else quantiles, of which there are more in the tails."""
     known = ~np.isnan(numbers)
@@ -116,13 +116,13 @@ def _quantiles(
     return inner if len(inner) > 1 else distinct[[0, -1]]
 
 
-def _knots(
-    points: Float[np.ndarray, "points"],
+def curve_knots(
     numbers: Float[np.ndarray, "records"],
+    weights: Real[np.ndarray, "records"],
     groups: Int[np.ndarray, "records"],
 ) -> Float[np.ndarray, "knots"]:
-    """The points blurred, and thinned until several patients lie between each and the next."""
-    found, knots = blurred(points, numbers, groups), list[float]()
+    """Quantiles, blurred, and thinned until several patients lie between each and the next."""
+    found, knots = blurred(_quantiles(numbers, weights), numbers, groups), list[float]()
     for knot in np.unique(found[~np.isnan(found)]):
         since = (numbers > knots[-1]) & (numbers <= knot) if knots else None
         if since is None or enough_patients(groups[since]):
@@ -132,24 +132,39 @@ def _knots(
     return np.array(knots)
 
 
+def curve_scale(
+    knots: Float[np.ndarray, "knots"], masses: Float[np.ndarray, "knots"]
+) -> tuple[Float[np.ndarray, "knots"], Float[np.ndarray, "knots"]]:
+    """The knots on the standard scale along which curves are smooth, and each one's share.
+
+    It is a mean of two scales: the values' own, and their ranks', which draws a long tail in.
+    """
+    shares = (masses + 0.5) / (masses + 0.5).sum()
+
+    def standard(x: np.ndarray) -> np.ndarray:
+        x = (x - x.min()) / np.ptp(x)
+        return (x - shares @ x) / np.sqrt(shares @ (x - shares @ x) ** 2)
+
+    ranks = standard(ndtri(np.cumsum(shares) - shares / 2))
+    return standard(np.clip(standard(knots), -4, 4) + ranks), shares
+
+
+def shapes_of(covariance: Float[np.ndarray, "knots knots"]) -> Float[np.ndarray, "knots shapes"]:
+    """Smallest first, the shapes whose random sum has this covariance."""
+    sizes, shapes = np.linalg.eigh(covariance)
+    return shapes[:, sizes > 1e-3] * np.sqrt(sizes[sizes > 1e-3])
+
+
 def _shapes(
     knots: Float[np.ndarray, "knots"], masses: Float[np.ndarray, "knots"], direction: int
 ) -> dict[str, Float[np.ndarray, "knots curves"]]:
     """By role, the centred curves that a component's own is a weighted sum of.
 
-    They are smooth along a mean of two scales: the values' own, and that of their ranks, which
-    draws a long tail in. A monotone curve is a sum of ramps, with no negative weight.
+    A monotone curve is a sum of ramps, with no negative weight.
     """
     if len(knots) < 2:
         return {}
-    masses = (masses + 0.5) / (masses + 0.5).sum()
-
-    def standard(x: np.ndarray) -> np.ndarray:
-        x = (x - x.min()) / np.ptp(x)
-        return (x - masses @ x) / np.sqrt(masses @ (x - masses @ x) ** 2)
-
-    ranks = standard(ndtri(np.cumsum(masses) - masses / 2))
-    u = standard(np.clip(standard(knots), -4, 4) + ranks)
+    u, shares = curve_scale(knots, masses)
     if direction:
         centres = np.linspace(u[0], u[-1], 12)
         ramps = [ndtr((u[:, None] - centres) / width) for width in _RAMP_WIDTHS]
@@ -157,6 +172,5 @@ def _shapes(
     else:
         curves = {"trend": u[:, None]}
         for role, reach in _BENDS.items():
-            sizes, shapes = np.linalg.eigh(np.exp(-0.5 * ((u[:, None] - u) / reach) ** 2))
-            curves[role] = shapes[:, sizes > 1e-3] * np.sqrt(sizes[sizes > 1e-3])
-    return {role: each - masses @ each for role, each in curves.items()}
+            curves[role] = shapes_of(np.exp(-0.5 * ((u[:, None] - u) / reach) ** 2))
+    return {role: each - shares @ each for role, each in curves.items()}
