@@ -6,14 +6,15 @@ from typing import Any
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int, UInt32
+from jaxtyping import Array, Float, Int, UInt32
 
 from calm_kernels import AttentionLayout
 from calm_kernels.flash import KEPT, kept
-from common_jax.backbones.decoder.spec import REDUCING, DecoderSpec, Rope
+from common_jax.backbones.decoder.spec import REDUCING, DecoderSpec
 from common_jax.backbones.execution import Execution
 from common_jax.backbones.lora import DROPPED, Adapter, Dropout, LoraSpec, layer_dropout
 from common_jax.backbones.packing import PackedRows
+from common_jax.backbones.rope import rotate, rotations
 from common_jax.backbones.spec import ACTIVATIONS
 from common_jax.training import stages
 from common_jax.training.mesh import SHARDS, constrain, take_rows
@@ -108,7 +109,7 @@ class Layer(nn.Module):
         q, k, v = (y.reshape(len(y), -1, spec.head_dim) for y in qkv)
         if spec.qk_norm:
             q, k = norm("q_norm", q), norm("k_norm", k)
-        q, k = _rotate(q, keep(rotation)), _rotate(k, rotation)
+        q, k = rotate(q, keep(rotation)), rotate(k, rotation)
         mixed = execution.attend(q, k, v, layout, spec.attention_scale, self.window)
         [update] = project(mixed.reshape(len(mixed), -1), "o_proj")
 
@@ -172,7 +173,7 @@ class Decoder(nn.Module):
         windows = [layer.window for layer in spec.layers]
         every, final = execution.layouts(rows, wanted, spec.head_dim, windows, causal=True)
         ropes = dict.fromkeys(layer.rope for layer in spec.layers)
-        rotation = {rope: _rotations(rope, rows.positions, rows.long) for rope in ropes}
+        rotation = {rope: rotations(rope, rows.positions, rows.long) for rope in ropes}
 
         if rows.states is None:
             first, x = 0, Embedding(spec, execution, name="embed_tokens")(rows, stream)
@@ -205,28 +206,3 @@ def _apply(layer: Layer, variables: dict[str, Any], *inputs: Any) -> Float[Array
     policy = jax.checkpoint_policies.save_only_these_names(*stored)
     x: Any = jax.checkpoint(layer.apply, policy=policy)(variables, *inputs)
     return constrain(x, layer.execution.mesh, SHARDS)
-
-
-def _rotations(
-    rope: Rope, positions: Int[Array, "tokens"], long: Bool[Array, "tokens"]
-) -> Float[Array, "tokens 2*pairs"]:
-    """Each token's cosines, then its sines. Phases stay in float32, whatever the model's type."""
-    frequencies = jnp.array(rope.frequencies, jnp.float32)
-    if rope.long_frequencies:
-        stretched = jnp.array(rope.long_frequencies, jnp.float32)
-        frequencies = jnp.where(long[:, None], stretched, frequencies)
-    phases = positions[:, None].astype(jnp.float32) * frequencies
-    return rope.gain * jnp.concatenate([jnp.cos(phases), jnp.sin(phases)], axis=-1)
-
-
-def _rotate(
-    x: Float[Array, "tokens heads dim"], rotation: Float[Array, "tokens 2*pairs"]
-) -> Float[Array, "tokens heads dim"]:
-    """Turns feature `i` with feature `i + pairs`. Features past `2 * pairs` pass through."""
-    cos, sin = jnp.split(rotation[:, None, None], 2, axis=-1)
-    pairs = cos.shape[-1]
-    # As one expression over both halves, this and its gradient fuse with the work around them.
-    halves = x[..., : 2 * pairs].reshape(*x.shape[:2], 2, pairs)
-    turned = halves * cos + halves[:, :, ::-1] * (sin * jnp.array([[-1.0], [1.0]]))
-    turned = turned.astype(x.dtype).reshape(*x.shape[:2], -1)
-    return jnp.concatenate([turned, x[..., 2 * pairs :]], axis=-1)

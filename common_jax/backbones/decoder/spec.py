@@ -6,14 +6,10 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-import numpy as np
-from jaxtyping import Float
-
 from common_jax.backbones.classic.spec import CLASSIC_FAMILIES
+from common_jax.backbones.rope import Rope, read_rope
 from common_jax.backbones.spec import ACTIVATIONS, Spec, kept_layers
 from common_jax.errors import InputError
-
-Frequencies = Float[np.ndarray, "pairs"]
 
 ATTENTION = ("q_proj", "k_proj", "v_proj", "o_proj")
 MLP = ("gate_proj", "up_proj", "down_proj")
@@ -22,19 +18,6 @@ REDUCING = ("o_proj", "down_proj")
 
 _FUSED = {"qkv_proj": ("q_proj", "k_proj", "v_proj"), "gate_up_proj": ("gate_proj", "up_proj")}
 _FULL, _SLIDING = "full_attention", "sliding_attention"
-
-
-@dataclasses.dataclass(frozen=True)
-class Rope:
-    """Rotary position embeddings: the radians a position, for each pair of features.
-
-    LongRoPE has a second set, for segments longer than `long_after`, and a gain on cos and sin.
-    """
-
-    frequencies: tuple[float, ...]
-    long_frequencies: tuple[float, ...] = ()
-    long_after: int | None = None
-    gain: float = 1.0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -198,42 +181,4 @@ def _layer(config: Any, family: _Family, index: int, head_dim: int) -> LayerSpec
     if not family.partial_rotary and rope.get("partial_rotary_factor", 1.0) != 1.0:
         raise InputError(f"partial_rotary_factor is not supported for {config.model_type} models.")
     window = config.sliding_window if kind == _SLIDING else None
-    return LayerSpec(_read_rope(rope, head_dim, config.max_position_embeddings), window)
-
-
-def _read_rope(parameters: Mapping[str, Any], head_dim: int, max_positions: int) -> Rope:
-    """The rotation that a transformers config's `rope_parameters` describe."""
-    kind = parameters.get("rope_type", "default")
-    if kind != "longrope" and kind not in _SCALINGS:
-        raise InputError(
-            f"The rope type {kind!r} is not supported; the supported ones are "
-            f"{', '.join(_SCALINGS)} and longrope."
-        )
-    width = int(head_dim * parameters.get("partial_rotary_factor", 1.0))
-    exponents = np.arange(0, width, 2, dtype=np.float32) / np.float32(width)
-    plain = 1 / np.float32(parameters["rope_theta"]) ** exponents
-    if kind in _SCALINGS:
-        return Rope(tuple(_SCALINGS[kind](plain, parameters).tolist()))
-    trained = parameters["original_max_position_embeddings"]
-    stretch = max(parameters.get("factor") or max_positions / trained, 1)
-    short, long = (
-        tuple((plain / np.array(parameters[key], np.float32)).tolist())
-        for key in ("short_factor", "long_factor")
-    )
-    gain = parameters.get("attention_factor") or math.sqrt(1 + math.log(stretch, trained))
-    return Rope(short, long, trained, gain)
-
-
-def _llama3(plain: Frequencies, parameters: Mapping[str, Any]) -> Frequencies:
-    """Slows the waves that turn rarely within the trained length, and leaves the quick ones."""
-    turns = parameters["original_max_position_embeddings"] * plain / (2 * math.pi)
-    low, high = parameters["low_freq_factor"], parameters["high_freq_factor"]
-    kept = np.clip((turns - low) / (high - low), 0, 1)
-    return plain * (kept + (1 - kept) / parameters["factor"])
-
-
-_SCALINGS: dict[str, Callable[[Frequencies, Mapping[str, Any]], Frequencies]] = {
-    "default": lambda plain, parameters: plain,
-    "linear": lambda plain, parameters: plain / parameters["factor"],
-    "llama3": _llama3,
-}
+    return LayerSpec(read_rope(rope, head_dim, config.max_position_embeddings), window)
