@@ -15,7 +15,13 @@ from jaxtyping import Float, Int
 from common_jax.backbones.checkpoints.hub import Checkpoint
 from common_jax.backbones.checkpoints.support import check_support
 from common_jax.backbones.classic.network import ClassicTransformer
-from common_jax.backbones.classic.spec import ClassicSpec, classic_type, is_bert, read_classic_spec
+from common_jax.backbones.classic.spec import (
+    CLASSIC_FAMILIES,
+    ClassicSpec,
+    classic_type,
+    is_bert,
+    read_classic_spec,
+)
 from common_jax.backbones.classic.weights import classic_fingerprint, read_classic_weights
 from common_jax.backbones.decoder.network import Decoder
 from common_jax.backbones.decoder.spec import DecoderSpec, read_spec
@@ -132,7 +138,7 @@ class ClassicBackbone(Backbone):
 
 
 class Bert(ClassicBackbone):
-    """A bidirectional encoder, BERT or Megatron BERT, whose `embed` gives the [CLS] state."""
+    """A bidirectional encoder, such as BERT or ModernBERT, whose `embed` gives the [CLS] state."""
 
 
 def load_backbone(
@@ -147,11 +153,11 @@ def load_backbone(
     token_budget: int | None = None,
     lenient: bool = False,
 ) -> Backbone:
-    """Loads a decoder, such as Qwen3, Gemma 3, Phi-3.5 or Llama, or a BERT, without torch.
+    """Loads a decoder, such as Qwen3 or Llama, or an encoder, such as ModernBERT, without torch.
 
     Args:
         name_or_folder: a Hugging Face Hub name, or a folder with the same files.
-        num_layers: keep only the first layers, and a decoder's final norm.
+        num_layers: keep only the first layers, and the final norm if there is one.
         mesh: from `make_mesh`; by default, every device on the data axis.
         dtype: "auto" is bfloat16 on accelerators and float32 on CPU.
         attention: an implementation of `packed_attention`.
@@ -185,11 +191,12 @@ def load_decoder(
 
 
 def load_bert(checkpoint: Checkpoint, num_layers: int | None = None, **settings: Any) -> Backbone:
-    """`load_backbone`, for a caller that needs a BERT. It checks every tensor."""
+    """`load_backbone`, for a caller that needs an encoder. It checks every tensor."""
     if not is_bert(checkpoint.settings):
+        encoders = ", ".join(kind for kind, row in CLASSIC_FAMILIES.items() if not row.causal)
         raise InputError(
             f"{checkpoint.name}: The model type is {checkpoint.settings.get('model_type')!r}, and "
-            "this needs 'bert'. Name a BERT checkpoint, such as google-bert/bert-base-uncased."
+            f"this needs an encoder: {encoders}. Name one, such as google-bert/bert-base-uncased."
         )
     return _load(checkpoint, num_layers, **settings)
 
@@ -230,8 +237,10 @@ def _load(checkpoint: Checkpoint, num_layers: int | None, **settings: Any) -> Ba
 
 
 def _read_spec(checkpoint: Checkpoint, num_layers: int | None) -> ClassicSpec | DecoderSpec:
-    check_support(checkpoint, causal=not is_bert(checkpoint.settings))
-    read = read_classic_spec if classic_type(checkpoint.settings) else read_spec
+    kind = classic_type(checkpoint.settings)
+    unread = CLASSIC_FAMILIES[kind].unread if kind else ()
+    check_support(checkpoint, not is_bert(checkpoint.settings), unread)
+    read = read_classic_spec if kind else read_spec
     try:
         return read(checkpoint.settings, num_layers)
     except InputError as error:

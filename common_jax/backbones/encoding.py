@@ -28,6 +28,7 @@ Network = Decoder | ClassicTransformer
 _CPU_ROW = 512
 # An encoder's attention costs the square of a block's length, so like lengths go together.
 _ENCODER_SHAPES = (Shape(4, 128), Shape(2, 256), Shape(1, 384))
+_LONGEST_DENSE_BLOCK = 2048  # At 8,192 tokens, each core would hold 256 MiB of scores a head.
 _TOKENS_WORTH_MORE_SHAPES = 4096
 _FEWEST_SLOTS = 32
 
@@ -77,7 +78,7 @@ def _run_rows(
     """Yields each block's segments with its outputs. The next rows are packed while these run."""
     mesh = network.execution.mesh
     in_blocks = is_one_cpu(mesh) and not tree.causal and network.execution.attention == "xla"
-    reader = row_reader(network, by_token, in_blocks)
+    readers = {dense: row_reader(network, by_token, dense) for dense in {False, in_blocks}}
 
     def start(row: Row) -> tuple[Row, Array]:
         slots = row.tokens if by_token else _slots(tree, row)
@@ -85,10 +86,10 @@ def _run_rows(
         def pack(block: int) -> PackedRows:
             return tree.pack(row.blocks[block], row.tokens, slots)
 
-        if not in_blocks:
-            return row, reader(variables, place_shards(pack, mesh))
+        if not in_blocks or row.tokens > _LONGEST_DENSE_BLOCK:
+            return row, readers[False](variables, place_shards(pack, mesh))
         blocks = map(pack, range(len(row.blocks)))
-        return row, reader(variables, jax.tree.map(lambda *x: np.stack(x), *blocks))
+        return row, readers[True](variables, jax.tree.map(lambda *x: np.stack(x), *blocks))
 
     if is_one_cpu(mesh):
         rows = plan_rows(tree, _cpu_shapes(tree, budget, in_blocks))

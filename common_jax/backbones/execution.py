@@ -106,8 +106,12 @@ class Execution:
         head_dim: int,
         windows: Sequence[int | None],
         causal: bool,
+        reach: int | None = None,
     ) -> tuple[AttentionLayout, AttentionLayout]:
-        """Each shard's tile lists: for all its tokens, and for the last layer's `wanted` ones."""
+        """Each shard's tile lists: for all its tokens, and for the last layer's `wanted` ones.
+
+        `windows` only hide earlier keys. An encoder's token sees `reach` tokens on each side.
+        """
 
         def prepared(layout: AttentionLayout) -> AttentionLayout:
             for window in dict.fromkeys(windows):
@@ -118,8 +122,12 @@ class Execution:
 
         def local(rows: PackedRows, wanted: Array | None) -> tuple[AttentionLayout, ...]:
             places = jnp.arange(len(rows.q_stop))
-            q_start = places if causal else places - rows.positions
-            every = prepared(attention_layout(q_start, rows.q_stop, rows.positions))
+            q_start, q_stop = places if causal else places - rows.positions, rows.q_stop
+            if reach is not None:
+                # An encoder's segment is contiguous in its row, so the band is an interval too.
+                q_start = jnp.maximum(q_start, places - reach)
+                q_stop = jnp.minimum(q_stop, places + reach + 1)
+            every = prepared(attention_layout(q_start, q_stop, rows.positions))
             return every, every if wanted is None else prepared(every.select_queries(wanted))
 
         return self._per_device(local, in_specs=P(SHARDS), out_specs=P(SHARDS))(rows, wanted)

@@ -23,7 +23,7 @@ def write_adapters(
 ) -> None:
     """Writes `adapter_config.json` and `adapter_model.safetensors`.
 
-    They fit `AutoModelForCausalLM` for a decoder, and `AutoModel` for BERT.
+    They fit `AutoModelForCausalLM` for a decoder, and `AutoModel` for an encoder.
     """
     if not lora.targets:
         raise InputError("This model has no adapters to export: its lora_targets is 'none'.")

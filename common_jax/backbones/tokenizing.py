@@ -1,7 +1,8 @@
 """Texts to segments of token ids, for decoders and for BERT.
 
 A decoder's segment is the text's tokens within those that its tokenizer sets around a text, and
-ends with an EOS if the tokenizer appends nothing. BERT's is [CLS], the text's tokens and [SEP].
+ends with an EOS if the tokenizer appends nothing. BERT's is [CLS], the text's tokens and [SEP],
+which RoBERTa spells <s> and </s>.
 """
 
 import dataclasses
@@ -37,6 +38,7 @@ _PROBE = (
     "Pt's BP 128/76,  SpO2 94%;\tCafé-au-lait NAÏVE\n\n   hydrochlorothiazide 12.5 µg ﬁbrosis 20250"
 )
 _BERT_PROBE = "No Fever; Ménière's disease, BP 120/80 [SEP] 5.0mg 肺炎"
+_PRIVATE_CHARACTER = "\U0010fffd"
 _MARKER = re.compile(r"\[.*\]|<.*>")  # such as [CLS] and <S>, whose capitals say nothing of case
 # An uncased vocabulary may have had a few words added. A cased one has the alphabet at least.
 _WORDS_PER_STRAY_CAPITAL = 2000
@@ -48,7 +50,8 @@ class Piece:
 
     `tokens[start:stop]` are the text's own, and `text[slice(*offsets[i])]` is what the i-th of them
     stands for. The tokens of one character's bytes share its offsets. Characters that the tokenizer
-    discards, such as the spaces between BERT's words, are in no token's.
+    discards, such as the spaces between BERT's words, are in no token's. RoBERTa's offsets leave
+    spaces out, so its token of spaces alone has an empty range.
     """
 
     tokens: Int[np.ndarray, "length"]
@@ -83,7 +86,8 @@ class SegmentTokenizer:
         if lower_first:
             _lower_first(_backend(tokenizer), checkpoint)
         self._start, self._end = _frame(tokenizer, checkpoint)
-        self._special = special - {tokenizer.unk_token_id}
+        self._unknown: int | None = tokenizer.unk_token_id
+        self._special = special - {self._unknown}
 
     def fingerprint(self) -> str:
         """A hash of the vocabulary, of the tokens around a segment, and of a fixed text's."""
@@ -202,7 +206,7 @@ class SegmentTokenizer:
 
 
 class BertTokenizer(SegmentTokenizer):
-    """BERT's tokenizer. No call gives a segment longer than its own `max_tokens`."""
+    """An encoder's tokenizer. No call gives a segment longer than its own `max_tokens`."""
 
     _pieces_are_closed = True
 
@@ -228,7 +232,10 @@ class BertTokenizer(SegmentTokenizer):
             )
         frame = self._tokenizer.encode("").ids
         self._start, self._end, self._positions = frame[:1], frame[1:], max_tokens
-        self._special = set(frame)
+        self._unknown = _unknown_token(self._tokenizer)
+        added = self._tokenizer.get_added_tokens_decoder().items()
+        special = {index for index, token in added if token.special}
+        self._special = special.difference([self._unknown]).union(frame)
 
     def _probed_ids(self) -> list[Any]:
         return [self._tokenizer.encode(_BERT_PROBE).ids]
@@ -284,6 +291,15 @@ def _frame(tokenizer: Any, checkpoint: Checkpoint) -> tuple[list[int], list[int]
     if not end or (end != eos and checkpoint.forgives(other_end)):
         end = eos
     return start, end
+
+
+def _unknown_token(tokenizer: Tokenizer) -> int | None:
+    """The id that a character outside the vocabulary gets. A vocabulary of bytes has none."""
+    try:
+        tokens = tokenizer.model.tokenize(_PRIVATE_CHARACTER)
+    except Exception:  # the library raises no narrower type for a model without such a token
+        return None
+    return tokens[0].id if len(tokens) == 1 else None
 
 
 def _lowers(tokenizer: Tokenizer) -> bool:
@@ -352,6 +368,9 @@ def _stored_tokenizer(checkpoint: Checkpoint, settings: dict[str, Any]) -> Any:
         value is None or getattr(tokenizer.normalizer, name, value) == value
         for name, value in overrides.items()
     )
+    if checkpoint.settings.get("model_type") == "roberta":
+        spaced = settings.get("add_prefix_space")
+        agrees &= spaced in (None, getattr(tokenizer.pre_tokenizer, "add_prefix_space", spaced))
     return tokenizer if agrees else None
 
 
@@ -359,9 +378,11 @@ def _converted_tokenizer(checkpoint: Checkpoint, settings: dict[str, Any]) -> An
     # These come before vocab.txt, whose presence says that the download is complete.
     for optional in ("special_tokens_map.json", "added_tokens.json"):
         checkpoint.find_optional(optional)
-    if not checkpoint.find_any("vocab.txt", "tokenizer.json"):
+    # RoBERTa's merges come with a vocab.json, which transformers fetches.
+    if not checkpoint.find_any("vocab.txt", "tokenizer.json", "merges.txt"):
         raise InputError(
-            f"{checkpoint.name} has no tokenizer. Add its tokenizer.json or vocab.txt."
+            f"{checkpoint.name} has no tokenizer. Add its tokenizer.json, its vocab.txt, or its "
+            "vocab.json and merges.txt."
         )
     tokenizer = _backend(_transformers_tokenizer(checkpoint))
     # Unless it is told, transformers lower-cases for any vocabulary.

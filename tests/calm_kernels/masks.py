@@ -45,6 +45,12 @@ def bidirectional_blocks(rng, tokens):
     return segments(random_lengths(rng, tokens), causal=False)
 
 
+def local_blocks(rng, tokens):
+    """Bidirectional segments, in which a token sees 20 others on each side."""
+    (start, stop, positions), index = bidirectional_blocks(rng, tokens), np.arange(tokens)
+    return Row(np.maximum(start, index - 20), np.minimum(stop, index + 21), positions)
+
+
 def one_record(rng, tokens):
     return segments([tokens])
 

@@ -49,6 +49,7 @@ CASES = [
     Case(masks.scattered, 280, 1, 1, 16, "float32", window=12),
     Case(masks.padding, 131, 2, 1, 24, "bfloat16"),
     Case(masks.one_record, 1, 1, 1, 8, "float32"),
+    Case(masks.local_blocks, 230, 2, 2, 32, "float32"),
 ]
 
 

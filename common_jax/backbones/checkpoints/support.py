@@ -1,7 +1,7 @@
 """Refuses a checkpoint that asks for another computation than its model type's usual one."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from common_jax.backbones.checkpoints.hub import Checkpoint
@@ -24,10 +24,14 @@ _BIDIRECTIONAL = re.compile(r"Bi(Model|For)|Bidirectional|Encoder")
 _WITHOUT = "Use a checkpoint without that."
 
 
-def check_support(checkpoint: Checkpoint, causal: bool) -> None:
-    """`causal` is whether the model type is a decoder's. Ask before the tokenizer is loaded."""
+def check_support(checkpoint: Checkpoint, causal: bool, unread: Collection[str] = ()) -> None:
+    """Ask before the tokenizer is loaded.
+
+    `causal` is whether the model type is a decoder's, and `unread` the keys that it ignores.
+    """
     for settings in (checkpoint.settings, checkpoint.settings.get("text_config") or {}):
-        for fault in _faults(settings, causal):
+        read = {key: value for key, value in settings.items() if key not in unread}
+        for fault in _faults(read, causal):
             checkpoint.refuse(fault, _WITHOUT)
     if checkpoint.find_optional("adapter_config.json"):
         checkpoint.refuse(

@@ -21,7 +21,7 @@ _PICKLE_INDEX = "pytorch_model.bin.index.json"
 # As safetensors names them, and as NumPy does.
 _FLOATS = re.compile(r"(B?F|b?float)(16|32|64)")
 # A layer, or the embeddings. Task heads, vision towers and later layers lie outside those we run.
-_PART = re.compile(r"(layers|h|encoder\.layer)\.\d+\.|embeddings\.")
+_PART = re.compile(r"(layers|h|(encoder|transformer)\.layer)\.\d+\.|embeddings\.")
 # Constants that some releases of transformers stored beside the weights.
 _BUFFER = re.compile(r"\.(inv_freq|attn\.(masked_)?bias|(position|token_type)_ids|_extra_state)$")
 

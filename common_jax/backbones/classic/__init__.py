@@ -1,1 +1,1 @@
-"""BERT, Megatron BERT and GPT-2: one network for every family, its spec and its weights."""
+"""BERT, its relatives and GPT-2: one network for every family, its spec and its weights."""

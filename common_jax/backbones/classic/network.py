@@ -1,9 +1,9 @@
-"""BERT, Megatron BERT and GPT-2 over packed rows, in which each segment sees only itself.
+"""BERT, its relatives and GPT-2 over packed rows, in which each segment sees only itself.
 
 "BERT: Pre-training of Deep Bidirectional Transformers for Language Understanding" (Devlin et al.).
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -13,10 +13,11 @@ from jaxtyping import Array, Float, Int, UInt32
 
 from calm_kernels import AttentionLayout
 from calm_kernels.counter_hash import mix
-from common_jax.backbones.classic.spec import ClassicSpec
+from common_jax.backbones.classic.spec import ClassicSpec, RotaryLayer
 from common_jax.backbones.execution import Execution
 from common_jax.backbones.lora import Adapter, LoraSpec, layer_dropout
 from common_jax.backbones.packing import PackedRows
+from common_jax.backbones.rope import read_rope, rotate, rotations
 from common_jax.backbones.spec import ACTIVATIONS
 from common_jax.products import frozen_product
 from common_jax.training import stages
@@ -25,25 +26,41 @@ from common_jax.training.mesh import SHARDS, constrain, take_rows
 
 class Linear(nn.Module):
     outputs: int
+    biased: bool
 
     @nn.compact
     def __call__(self, x: Float[Array, "tokens inputs"]) -> Float[Array, "tokens outputs"]:
         shape = (self.outputs, x.shape[-1])
         weight = self.param("weight", nn.initializers.normal(0.02), shape, x.dtype)
-        bias = self.param("bias", nn.initializers.zeros, (self.outputs,), x.dtype)
-        return frozen_product(x, weight) + bias
+        y = frozen_product(x, weight)
+        if not self.biased:
+            return y
+        return y + self.param("bias", nn.initializers.zeros, (self.outputs,), x.dtype)
 
 
 class LayerNorm(nn.Module):
     epsilon: float
+    biased: bool
 
     @nn.compact
     def __call__(self, x: Float[Array, "tokens hidden"]) -> Float[Array, "tokens hidden"]:
         weight = self.param("weight", nn.initializers.ones, x.shape[-1:], x.dtype)
-        bias = self.param("bias", nn.initializers.zeros, x.shape[-1:], x.dtype)
         centred = x.astype(jnp.float32) - jnp.mean(x, -1, jnp.float32, keepdims=True)
         unit = centred * jax.lax.rsqrt(jnp.mean(centred**2, -1, keepdims=True) + self.epsilon)
-        return (unit * weight + bias).astype(x.dtype)
+        y = unit * weight
+        if self.biased:
+            y += self.param("bias", nn.initializers.zeros, x.shape[-1:], x.dtype)
+        return y.astype(x.dtype)
+
+
+class View(NamedTuple):
+    """What a layer's attention is told of the row."""
+
+    layout: AttentionLayout
+    rotation: Float[Array, "tokens rotated"] | None  # None where positions are learned
+    wanted: (
+        Int[Array, "outputs"] | None
+    )  # the other tokens are only keys and values, with no output
 
 
 class ClassicLayer(nn.Module):
@@ -52,26 +69,28 @@ class ClassicLayer(nn.Module):
     spec: ClassicSpec
     lora: LoraSpec
     execution: Execution
+    has_attention_norm: bool
 
     @nn.compact
     def __call__(
         self,
         x: Float[Array, "tokens hidden"],
-        layout: AttentionLayout,
-        wanted: Int[Array, "outputs"] | None,
+        view: View,
         seed: UInt32[Array, ""] | None,
         index: UInt32[Array, ""],
     ) -> Float[Array, "outputs hidden"]:
-        """With `wanted`, the other tokens serve as keys and values only, and get no output."""
-        spec, execution = self.spec, self.execution
+        spec, execution, (layout, rotation, wanted) = self.spec, self.execution, view
         dropout = layer_dropout(spec, self.lora, seed)
 
         def project(name: str, x: Array) -> Array:
             outputs, inputs = spec.shape(name)
-            y = Linear(outputs, name=name)(x)
+            y = Linear(outputs, name not in spec.unbiased, name=name)(x)
             if name in self.lora.targets:
                 y += Adapter(self.lora, outputs, inputs, name=f"{name}_lora")(x, dropout)
             return constrain(y, execution.mesh, SHARDS)
+
+        def norm(name: str, x: Array) -> Array:
+            return LayerNorm(spec.norm_epsilon, name not in spec.unbiased, name=name)(x)
 
         def keep(x: Array) -> Array:
             return x if wanted is None else take_rows(x, wanted, execution.mesh)
@@ -84,20 +103,23 @@ class ClassicLayer(nn.Module):
                 q, k, v = project("query", keep(x)), project("key", x), project("value", x)
             q = q / (index + 1).astype(q.dtype) if spec.scale_by_layer else q
             q, k, v = (y.reshape(len(y), spec.heads, -1) for y in (q, k, v))
+            if rotation is not None:
+                q, k = rotate(q, keep(rotation)), rotate(k, rotation)
             mixed = execution.attend(q, k, v, layout, scale=None, window=None)
             return project("mix", mixed.reshape(len(q), -1))
 
         def mlp(x: Array) -> Array:
-            return project("down", ACTIVATIONS[spec.activation](project("up", x)))
+            activation, up = ACTIVATIONS[spec.activation], project("up", x)
+            if not spec.family.gated:
+                return project("down", activation(up))
+            gate, up = jnp.split(up, 2, axis=-1)
+            return project("down", activation(gate) * up)
 
-        first, second = (
-            LayerNorm(spec.norm_epsilon, name=name) for name in ("attention_norm", "output_norm")
-        )
         if spec.family.norms_first:
-            x = keep(x) + attention(first(x))
-            return x + mlp(second(x))
-        x = first(keep(x) + attention(x))
-        return second(x + mlp(x))
+            x = keep(x) + attention(norm("attention_norm", x) if self.has_attention_norm else x)
+            return x + mlp(norm("output_norm", x))
+        x = norm("attention_norm", keep(x) + attention(x))
+        return norm("output_norm", x + mlp(x))
 
 
 class ClassicTransformer(nn.Module):
@@ -115,31 +137,65 @@ class ClassicTransformer(nn.Module):
         self, rows: PackedRows, seed: UInt32[Array, ""] | None = None, by_token: bool = False
     ) -> Float[Array, "pooled hidden"]:
         """`seed` turns LoRA's dropout on. `by_token` gives the states that a mean would pool."""
-        spec, execution, weights = self.spec, self.execution, self.variables["params"]
+        spec, execution = self.spec, self.execution
         wanted = None if by_token or rows.own is not None else rows.pooled
         if wanted is not None and not spec.family.causal:
             wanted -= take_rows(rows.positions, rows.pooled, execution.mesh)
         dtype = "float32" if wanted is None else execution.activation_dtype
-        every, final = execution.layouts(rows, wanted, spec.head_dim, [None], spec.family.causal)
+        views = self._views(rows, wanted)
 
-        norm = LayerNorm(spec.norm_epsilon, parent=None).bind({"params": weights["outer_norm"]})
         if rows.states is None:
-            first, x = 0, weights["words"][rows.tokens].astype(dtype)
-            x += weights["types"][0] if spec.token_types else 0
-            x += weights["positions"][rows.positions]
-            x = x if spec.family.norms_first else norm(x)
+            first, x = 0, self._embed(rows, dtype)
         else:
             first, x = self.lora.first_layer, rows.states.astype(dtype)
         x = constrain(x, execution.mesh, SHARDS)
         for index in range(spec.depth)[first : self.stop]:
             name, lora = f"layers_{index}", self.lora.of_layer(index)
             own = {kind: held[name] for kind, held in self.variables.items() if name in held}
-            queries = (final, wanted) if index == spec.depth - 1 else (every, None)
             own_seed = mix(seed) + index if seed is not None and lora.targets else None
-            layer = ClassicLayer(spec, lora, execution, parent=None)
-            x = _apply(layer, own, x, *queries, own_seed, np.uint32(index))
-        x = norm(x) if spec.family.norms_first and self.stop is None else x
+            layer = ClassicLayer(spec, lora, execution, spec.has_attention_norm(index), parent=None)
+            x = _apply(layer, own, x, views[index], own_seed, np.uint32(index))
+        x = self._norm("outer_norm", x) if spec.family.norms_first and self.stop is None else x
         return x if by_token or rows.own is None else execution.means(x, rows)
+
+    @nn.nowrap
+    def _embed(self, rows: PackedRows, dtype: str) -> Float[Array, "tokens hidden"]:
+        spec, tables = self.spec, self.variables["params"]
+        x = tables["words"][rows.tokens].astype(dtype)
+        if spec.token_types:
+            x += tables["types"][0]
+        if not spec.rotary:
+            x += tables["positions"][spec.first_position + rows.positions]
+        if spec.family.embedding_norm:
+            return self._norm("embedding_norm", x)
+        return x if spec.family.norms_first else self._norm("outer_norm", x)
+
+    @nn.nowrap
+    def _norm(self, name: str, x: Float[Array, "tokens hidden"]) -> Float[Array, "tokens hidden"]:
+        norm = LayerNorm(self.spec.norm_epsilon, name not in self.spec.unbiased, parent=None)
+        return norm.bind({"params": self.variables["params"][name]})(x)
+
+    @nn.nowrap
+    def _views(self, rows: PackedRows, wanted: Int[Array, "outputs"] | None) -> list[View]:
+        """One for each layer. They differ only in arrays, so local and global ones share a program.
+
+        The last layer computes only the `wanted` tokens.
+        """
+        spec = self.spec
+
+        def inner_and_last(kind: RotaryLayer | None) -> tuple[View, View]:
+            reach, rotation = None, None
+            if kind is not None:
+                rope = read_rope({"rope_theta": kind.theta}, spec.head_dim, spec.max_positions)
+                reach, rotation = kind.reach, rotations(rope, rows.positions, rows.long)
+            every, final = self.execution.layouts(
+                rows, wanted, spec.head_dim, [None], spec.family.causal, reach
+            )
+            return View(every, rotation, None), View(final, rotation, wanted)
+
+        kinds = spec.rotary or (None,) * spec.depth
+        views = {kind: inner_and_last(kind) for kind in dict.fromkeys(kinds)}
+        return [*(views[kind][0] for kind in kinds[:-1]), views[kinds[-1]][1]]
 
 
 @stages.layer

@@ -28,8 +28,7 @@ def read_classic_weights(checkpoint: Checkpoint, spec: ClassicSpec, dtype: Any) 
 def classic_fingerprint(checkpoint: Checkpoint, spec: ClassicSpec) -> str:
     """A hash of every weight that is used, and of the settings that their shapes do not show."""
     open_tensor = _opener(checkpoint, spec)
-    options = [spec.heads, spec.norm_epsilon, spec.activation, *["by layer"] * spec.scale_by_layer]
-    digest = hashlib.sha256(json.dumps(options).encode())
+    digest = hashlib.sha256(json.dumps(spec.fingerprinted_settings()).encode())
     for name, shape in sorted(_sources(spec).values()):
         digest.update(np.ascontiguousarray(open_tensor(name, shape)[:], "<f4").data)
     return digest.hexdigest()
@@ -37,26 +36,34 @@ def classic_fingerprint(checkpoint: Checkpoint, spec: ClassicSpec) -> str:
 
 def _sources(spec: ClassicSpec) -> dict[tuple[str, ...], _Source]:
     """For each parameter, its tensor's name and shape."""
-    hidden, family = spec.hidden, spec.family
-    order = -1 if family.transposed else 1
-    modules: dict[str, tuple[str, tuple[int, ...]]] = {
-        **{matrix: (stored, spec.shape(matrix)) for matrix, stored in family.matrices.items()},
-        "attention_norm": (family.attention_norm, (hidden,)),
-        "output_norm": (family.output_norm, (hidden,)),
-    }
-    rows = {"words": spec.vocab_size, "types": spec.token_types, "positions": spec.max_positions}
+    positions = spec.first_position + spec.max_positions
+    rows = {"words": spec.vocab_size, "types": spec.token_types, "positions": positions}
     sources: dict[tuple[str, ...], _Source] = {
-        (table,): (f"{stored}.weight", (rows[table], hidden))
-        for table, stored in family.tables.items()
+        (table,): (f"{stored}.weight", (rows[table], spec.hidden))
+        for table, stored in spec.family.tables.items()
     }
-    for kind in ("weight", "bias"):
-        sources["outer_norm", kind] = f"{family.outer_norm}.{kind}", (hidden,)
-        for index in range(spec.layers):
-            for module, (stored, shape) in modules.items():
-                name = f"{family.layers}.{index}.{stored}.{kind}"
-                stored_shape = shape[::order] if kind == "weight" else shape[:1]
-                sources[f"layers_{index}", module, kind] = name, stored_shape
+    order = -1 if spec.family.transposed else 1
+    for path, (stored, shape) in _modules(spec).items():
+        sources[*path, "weight"] = f"{stored}.weight", shape[::order]
+        if path[-1] not in spec.unbiased:
+            sources[*path, "bias"] = f"{stored}.bias", shape[:1]
     return sources
+
+
+def _modules(spec: ClassicSpec) -> dict[tuple[str, ...], _Source]:
+    """For each matrix and norm, the checkpoint's name for it, and its weight's shape."""
+    family, width = spec.family, (spec.hidden,)
+    modules: dict[tuple[str, ...], _Source] = {("outer_norm",): (family.outer_norm, width)}
+    if family.embedding_norm:
+        modules["embedding_norm",] = family.embedding_norm, width
+    for index in range(spec.layers):
+        ours, theirs = f"layers_{index}", f"{family.layers}.{index}"
+        for matrix, stored in family.matrices.items():
+            modules[ours, matrix] = f"{theirs}.{stored}", spec.shape(matrix)
+        if spec.has_attention_norm(index):
+            modules[ours, "attention_norm"] = f"{theirs}.{family.attention_norm}", width
+        modules[ours, "output_norm"] = f"{theirs}.{family.output_norm}", width
+    return modules
 
 
 def _opener(checkpoint: Checkpoint, spec: ClassicSpec) -> OpenTensor:

@@ -167,5 +167,5 @@ def test_an_encoder_survives_pickling(folder, expected):
 
 
 def test_a_decoder_is_refused(tiny_checkpoint):
-    with pytest.raises(InputError, match="type is 'llama', and this needs 'bert'"):
+    with pytest.raises(InputError, match="type is 'llama', and this needs an encoder: bert"):
         TextEncoder(tiny_checkpoint)

@@ -3,6 +3,7 @@ import json
 
 import numpy as np
 import pytest
+import transformers
 from hypothesis import example, given
 from hypothesis import strategies as st
 from tokenizers import Tokenizer, models, normalizers, processors
@@ -13,6 +14,7 @@ from common_jax.backbones.tokenizing import SegmentTokenizer
 from common_jax.errors import InputError
 from tests.tiny_bert import CLS, SEP, WORDS, save_bert
 from tests.tiny_checkpoint import BOS, EOS, SETTINGS, save_tokenizer
+from tests.tiny_encoders import save_encoder
 
 TEXTS = st.text(
     st.sampled_from([*"ab7 \n,é肺🫁", "\u0301"]) | st.characters(codec="utf-8"), max_size=40
@@ -196,3 +198,67 @@ def test_no_segment_is_longer_than_berts_positions(bert):
 def test_berts_joined_segments_are_the_segment_of_their_lines(bert):
     (*parts, whole), _ = bert.tokenize(["ab", "", "c", "ab\n\nc"], 20)
     assert bert.join(parts).tolist() == whole.tolist()
+
+
+@pytest.fixture(
+    scope="module",
+    params=[
+        "roberta",
+        "xlm-roberta",
+        pytest.param("FacebookAI/roberta-base", marks=pytest.mark.slow),
+        pytest.param("FacebookAI/xlm-roberta-base", marks=pytest.mark.slow),
+        pytest.param("answerdotai/ModernBERT-base", marks=pytest.mark.slow),
+    ],
+)
+def subword_checkpoint(request, tmp_path_factory):
+    """With a byte-level BPE or a SentencePiece tokenizer."""
+    name = request.param
+    return name if "/" in name else save_encoder(name, tmp_path_factory.mktemp(name))
+
+
+@pytest.mark.parametrize("lead", ["Chief complaint:", ""])
+def test_subword_pieces_hold_the_lines_tokens_and_point_at_its_words(subword_checkpoint, lead):
+    text = "肺炎 short  of breath,\nSpO2 94% 🫁 on stairs; Ménière's (since May) and no fever"
+    oracle = transformers.AutoTokenizer.from_pretrained(subword_checkpoint)
+    whole = oracle(f"{lead} {text}".lstrip()).input_ids
+    opening = oracle(lead).input_ids[:-1]
+    (pieces,) = load_without_weights(subword_checkpoint)[1].pieces(lead, [text], len(opening) + 18)
+    assert len(pieces) > 1
+    assert [*pieces[0].tokens[: pieces[0].start], *own_tokens(pieces), whole[-1]] == whole
+    for piece in pieces:
+        assert piece.tokens[: len(opening)].tolist() == opening
+        assert piece.tokens[piece.stop :].tolist() == whole[-1:]
+    spans = [span for piece in pieces for span in piece.offsets]
+    reached = {place for start, stop in spans for place in range(start, stop)}
+    assert reached >= {place for place, letter in enumerate(text) if not letter.isspace()}
+    for token, stretch in zip(own_tokens(pieces), covered(text, pieces), strict=True):
+        spelt = oracle.decode([token]).strip()
+        assert stretch.strip() == spelt or not (stretch.isascii() and spelt)
+
+
+def test_typed_special_tokens_are_never_an_encoders_own(subword_checkpoint):
+    text = "a<pad> <mask></s> <s> [PAD][MASK] [CLS] b"
+    oracle = transformers.AutoTokenizer.from_pretrained(subword_checkpoint)
+    tokenizer = load_without_weights(subword_checkpoint)[1]
+    (segment,), _ = tokenizer.tokenize([text], 99)
+    (pieces,) = tokenizer.pieces("", [text], 99)
+    assert own_tokens(pieces) == segment[1:-1].tolist()
+    assert not set(segment[1:-1]) & set(oracle.all_special_ids)
+    assert oracle.decode(segment[1:-1]).replace(" ", "") == text.replace(" ", "")
+    stops = pieces[0].offsets[:, 1]
+    assert (np.diff(stops) >= 0).all()
+    assert stops[-1] == len(text)
+
+
+@pytest.mark.parametrize("form", ["vocab.json and merges.txt", "add_prefix_space"])
+def test_robertas_other_tokenizer_files_are_read_as_transformers_reads_them(tmp_path, form):
+    stored = save_encoder("roberta", tmp_path) / "tokenizer.json"
+    if form == "add_prefix_space":
+        (tmp_path / "tokenizer_config.json").write_text(json.dumps({form: True}))
+    else:
+        Tokenizer.from_file(str(stored)).model.save(str(tmp_path))
+        stored.unlink()
+    (segment,), _ = load_without_weights(tmp_path)[1].tokenize(["no Fever"], 20)
+    oracle = transformers.AutoTokenizer.from_pretrained(tmp_path)
+    assert segment.tolist() == oracle("no Fever").input_ids
+    assert oracle.decode(segment[1:-1]).strip() == "no Fever"

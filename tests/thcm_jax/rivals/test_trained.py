@@ -7,6 +7,7 @@ import pytest
 from common_jax.errors import InputError
 from tests.histories import tidy_admissions
 from tests.tiny_bert import save_bert
+from tests.tiny_encoders import save_encoder
 from thcm_jax.data.nodes import NodeReader
 from thcm_jax.rivals.examples import Examples
 from thcm_jax.rivals.labelwise import KnowledgeGraph, read_graph
@@ -30,9 +31,14 @@ def reader(cohort):
     return NodeReader({"codes": 4}, list, None, None, sorted([*CYCLE, "4019"])).fit(cohort)[0]
 
 
-@pytest.mark.parametrize("name", TRAINED)
-def test_a_rival_learns_a_planted_dependency(name, cohort, reader, tmp_path):
-    backbones = [(str(save_bert(tmp_path)), 1)] if name == "language_model" else []
+@pytest.mark.parametrize(
+    ("name", "family"), [*((name, "bert") for name in TRAINED), ("language_model", "modernbert")]
+)
+def test_a_rival_learns_a_planted_dependency(name, family, cohort, reader, tmp_path):
+    backbones = []
+    if name == "language_model":
+        folder = save_bert(tmp_path) if family == "bert" else save_encoder(family, tmp_path)
+        backbones = [(str(folder), 1)]
     suite = RivalSuite([name], epochs=5, tokens=12, backbones=backbones)
     training, stopping, scored = np.split(cohort.patients, [96, 108])
     [(_, scores)] = suite.scores(cohort, reader, training, stopping, scored, seed=0)
