@@ -321,10 +321,14 @@ class Encoder:
     def _pool_by_token(
         self, lines: Sequence[Line], limit: int, advance: Advance
     ) -> tuple[States, LostTokens]:
-        # A lone surrogate, which JSON can carry, has no UTF-8 form.
-        texts = [" ".join(filter(None, line)).encode(errors="replace").decode() for line in lines]
-        segments, lost = self.backbone.tokenizer.tokenize(texts, limit)
-        return self.segment_states(segments, advance), lost
+        segments, lost = [], []
+        for lead, alike in itertools.groupby(lines, key=lambda line: line[0]):
+            # A lone surrogate, which JSON can carry, has no UTF-8 form.
+            texts = [" ".join(filter(None, x)).encode(errors="replace").decode() for x in alike]
+            found, counts = self.backbone.tokenizer.tokenize(texts, limit, lead)
+            segments += found
+            lost.append(counts)
+        return self.segment_states(segments, advance), np.concatenate(lost)
 
 
 def _reopen(

@@ -21,6 +21,8 @@ from tokenizers import Tokenizer, normalizers
 
 from common_jax.backbones.checkpoints.hub import Checkpoint
 from common_jax.backbones.packing import Segment
+from common_jax.backbones.unknown_tokens import UnknownTokens
+from common_jax.backbones.usage import MODEL_SETTINGS, MODULE_SETTINGS, Usage, read_usage
 from common_jax.errors import InputError
 
 logger = logging.getLogger(__name__)
@@ -74,7 +76,7 @@ class SegmentTokenizer:
     _positions = sys.maxsize  # no segment is longer, whatever a call allows
 
     def __init__(self, checkpoint: Checkpoint) -> None:
-        lower_first, _ = _read_settings(checkpoint)
+        lower_first, _ = self._open(checkpoint)
         tokenizer = self._tokenizer = _transformers_tokenizer(checkpoint)
         added = tokenizer.added_tokens_decoder.items()
         special = {index for index, token in added if token.special}.union(
@@ -89,14 +91,22 @@ class SegmentTokenizer:
         self._unknown: int | None = tokenizer.unk_token_id
         self._special = special - {self._unknown}
 
+    @functools.cached_property
+    def usage(self) -> Usage:
+        """The checkpoint's own prompt and length limit. No method here applies them."""
+        return read_usage(self._checkpoint)
+
     def fingerprint(self) -> str:
         """A hash of the vocabulary, of the tokens around a segment, and of a fixed text's."""
         return self._fingerprint
 
     def tokenize(
-        self, texts: Sequence[str], max_tokens: int
+        self, texts: Sequence[str], max_tokens: int, lead: str = ""
     ) -> tuple[list[Int[np.ndarray, "_"]], Int[np.ndarray, "texts"]]:
-        """Each text's segment, and how many tokens it lost: a long text's last, never the EOS."""
+        """Each text's segment, and how many tokens it lost: a long text's last, never the EOS.
+
+        `lead` is not added to the texts. It names them in a warning about unknown tokens.
+        """
         room = max(min(max_tokens, self._positions) - len(self._start) - len(self._end), 0)
         segments, lost = [], []
         for first in range(0, len(texts), _TEXTS_AT_ONCE):
@@ -105,6 +115,8 @@ class SegmentTokenizer:
                     ids = [part for token in ids for _, part in self._spell_out(token)]
                 lost.append(max(len(ids) - room, 0))
                 segments.append(np.array(self._start + ids[:room] + self._end, np.int32))
+        own = [segment[len(self._start) : -len(self._end)] for segment in segments]
+        self._check_unknown(lead, len(texts), own)
         return segments, np.array(lost, np.int64)
 
     def join(self, segments: Sequence[Segment]) -> Int[np.ndarray, "_"]:
@@ -134,7 +146,27 @@ class SegmentTokenizer:
             for text, line, located in zip(some, lines, self._locate(lines), strict=True):
                 spelt = self._without_special_tokens(line, located)
                 found.append(list(self._cut(lead, text, spelt, limit)))
+        own = [piece.tokens[piece.start : piece.stop] for pieces in found for piece in pieces]
+        self._check_unknown(lead, len(texts), own)
         return found
+
+    def _open(self, checkpoint: Checkpoint) -> tuple[bool, dict[str, Any]]:
+        """Whether sentence-transformers lower-cases texts first, and the tokenizer's settings."""
+        self._checkpoint, self._unknowns = checkpoint, UnknownTokens(checkpoint.name)
+        checkpoint.complete(MODULE_SETTINGS, MODEL_SETTINGS)
+        lower_first = checkpoint.optional_settings(MODULE_SETTINGS).get("do_lower_case")
+        settings = checkpoint.optional_settings("tokenizer_config.json")
+        if settings.get("auto_map"):
+            checkpoint.refuse(
+                "the auto_map of its tokenizer_config.json tokenises with code of its own",
+                "Use a checkpoint without that.",
+            )
+        return bool(lower_first), settings
+
+    def _check_unknown(self, lead: str, texts: int, own: list[Int[np.ndarray, "_"]]) -> None:
+        if own and self._unknown is not None:
+            tokens = np.concatenate(own)
+            self._unknowns.check(lead, texts, int((tokens == self._unknown).sum()), len(tokens))
 
     def _cut(self, lead: str, text: str, line: _Located, max_tokens: int) -> Iterator[Piece]:
         shift = len(lead) + 1 if lead else 0
@@ -211,7 +243,7 @@ class BertTokenizer(SegmentTokenizer):
     _pieces_are_closed = True
 
     def __init__(self, checkpoint: Checkpoint, max_tokens: int) -> None:
-        lower_first, settings = _read_settings(checkpoint)
+        lower_first, settings = self._open(checkpoint)
         stored = _stored_tokenizer(checkpoint, settings)
         self._tokenizer = stored or _converted_tokenizer(checkpoint, settings)
         if lower_first:
@@ -262,18 +294,6 @@ def _piece_stop(text: str, offsets: Int[np.ndarray, "tokens 2"], start: int, roo
         cut for cut in cuts if text[offsets[cut - 1, 1] : offsets[cut - 1, 1] + 1].isspace()
     )
     return next(between_words, cuts[0] if cuts else start + room)
-
-
-def _read_settings(checkpoint: Checkpoint) -> tuple[bool, dict[str, Any]]:
-    """Whether sentence-transformers lower-cases each text first, and the tokenizer's settings."""
-    lower_first = checkpoint.optional_settings("sentence_bert_config.json").get("do_lower_case")
-    settings = checkpoint.optional_settings("tokenizer_config.json")
-    if settings.get("auto_map"):
-        checkpoint.refuse(
-            "the auto_map of its tokenizer_config.json tokenises with code of its own",
-            "Use a checkpoint without that.",
-        )
-    return bool(lower_first), settings
 
 
 def _frame(tokenizer: Any, checkpoint: Checkpoint) -> tuple[list[int], list[int]]:

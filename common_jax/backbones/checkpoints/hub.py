@@ -12,6 +12,7 @@ from common_jax.files import read_json
 logger = logging.getLogger(__name__)
 
 _CONFIG = "config.json"
+_PATIENCE_SECONDS = 3
 # Any set shows that the tokenizer has been downloaded: its settings are fetched first, and
 # older BERTs have none.
 _WHOLE_TOKENIZERS = (
@@ -49,7 +50,7 @@ class Checkpoint:
                 "'Qwen/Qwen3-0.6B-Base'."
             )
         self.name = str(self._folder or name)
-        self.revision = revision
+        self.revision, self._is_pinned = revision, revision is not None
         config = self.file(_CONFIG)
         self._local = config.parent
         # Every later file comes from the same commit, and from the cache with no connection.
@@ -99,6 +100,31 @@ class Checkpoint:
     def find_optional(self, filename: str) -> Path | None:
         """`find`, with no connection once the tokenizer has been downloaded."""
         return self._on_disk(filename) if self.has_tokenizer_on_disk else self.find(filename)
+
+    def complete(self, *filenames: str) -> None:
+        """Fetches optional files, which a cache that something else filled may lack.
+
+        It does nothing for a folder or a pinned revision, so a stored model needs no connection.
+        Without one, it gives up at the first try.
+        """
+        if self._folder is not None or self._is_pinned:
+            return
+        from huggingface_hub import get_hf_file_metadata, hf_hub_url, try_to_load_from_cache
+
+        for filename in filenames:
+            if try_to_load_from_cache(self.name, filename, revision=self.revision) is not None:
+                continue
+            url = hf_hub_url(self.name, filename, revision=self.revision)
+            try:
+                # A download would retry for minutes behind a firewall.
+                get_hf_file_metadata(url, timeout=_PATIENCE_SECONDS)
+            except Exception as error:  # each HTTP client raises types of its own
+                if _status(error) != 404:
+                    logger.info(
+                        f"The Hub did not answer, so {self.name} is read without {filename}."
+                    )
+                    return
+            self.find(filename)
 
     def find(self, filename: str) -> Path | None:
         """The local path of a file, or None if the checkpoint has no such file."""
