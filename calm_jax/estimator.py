@@ -54,7 +54,7 @@ from common_jax.stored_model import Base, StoredModel, read_model
 
 if TYPE_CHECKING:
     from calm_jax.problem import Problem
-    from common_jax.backbones.encoder import Encoder
+    from common_jax.backbones import Backbone
 
 logger = logging.getLogger(__name__)
 
@@ -114,9 +114,8 @@ class CalmEstimator(Settings, BaseEstimator):
             columns.read(held_out.texts)  # Refuses another unit before anything trains.
         training, held_out = weighed(training, held_out, self.weights_are_counts)
         patients.warn_if_few(training.joined(held_out), self.weights_are_counts)
-        open_encoder = functools.cache(lambda: storage.open_encoder(self))
         use_validation = validation is None or self.learn_from_validation
-        problem = Problem(self, outcome, columns, training, held_out, use_validation, open_encoder)
+        problem = Problem.of(self, outcome, columns, training, held_out, use_validation)
         self._fit(layout, problem)
         self._keep_classes(y)
         self.leaks_ = leaks
@@ -376,15 +375,12 @@ class CalmEstimator(Settings, BaseEstimator):
 
     def export_adapters(self, folder: Folder) -> None:
         """Writes the LoRA adapters, without the heads, for `peft.PeftModel.from_pretrained`."""
-        from common_jax.backbones.lora import initial_adapters
         from common_jax.backbones.peft_export import write_adapters
 
         check_is_fitted(self)
         encoder, adapters = self.model_.encoder, self.model_.adapters
         if encoder is None:
-            logger.warning("This model has no language channel, so its adapters change nothing.")
-            encoder = storage.open_encoder(self)
-            adapters = initial_adapters(encoder.backbone.spec, encoder.lora, self.seed)
+            raise InputError("This model has no language channel, so it has no adapters to export.")
         write_adapters(encoder.backbone, encoder.lora, adapters, folder)
 
     def save(self, folder: Folder) -> None:
@@ -413,29 +409,29 @@ class CalmEstimator(Settings, BaseEstimator):
         return tags
 
     def _fit(self, layout: Layout, problem: Problem) -> None:
+        from calm_jax.choices import changed, settled
         from calm_jax.fitting import train_model
         from calm_jax.tuning import transfer
 
         make_segmenter(self, layout.components)  # Refuses wrong pairs before a teacher trains.
         classes = problem.outcome.classes
-        start, stored, black_box = transfer.read_start(self, classes), None, None
+        stored = black_box = None
         if self.teacher is not None:
             stored = transfer.read_teacher(self.teacher, layout.components, classes)
-        if start is not None:
-            transfer.check_adapters(start, problem.open_encoder())
+        if problem.start is not None:
+            transfer.check_adapters(problem.start, problem.open_encoder())
         if stored is not None:
-            black_box = self._open_teacher(stored, problem.open_encoder)
+            black_box = self._open_teacher(stored, problem.backbone)
         elif self.variant == "distill":
             logger.info("Training the teacher, a black box.")
             black_box = self._untrained_teacher()
-            black_box._fit(
-                layout, dataclasses.replace(problem, settings=black_box, use_validation=False)
-            )
+            own: dict[str, Any] = {"settings": settled(black_box, problem.start), "start": None}
+            black_box._fit(layout, dataclasses.replace(problem, use_validation=False, **own))
         checksum = stored.checksum if stored else None
         teacher = transfer.Teacher(black_box.model_, checksum) if black_box else None
-        trained = train_model(dataclasses.replace(problem, teacher=teacher, start=start))
+        trained = train_model(dataclasses.replace(problem, teacher=teacher))
 
-        self._describe(trained.model, layout)
+        self._describe(trained.model, layout, changed(problem.settings, **trained.chosen))
         seen = problem.training
         if trained.learnt_from_validation:
             seen = seen.joined(problem.validation)
@@ -447,12 +443,12 @@ class CalmEstimator(Settings, BaseEstimator):
         self.teacher_, self.resumed_from_step_ = black_box, trained.resumed_from_step
         self.resumed_from_step_ += getattr(black_box, "resumed_from_step_", 0)
 
-    def _open_teacher(self, stored: StoredModel, open_encoder: Callable[[], Encoder]) -> Self:
+    def _open_teacher(self, stored: StoredModel, backbone: Callable[[], Backbone]) -> Self:
         machine = setting_values(self, machine=True)
         machine |= {"checkpoint_dir": None, "profile_dir": None}
         loaded = None
-        if stored.base and not stored.base.mismatch(Base.of(backbone := open_encoder().backbone)):
-            machine["backbone"], loaded = backbone.name, backbone
+        if stored.base and not stored.base.mismatch(Base.of(backbone())):
+            machine["backbone"], loaded = backbone().name, backbone()
         return storage.restore(type(self), stored, machine, loaded)
 
     def _untrained_teacher(self) -> Self:
@@ -466,7 +462,7 @@ class CalmEstimator(Settings, BaseEstimator):
     def _keep_classes(self, y: Any = None) -> None:
         """A classifier sets `classes_`, with the dtype of `y` if it has that."""
 
-    def _describe(self, model: AdditiveModel, layout: Layout) -> None:
+    def _describe(self, model: AdditiveModel, layout: Layout, settings: Settings) -> None:
         self.model_, self._layout, self.profile_ = model, layout, None
         self._keep_classes()
         self.variant_, self.terms_ = self.variant, dict(model.terms)
@@ -475,7 +471,9 @@ class CalmEstimator(Settings, BaseEstimator):
         self.n_features_in_ = len(layout.components)
         self.teacher_, self.file_reader_, self.edits_, self.leaks_ = None, None, (), []
         # A later set_params must not change what is saved of the trained model.
-        self._fitted_settings = storage.stored_settings(self, layout, model.encoder is not None)
+        self._fitted_settings = storage.stored_settings(settings, layout, model.encoder is not None)
+        self.backbone_ = model.encoder and model.encoder.backbone.name
+        self.lora_targets_, self.tuned_layers_ = settings.lora_targets, settings.tuned_layers
 
     def _logits(self, X: RecordTable) -> Float[np.ndarray, "records outputs"]:
         return self._term_values(self.texts(X), watched=True).sum(axis=1) + self.intercept_

@@ -2,17 +2,22 @@
 
 import dataclasses
 import functools
+import itertools
 import logging
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from calm_jax.choices import about, affordable_tuning, changed, reading_seconds
 from calm_jax.frozen.fit import FrozenFit, fit_frozen
 from calm_jax.inputs import Labelled
+from calm_jax.model.additive import AdditiveModel
 from calm_jax.model.channels import channels_of
 from calm_jax.problem import Problem, TrainedModel
-from calm_jax.settings import resolve
-from calm_jax.tuning.recipes import fine_tune, train_as_in_the_paper
+from calm_jax.settings import is_auto, resolve
+from calm_jax.tuning.recipes import fine_tune, sampler_of, train_as_in_the_paper
 from common_jax.errors import TrainingError
 from common_jax.training.memory import memory_advice
 
@@ -65,26 +70,13 @@ def single_threaded_blas() -> threadpool_limits:
 
 
 def _in_stages(problem: Problem) -> TrainedModel:
-    """Fits the blocks on a frozen backbone. Fine-tuning follows, and is kept if it helps."""
+    """Fits the blocks on a frozen backbone. Fine-tuning may follow, and is kept if it helps."""
     settings, outcome, validation = problem.settings, problem.outcome, problem.validation
     everyone, held = problem.training.joined(validation), slice(len(problem.training.labels), None)
     used = everyone if problem.use_validation else problem.training
-    for kind in dict.fromkeys((kinds := problem.columns.kinds).values()):
-        channels = " and ".join(channels_of(kind, resolve(settings).channels))
-        how = f"read as {channels}" if channels else "which adds nothing"
-        logger.info(f"Of the kind {kind}, {how}: {[x for x in kinds if kinds[x] == kind]}.")
     empty = problem.empty_model()
-    adapts = bool(empty.encoder and empty.encoder.lora.targets)
-    tunes = adapts or bool(empty.segmenter.form.pair_rank)
-    checkpoints = problem.checkpoints(empty.encoder) if tunes else None
-    if empty.encoder is None:
-        logger.info("No component has a language channel, so the backbone is not loaded.")
-    elif adapts:
-        logger.info(
-            "Each distinct text is read once, and then the adapters are fine-tuned. One epoch "
-            "over a text takes about three times as long as reading it. On a CPU, skip "
-            "fine-tuning with lora_targets='none'."
-        )
+    _log_plan(problem, empty, everyone)
+    tunes = bool(empty.encoder and empty.encoder.lora.targets) or empty.segmenter.form.pair_rank
     states = problem.states(empty, everyone.texts)
     held_out = empty.read(validation.texts, states.take(held))
     teacher = problem.teacher.logits(used.texts) if problem.teacher else None
@@ -96,13 +88,22 @@ def _in_stages(problem: Problem) -> TrainedModel:
         return fit_frozen(settings, empty, records, *known, earlier, searches)
 
     fit, history, resumed = fit_to(problem.training if tunes else used), None, 0
-    if tunes:
-        tuned = fine_tune(problem, fit, states, checkpoints)
+    frozen = chosen = {"lora_targets": "none"} if is_auto(settings.lora_targets) else {}
+    if frozen and empty.encoder is not None:
+        chosen = problem.chosen_once("adapters", lambda: _chosen_adapters(problem, fit)) or frozen
+    if tunes or chosen != frozen:
+        tuning = dataclasses.replace(problem, settings=changed(settings, **chosen))
+        start = fit if fit.records is problem.training else fit_to(problem.training, earlier=fit)
+        if chosen != frozen:
+            adapted = dataclasses.replace(start.model, **tuning.encoder_and_adapters())
+            start = dataclasses.replace(start, model=adapted)
+        tuned = fine_tune(tuning, start, states, tuning.checkpoints(start.model.encoder))
         if tuned.selected_epoch:
-            return tuned._replace(channel_scores=fit.channel_scores(settings.score_channels))
+            scores = fit.channel_scores(settings.score_channels)
+            return tuned._replace(channel_scores=scores, chosen=chosen)
         history, resumed = tuned.history, tuned.resumed_from_step
-        if problem.use_validation:
-            fit = fit_to(everyone, earlier=fit)
+        if fit.records is not used:
+            fit = fit_to(used, earlier=fit)
     logits = fit.held_out[held] if problem.use_validation else fit.model.logits(held_out)
     value = outcome.score(validation.labels, logits, validation.weights)
     row = fit.history | {f"validation_{outcome.measure[0]}": value}
@@ -117,4 +118,49 @@ def _in_stages(problem: Problem) -> TrainedModel:
         known=(used, fit.held_out),
         channel_scores=fit.channel_scores(settings.score_channels),
         learnt_from_validation=problem.use_validation,
+        chosen=frozen,
     )
+
+
+def _log_plan(problem: Problem, empty: AdditiveModel, everyone: Labelled) -> None:
+    for kind in dict.fromkeys((kinds := problem.columns.kinds).values()):
+        channels = " and ".join(channels_of(kind, resolve(problem.settings).channels))
+        how = f"read as {channels}" if channels else "which adds nothing"
+        logger.info(f"Of the kind {kind}, {how}: {[x for x in kinds if kinds[x] == kind]}.")
+    if (encoder := empty.encoder) is None:
+        logger.info("No component has a language channel, so the backbone is not loaded.")
+        return
+    how = "backbone='auto' chose" if is_auto(problem.settings.backbone) else "The backbone is"
+    seconds = reading_seconds(encoder, _read_texts(empty, everyone, distinct=True))
+    logger.info(
+        f"{how} {encoder.backbone.name}. It reads each distinct text once, which takes "
+        f"{about(seconds)} unless they are cached."
+        + (" Then the adapters are fine-tuned." if encoder.lora.targets else "")
+    )
+
+
+def _chosen_adapters(problem: Problem, fit: FrozenFit) -> dict[str, Any] | None:
+    """The settings that fine-tune the top layers, if that is quick enough and likely to help."""
+    model, training, settings = fit.model, problem.training, problem.settings
+    assert model.encoder is not None
+    epoch = _read_texts(model, training.take(sampler_of(problem).epoch(1)), distinct=False)
+    everything = _read_texts(model, fit.records, distinct=True)
+    if (plan := affordable_tuning(settings, model.encoder, epoch, everything)) is None:
+        return None
+    if not fit.needs_language():
+        logger.info(
+            "lora_targets='auto' keeps the backbone frozen: in cross-validation, the language "
+            "channel adds little to the others."
+        )
+        return None
+    layers, seconds = plan
+    which = f"the top {layers}" if layers else "all"
+    logger.info(f"lora_targets='auto' fine-tunes {which} layers, which takes {about(seconds)}.")
+    return {"lora_targets": "all", "tuned_layers": layers}
+
+
+def _read_texts(model: AdditiveModel, records: Labelled, distinct: bool) -> Iterator[str]:
+    """The cells that the backbone reads, as often as it reads them."""
+    for place in itertools.chain(*model.segmenter.joined):
+        cells = records.texts.iloc[:, place]
+        yield from cells.unique() if distinct else cells

@@ -48,6 +48,7 @@ def _is_prompts(value: Any) -> bool:
     return isinstance(value, Mapping) and all(isinstance(text, str) for text in value.values())
 
 
+AUTO = "auto"
 EARLIER_MODELS = ("teacher", "init_from")  # The settings that name one.
 # Each recipe's channels, pooling and bags.
 _RECIPES = {"auto": (CHANNELS, "mean", 16), "paper": (("language",), "eos", 1)}
@@ -61,7 +62,7 @@ _WEIGHT = number("from 0 to 1", lambda x: 0 <= x <= 1)
 class Settings:
     """Each argument, stored as it was given, which is scikit-learn's rule."""
 
-    backbone: Folder = setting("Qwen/Qwen3-0.6B-Base", "backbone.name")
+    backbone: Folder = setting(AUTO, "backbone.name")
     num_layers: int | None = setting(None, "backbone.num_layers", or_none(whole(1)))
     epochs: int = setting(5, "train.epochs", whole(1))
     batch_size: int = setting(16, "train.batch_size", whole(1))
@@ -71,7 +72,7 @@ class Settings:
     lora_rank: int = setting(8, "lora.rank", whole(1))
     lora_alpha: float = setting(32, "lora.alpha", POSITIVE)
     lora_dropout: float = setting(0.05, "lora.dropout", DROPOUT)
-    lora_targets: str | Sequence[str] = setting("all", "lora.targets")
+    lora_targets: str | Sequence[str] = setting(AUTO, "lora.targets")
     learning_rate: float = setting(2e-4, "train.learning_rate", NOT_NEGATIVE)
     head_learning_rate: float = setting(3e-3, "train.head_learning_rate", NOT_NEGATIVE)
     _: dataclasses.KW_ONLY
@@ -121,6 +122,7 @@ class Settings:
     weights_are_counts: bool = setting(False, "train.weights_are_counts", SWITCH)
     tuned_layers: int | None = setting(None, "lora.tuned_layers", or_none(whole(1)))
     score_channels: bool = setting(False, "model.score_channels", SWITCH)
+    pooled_layers: int = setting(3, "backbone.pooled_layers", whole(1))
 
 
 class Recipe(NamedTuple):
@@ -131,6 +133,7 @@ class Recipe(NamedTuple):
             trains from zero, as in the paper.
         monotone: 1 for a curve that may only rise, and -1 for one that may only fall.
         has_found_pairs: the frozen fit adds the pairs that `pairs` names, or else that it finds.
+        pooled_layers: how many of the backbone's layers feed the language channel.
     """
 
     channels: tuple[str, ...]
@@ -140,6 +143,12 @@ class Recipe(NamedTuple):
     kinds: Mapping[str, str]
     monotone: Mapping[str, int]
     has_found_pairs: bool
+    pooled_layers: int
+
+
+def is_auto(value: Any) -> bool:
+    """Whether a setting is left for the fit to choose."""
+    return isinstance(value, str) and value == AUTO
 
 
 def resolve(settings: Settings) -> Recipe:
@@ -157,7 +166,9 @@ def resolve(settings: Settings) -> Recipe:
     as_paper = channels == ("language",) and bags == 1 and not kinds and not monotone
     in_stages = settings.recipe == "auto" or not as_paper
     paired = settings.recipe == "auto" and settings.variant in ("calm", "distill")
-    return Recipe(channels, settings.pooling or pooling, bags, in_stages, kinds, monotone, paired)
+    pooling = settings.pooling or pooling
+    layers = settings.pooled_layers if (settings.recipe, pooling) == ("auto", "mean") else 1
+    return Recipe(channels, pooling, bags, in_stages, kinds, monotone, paired, layers)
 
 
 def check_settings(settings: Settings) -> None:

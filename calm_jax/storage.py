@@ -17,7 +17,7 @@ from calm_jax.model.additive import AdditiveModel
 from calm_jax.model.blocks import BLOCKS
 from calm_jax.outcomes import stored_outcome
 from calm_jax.profile import Profile
-from calm_jax.settings import Folder, Settings, check_settings, make_segmenter
+from calm_jax.settings import Folder, Settings, check_settings, is_auto, make_segmenter, resolve
 from common_jax.cache_folder import keep_compiled_programs
 from common_jax.errors import InputError
 from common_jax.settings import setting_values
@@ -37,22 +37,17 @@ _ATTRIBUTES = ("history", "selected_epoch", "channel_scores", "learnt_from_valid
 
 
 @memory_advice("Keep fewer layers (num_layers), or split the weights (fsdp_axis, tensor_axis).")
-def open_encoder(
-    settings: Settings,
-    revision: str | None = None,
-    loaded: Backbone | None = None,
-    lenient: bool = False,
-) -> Encoder:
-    """The base checkpoint, unless it is `loaded`, with the adapters that the settings describe."""
+def open_backbone(
+    name: Folder, settings: Settings, revision: str | None = None, base: Base | None = None
+) -> Backbone:
+    """A base checkpoint, on the settings' devices, and read as a stored model's `base` was."""
     # Imported here, so that a model without a language channel scores without JAX.
     from common_jax.backbones import load_backbone
-    from common_jax.backbones.encoder import Encoder
-    from common_jax.backbones.lora import lora_spec
     from common_jax.training.mesh import make_mesh
 
     keep_compiled_programs()
-    backbone = loaded or load_backbone(
-        settings.backbone,
+    return load_backbone(
+        name,
         settings.num_layers,
         revision=revision,
         mesh=make_mesh(settings.data_axis, settings.fsdp_axis, settings.tensor_axis),
@@ -60,17 +55,26 @@ def open_encoder(
         attention=settings.attention,
         remat=settings.remat,
         token_budget=settings.token_budget,
-        lenient=lenient,
+        **(base.reading if base else {}),
     )
+
+
+def encoder_on(backbone: Backbone, settings: Settings) -> Encoder:
+    """With the layers and adapters that the settings describe. "auto" starts with no adapters."""
+    from common_jax.backbones.encoder import Encoder
+    from common_jax.backbones.lora import lora_spec
+    from common_jax.backbones.spec import spaced_taps
+
     lora = lora_spec(
         backbone.spec,
-        settings.lora_targets,
+        "none" if is_auto(settings.lora_targets) else settings.lora_targets,
         rank=settings.lora_rank,
         alpha=settings.lora_alpha,
         dropout=settings.lora_dropout,
         tuned_layers=settings.tuned_layers,
     )
-    return Encoder(backbone, lora, settings.token_budget)
+    taps = spaced_taps(backbone.spec.depth, resolve(settings).pooled_layers)
+    return Encoder(backbone, lora, settings.token_budget, taps=taps)
 
 
 def stored_settings(settings: Settings, layout: Layout, has_base: bool) -> dict[str, Any]:
@@ -135,8 +139,9 @@ def restore(
         machine = machine | {"backbone": name}
     check_settings(estimator := kind(**(described["settings"] | machine)))
     if stored.base is not None:
-        encoder = open_encoder(estimator, revision, loaded, stored.base.lenient)
-        stored.check_base(Base.of(encoder.backbone))
+        backbone = loaded or open_backbone(name, estimator, revision, stored.base)
+        stored.check_base(Base.of(backbone))
+        encoder = encoder_on(backbone, estimator)
 
     columns, encoded = Columns.restored(described["columns"]), described["encoded_components"]
     components, adapters = list(columns.by_name), arrays.get("lora", {})
@@ -158,7 +163,7 @@ def restore(
         **{name: arrays[name] for name in _MODEL_ARRAYS if name in arrays},
     )
     layout = Layout(described["inputs"], components, estimator.text_column, estimator.sections)
-    estimator._describe(model, layout)
+    estimator._describe(model, layout, estimator)
     if described["profile"] is not None:
         estimator.profile_ = Profile(**described["profile"], known=arrays["known"])
     for name in _ATTRIBUTES:

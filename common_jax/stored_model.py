@@ -35,6 +35,7 @@ class Base:
 
     Attributes:
         lenient: the model may have been trained on a misreading of it, which loading must keep.
+        prompt, max_tokens: the `Usage` under which the model's texts were read.
     """
 
     name: str
@@ -42,16 +43,24 @@ class Base:
     weights_fingerprint: str
     tokenizer_fingerprint: str
     lenient: bool = False
+    prompt: str = ""
+    max_tokens: int | None = None
 
     @classmethod
     def of(cls, backbone: Any) -> Self:
         """Describes a loaded decoder or BERT."""
         fingerprints = backbone.fingerprint, backbone.tokenizer.fingerprint()
-        return cls(backbone.name, backbone.revision, *fingerprints, backbone.misread)
+        usage = backbone.tokenizer.usage
+        return cls(backbone.name, backbone.revision, *fingerprints, backbone.misread, *usage)
+
+    @property
+    def reading(self) -> dict[str, Any]:
+        """The loaders' arguments that read the checkpoint as it was read in training."""
+        return {"lenient": self.lenient, "usage": (self.prompt, self.max_tokens)}
 
     def mismatch(self, other: "Base") -> str | None:
-        """The first fingerprint that differs; None for the same checkpoint, under whatever name."""
-        parts = "weights_fingerprint", "tokenizer_fingerprint"
+        """The first field that differs; None for the same checkpoint, under whatever name."""
+        parts = "weights_fingerprint", "tokenizer_fingerprint", "prompt", "max_tokens"
         return next((part for part in parts if getattr(self, part) != getattr(other, part)), None)
 
 

@@ -253,7 +253,7 @@ class ThcmPredictor(Settings, BaseEstimator):
         encode = base = None
         if self.use_bert or "backbone" in changes:
             self.backbone, revision = stored.base_location(changes.get("backbone"))
-            encode, base = self._open_bert(revision, bool(stored.base and stored.base.lenient))
+            encode, base = self._open_bert(revision, stored.base)
             stored.check_base(base)
         self._adopt(*storage.restore_model(stored, self, encode), base, stored.reader)
         self._fitted_settings, self._traceable = stored.description["settings"], traceable
@@ -279,9 +279,12 @@ class ThcmPredictor(Settings, BaseEstimator):
         table = plain_table(stored["source"], options)
         return table if isinstance(rows, Admissions) else table.fitted_to(as_frame(rows))
 
-    def _open_bert(self, revision: str | None = None, lenient: bool = False) -> tuple[Encode, Base]:
+    def _open_bert(
+        self, revision: str | None = None, base: Base | None = None
+    ) -> tuple[Encode, Base]:
         cache = True if self.cache_dir is None else self.cache_dir
-        encoder = TextEncoder(self.backbone, self.num_layers, cache, revision, lenient=lenient)
+        reading = base.reading if base else {}
+        encoder = TextEncoder(self.backbone, self.num_layers, cache, revision, **reading)
         return encoder.encode, Base.of(encoder)
 
     def _adopt(

@@ -70,5 +70,6 @@ def block_parts(
         # Each host solves the whole problem, so none waits for another that rounds otherwise.
         devices = model.encoder and model.encoder.backbone.execution.mesh.local_devices
         mesh = make_mesh(devices=devices or jax.local_devices())
-        parts.append(LanguagePart(records.states, form, weights, mesh))
+        layers = 1 + len(model.encoder.taps) if model.encoder else 1
+        parts.append(LanguagePart(records.states, form, weights, mesh, layers))
     return parts

@@ -35,6 +35,8 @@ _BAG_SPREAD = 0.5
 _LOW_NOISE = 0.7
 # Choosing penalties can add a little to a z-score, but not take noise as far as this.
 _BEYOND_DOUBT = 4.0
+# A gain in the held-out loss is clear at so many standard errors, and real at so much a record.
+_CLEAR_GAIN, _REAL_GAIN = 2.0, 0.02
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,6 +74,18 @@ class FrozenFit:
             if isinstance(part.block, Language):
                 coefficients[own] = 0
         return self.search.out_of_fold(design.forward(coefficients))[0]
+
+    def needs_language(self) -> bool:
+        """Whether the folds' loss would rise without that channel, clearly and by enough."""
+        search, outcome, counts = self.search, self.model.outcome, self.records.counts
+        targets, losses = outcome.targets(self.records.labels), []
+        for penalties in (search.without("language", self.penalties), self.penalties):
+            logits = search.out_of_fold(penalties.folds.logits).swapaxes(0, 1)
+            weights = np.broadcast_to(counts[:, None], logits.shape[:2])
+            losses.append(counts * outcome.losses(logits, targets, weights).mean(axis=1))
+        gains = np.bincount(pd.factorize(self.records.groups)[0], losses[0] - losses[1])
+        error = np.sqrt(len(gains)) * gains.std()
+        return bool(gains.sum() > max(_CLEAR_GAIN * error, _REAL_GAIN * counts.sum()))
 
     def channel_scores(self, without_each: bool) -> dict[str, float]:
         """The cross-validated score with "all" channels and, of several, `without_each`."""

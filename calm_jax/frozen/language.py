@@ -31,11 +31,17 @@ _NUMBERS_WORTH_COMPILING = 2**22
 class LanguagePart:
     """Each head is a part that the components share, and a part of its own.
 
-    The heads of columns that hold a pair of texts share nothing.
+    The heads of columns that hold a pair of texts share nothing. A state is those of several
+    `layers` side by side, and each layer has its own penalties.
     """
 
     def __init__(
-        self, table: StateTable, form: Form, weights: Float[np.ndarray, "records"], mesh: Mesh
+        self,
+        table: StateTable,
+        form: Form,
+        weights: Float[np.ndarray, "records"],
+        mesh: Mesh,
+        layers: int = 1,
     ) -> None:
         terms = dict(list(form.terms.items())[: len(form.joined)])
         pairs = np.array([len(each) > 1 and not form.whole for each in form.joined])
@@ -48,11 +54,13 @@ class LanguagePart:
         self._shares = (~pairs[self._read]).astype(np.float32)
 
         hidden, names = table.states.shape[1], list(terms)
-        runs = [Run("language", "language", "", hidden)]
-        for column in self._read:
-            role = "language of pairs" if pairs[column] else "own language"
-            runs.append(Run(role, "language", names[column], hidden))
-        self.runs: Sequence[Run] = runs
+        roles = np.where(pairs, "language of pairs", "own language")
+        heads = [("language", ""), *((roles[column], names[column]) for column in self._read)]
+        self.runs: Sequence[Run] = [
+            Run(f"{role} {layer}", "language", name, hidden // layers)
+            for role, name in heads
+            for layer in range(layers)
+        ]
 
         rows, owners, self._members = _tiled(table.index[:, self._read], mesh.size)
         self._of_head = np.float32(np.arange(len(self._read))[:, None] == owners)

@@ -190,7 +190,7 @@ def _confirmed_pairs(
     """`sides` has the strongest component first, since very many are not all ranked."""
     sides = {name: side.coarse() for name, side in sides.items()}
     widths = np.cumsum([side.shapes.shape[1] for side in sides.values()])
-    if len(names := list(sides)[: np.sum(widths <= _MOST_SHAPES_RANKED)]) < len(sides):
+    if len(names := list(sides)[: int(np.sum(widths <= _MOST_SHAPES_RANKED))]) < len(sides):
         logger.info(f"Pairs are sought among the {len(names)} components with the largest terms.")
     if len(names) < 2:
         return []

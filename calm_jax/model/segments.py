@@ -135,14 +135,14 @@ class Segmenter:
     def prepare(self, texts: pd.DataFrame, backbone: Backbone) -> Segmented | list[Lines]:
         """The records as `state_table` takes them, which is the same for any adapters."""
         if self.pooling == "mean":
-            return self.lines(texts, backbone.spec.max_positions)
+            return self.lines(texts, backbone.tokenizer.max_tokens)
         return self(texts, backbone)
 
     def __call__(self, texts: pd.DataFrame, backbone: Backbone) -> Segmented:
         """The records as token ids. Logs any truncation."""
         if self.pooling == "mean":
-            return _in_pieces(self.lines(texts, backbone.spec.max_positions), backbone.tokenizer)
-        found = self.tokenise(texts, backbone.tokenizer, backbone.spec.max_positions)
+            return _in_pieces(self.lines(texts, backbone.tokenizer.max_tokens), backbone.tokenizer)
+        found = self.tokenise(texts, backbone.tokenizer, backbone.tokenizer.max_tokens)
         for warning in found.warnings:
             logger.warning(warning)
         return found.records
@@ -154,7 +154,9 @@ class Segmenter:
         prompts = [self.lead(name) for name in texts.columns]
         limit = min(self.max_segment_tokens, positions)
         tokenise = functools.partial(_tokenise, texts, prompts, tokenizer, limit)
-        records, lost = remembered(tokenise, tokenizer.fingerprint(), prompts, limit, texts)
+        records, lost = remembered(
+            tokenise, tokenizer.fingerprint(), tokenizer.usage, prompts, limit, texts
+        )
         tokens = (records.lengths + lost)[records.index]
         cure = "max_segment_tokens" if limit < positions else None
         warnings = _truncation_warnings(records, lost, list(texts.columns), limit, cure)
@@ -210,14 +212,17 @@ def _tokenise(
     texts: pd.DataFrame, prompts: Sequence[str], tokenizer: SegmentTokenizer, limit: int
 ) -> tuple[Segmented, Int[np.ndarray, "segments"]]:
     """A column a component, and the tokens that each segment lost."""
-    distinct: list[str] = []
+    segments: list[Segment] = []
+    lost = [np.zeros(0, np.int64)]
     index = np.empty(texts.shape, np.int64)
     for column, name in enumerate(texts.columns):
         codes, values = pd.factorize(texts[name])
-        index[:, column] = len(distinct) + codes
-        distinct += [_line(prompts[column], value) for value in values]
-    segments, lost = tokenizer.tokenize(distinct, limit)
-    return Segmented(segments, index), lost
+        index[:, column] = len(segments) + codes
+        lines = [_line(prompts[column], value) for value in values]
+        found, counts = tokenizer.tokenize(lines, limit, prompts[column])
+        segments += found
+        lost.append(counts)
+    return Segmented(segments, index), np.concatenate(lost)
 
 
 def _join(

@@ -82,7 +82,7 @@ def state_table(
         texts = [(lines.lead, lines.texts) for lines in alike]
         tables.append(encoder.states(texts, limit, "mean", cache, progress))
     if not tables:
-        return StateTable.empty(len(records[0].codes), columns, encoder.backbone.spec.hidden)
+        return StateTable.empty(len(records[0].codes), columns, encoder.width)
     states = tables[0] if len(tables) == 1 else np.concatenate(tables)
     starts = np.cumsum([0, *(len(lines.texts) for lines in records)])[:-1]
     codes = np.stack([lines.codes for lines in records], axis=1)

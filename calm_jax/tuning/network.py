@@ -25,6 +25,7 @@ from calm_jax.outcomes import Classes
 from common_jax.backbones.encoding import Network
 from common_jax.backbones.lora import initial_adapters
 from common_jax.backbones.packing import PackedRows
+from common_jax.backbones.spec import state_width
 from common_jax.training.mesh import replicate, take_rows
 from common_jax.training.step import Params
 
@@ -146,7 +147,7 @@ def initial_params(
     number_shapes: int = 0,
 ) -> Params:
     """Parameters that predict the classes' `prior` shares for every record."""
-    hidden, classes = module.spec.hidden if module else 0, len(prior)
+    hidden, classes = state_width(module.spec, module.taps) if module else 0, len(prior)
     heads = np.zeros((columns, hidden, classes), np.float32)
     params: Params = {
         "lora": initial_adapters(module.spec, module.lora, seed) if module else {},

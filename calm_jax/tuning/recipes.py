@@ -31,7 +31,7 @@ _STANDARDISER_RECORDS = 64
 def train_as_in_the_paper(problem: Problem) -> TrainedModel:
     """Trains from zero, chooses the epoch and the intercept on validation, and centres."""
     settings, training, model = problem.settings, problem.training, problem.empty_model()
-    encoder, segmenter, sampler = model.encoder, model.segmenter, _sampler(problem)
+    encoder, segmenter, sampler = model.encoder, model.segmenter, sampler_of(problem)
     assert encoder is not None
     checkpoints, teacher = problem.checkpoints(encoder), _soft_targets(problem, sampler)
     records = segmenter(training.texts, encoder.backbone)
@@ -88,7 +88,7 @@ def fine_tune(
     `states` are those of the training records, and then of the validation records.
     """
     outcome, texts, counts = problem.outcome, problem.training.texts, problem.training.counts
-    frozen, encoder, sampler = fit.model, fit.model.encoder, _sampler(problem)
+    frozen, encoder, sampler = fit.model, fit.model.encoder, sampler_of(problem)
     assert frozen.centres is not None
     _log_epochs(problem, sampler, frozen)
     tables = states.take(slice(len(texts))), states.take(slice(len(texts), None))
@@ -172,7 +172,7 @@ def _first_params(
 ) -> Params:
     """The network as it starts: from `model`'s adapters and heads, or a black box's head."""
     encoder, form, settings = model.encoder, model.segmenter.form, problem.settings
-    module = encoder.backbone.network(encoder.lora) if encoder else None
+    module = encoder.network if encoder else None
     shapes = NUMBER_SHAPES if model.block(Curves) else 0
     params = network.initial_params(module, len(form.joined), prior, settings.seed, form, shapes)
     params["lora"], slopes = model.adapters, None
@@ -212,7 +212,8 @@ def _targets(problem: Problem, start: np.ndarray, **others: Any) -> network.Targ
     return cohort_targets(labels, weights, **others)
 
 
-def _sampler(problem: Problem) -> Sampler:
+def sampler_of(problem: Problem) -> Sampler:
+    """What draws the training records of each epoch."""
     settings, labels = problem.settings, problem.training.labels
     classes = labels if problem.outcome.classes else np.zeros(len(labels), int)
     return Sampler(classes, settings.balance, settings.redraw, settings.seed, problem.class_weights)

@@ -22,6 +22,7 @@ from calm_jax.tuning import network
 from calm_jax.tuning.network import Objective, PackedRecords, Pooling, Targets, dropout_seed
 from common_jax.backbones.encoding import Network
 from common_jax.backbones.packing import PackedRows, PrefixTree
+from common_jax.backbones.spec import state_width
 from common_jax.training.mesh import constrain, place_shards, replicate, shard_count
 from common_jax.training.stages import Staged
 from common_jax.training.step import Params
@@ -124,7 +125,8 @@ class Spreader:
         """Runs the forward passes with an update's parameters, and yields what remains to do."""
         store, differentiate = _programs(self)
         known: Any = {"slots": slots, "targets": targets, "pooling": pooling}
-        known["table"] = np.zeros((slots.size, self.module.spec.hidden), np.float32)
+        width = state_width(self.module.spec, self.module.taps)
+        known["table"] = np.zeros((slots.size, width), np.float32)
         stored = StoredStates(**replicate(known, self._mesh))
         for row in rows:
             stored = dataclasses.replace(stored, table=store(stored.table, params, frozen, row))

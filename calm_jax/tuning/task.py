@@ -89,7 +89,7 @@ class CalmTask:
             return
 
         assert encoder is not None and records is not None
-        backbone, module = encoder.backbone, encoder.backbone.network(encoder.lora)
+        backbone, module = encoder.backbone, encoder.network
         self._held_out = model.read(validation.texts, StateTable.empty(0, 0))
         self._unread = model.segmenter.prepare(validation.texts, backbone)
         placed = replicate(standardiser, self.mesh)

@@ -152,6 +152,7 @@ def load_backbone(
     revision: str | None = None,
     token_budget: int | None = None,
     lenient: bool = False,
+    usage: tuple[str, int | None] | None = None,
 ) -> Backbone:
     """Loads a decoder, such as Qwen3 or Llama, or an encoder, such as ModernBERT, without torch.
 
@@ -167,8 +168,10 @@ def load_backbone(
         token_budget: the tokens in a device's row; by default, what suits the device.
         lenient: for a stored model that may have been trained on a misreading of the checkpoint,
             which is then kept, with a warning.
+        usage: the prompt before each text and the most tokens in a segment; by default, the
+            checkpoint's own.
     """
-    checkpoint = Checkpoint(name_or_folder, revision, lenient)
+    checkpoint = Checkpoint(name_or_folder, revision, lenient, usage)
     memory = {"remat": remat, "token_budget": token_budget}
     return _load(checkpoint, num_layers, mesh=mesh, dtype=dtype, attention=attention, **memory)
 
@@ -250,7 +253,7 @@ def _read_spec(checkpoint: Checkpoint, num_layers: int | None) -> ClassicSpec | 
 def _tokenizer(checkpoint: Checkpoint, spec: Spec) -> SegmentTokenizer:
     if is_bert(checkpoint.settings):
         return BertTokenizer(checkpoint, spec.max_positions)
-    return SegmentTokenizer(checkpoint)
+    return SegmentTokenizer(checkpoint, spec.max_positions)
 
 
 def _checked_token_ids(

@@ -22,6 +22,7 @@ from common_jax.backbones.lora import LoraSpec
 from common_jax.backbones.lower_layers import LowerLayers
 from common_jax.backbones.packing import PrefixTree, Segment
 from common_jax.backbones.progress import Progress
+from common_jax.backbones.spec import state_width
 from common_jax.backbones.token_notes import Head, Line, Offsets, TokenNotes
 from common_jax.backbones.tokenizing import Piece
 from common_jax.backbones.vector_cache import LostTokens, VectorCache, VectorsInMemory
@@ -58,6 +59,7 @@ class Encoder:
         adapters: the "lora" collection; empty for the base model.
         lower: keeps the states below the adapters, for a fit that reads its texts many times.
         notes: keeps what `token_scores` would have to read a second time, under the same heads.
+        taps: depths whose states stand before the last layer's, in a mean's state or a token's.
     """
 
     backbone: Backbone
@@ -66,12 +68,23 @@ class Encoder:
     adapters: Mapping[str, Any] = dataclasses.field(default_factory=dict, repr=False)
     lower: LowerLayers | None = None
     notes: TokenNotes | None = None
+    taps: tuple[int, ...] = ()
+
+    @property
+    def width(self) -> int:
+        """That of a state."""
+        return state_width(self.backbone.spec, self.taps)
+
+    @property
+    def network(self) -> Network:
+        """The module to train."""
+        return self.backbone.network(self.lora).clone(taps=self.taps)
 
     def keeping_lower_layers(self) -> Self:
         """The encoder that computes the layers below the adapters once for each segment."""
         if not self.lora.first_layer:
             return self
-        lower = LowerLayers(self.backbone, self.lora.first_layer, self._budget)
+        lower = LowerLayers(self.backbone, self.lora.first_layer, self._budget, self.taps)
         return dataclasses.replace(self, lower=lower)
 
     def with_adapters(self, adapters: Mapping[str, Any]) -> Self:
@@ -86,9 +99,15 @@ class Encoder:
 
     @property
     def fingerprint(self) -> tuple[str, ...]:
-        """All that decides a token's state: weights, tokenizer, number type and any adapters."""
+        """All that decides a token's state: weights, tokenizer, type, layers and any adapters."""
         backbone = self.backbone
-        base = backbone.fingerprint, backbone.tokenizer.fingerprint(), backbone.execution.dtype
+        tokenizer, dtype = backbone.tokenizer, backbone.execution.dtype
+        base = (
+            backbone.fingerprint,
+            tokenizer.fingerprint(),
+            dtype,
+            repr([tokenizer.usage, self.taps]),
+        )
         if not self.adapters:
             return base
         digest = hashlib.sha256(repr((self.lora.targets, self.lora.alpha)).encode())
@@ -110,7 +129,7 @@ class Encoder:
         A large result is a memory map of an unlinked temporary file.
 
         Args:
-            max_tokens: the longest segment. The backbone's positions limit it too.
+            max_tokens: the longest segment. The backbone's own limit holds too.
             pooling: "mean" averages the text's own tokens, or gives zeros if it has none, and
                 reads a long text in pieces. "token" takes the state of a decoder's last token or
                 of BERT's first, and truncates a long text with a warning.
@@ -118,7 +137,7 @@ class Encoder:
             progress: show a bar on a terminal.
         """
         lines = [(lead, text) for lead, texts in columns for text in texts]
-        limit = int(min(max_tokens, self.backbone.spec.max_positions))
+        limit = int(min(max_tokens, self.backbone.tokenizer.max_tokens))
         pool = {"mean": self._pool_by_mean, "token": self._pool_by_token}[pooling]
         stored = self._open_cache(cache, pooling, limit)
         states, lost = self._recall(stored, lines)
@@ -147,7 +166,7 @@ class Encoder:
         self, segments: Sequence[Segment], advance: Advance = lambda share: None
     ) -> States:
         """For each list of token ids, the state of a decoder's last token or of BERT's first."""
-        states = _zero_states(len(segments), self.backbone.spec.hidden)
+        states = _zero_states(len(segments), self.width)
         if len(segments):
             tree = self._tree_of(segments)
             for some, found in encode(*self._model, tree, self._budget):
@@ -177,7 +196,7 @@ class Encoder:
                 scored[index] = note.offsets, note.scores
             else:
                 unread.append(index)
-        limit = min(max_tokens, self.backbone.spec.max_positions)
+        limit = min(max_tokens, self.backbone.tokenizer.max_tokens)
         for block, advance in self._blocks(lines, unread, progress=False):
             read = [lines[index] for index in block]
             for place, offsets, states in self._by_token(read, limit, advance):
@@ -193,8 +212,9 @@ class Encoder:
         axes = [execution.mesh.shape[axis] for axis in AXES]
         options = {name: getattr(execution, name) for name in ("dtype", "attention", "remat")}
         options |= {"num_layers": backbone.spec.depth, "revision": backbone.revision}
-        fields, fingerprint = (self.lora, self.token_budget, self.adapters), self.fingerprint
-        options["lenient"] = backbone.misread
+        fields = {x: getattr(self, x) for x in ("lora", "token_budget", "adapters", "taps")}
+        fingerprint = self.fingerprint
+        options |= {"lenient": backbone.misread, "usage": backbone.tokenizer.usage}
         return _reopen, (backbone.name, axes, options, fields, fingerprint)
 
     @property
@@ -206,10 +226,8 @@ class Encoder:
         """The module and its variables. BERT's weights are read only when they are asked for."""
         backbone = self.backbone
         adapters = replicate(dict(self.adapters), backbone.execution.mesh)
-        network = backbone.network(
-            self.lora if adapters else LoraSpec(first_layer=self.lora.first_layer)
-        )
-        return network, {"params": backbone.weights, "lora": adapters}
+        lora = self.lora if adapters else LoraSpec(first_layer=self.lora.first_layer)
+        return self.network.clone(lora=lora), {"params": backbone.weights, "lora": adapters}
 
     def _open_cache(self, root: Path | None, pooling: str, limit: int) -> _Cache | None:
         # Hosts may see different folders, so the first one's cache serves them all.
@@ -224,7 +242,7 @@ class Encoder:
 
     def _recall(self, cache: _Cache | None, lines: Sequence[Line]) -> tuple[States, LostTokens]:
         """The cached states, and the tokens that each text lost; -1 where the cache has none."""
-        states = _zero_states(len(lines), self.backbone.spec.hidden)
+        states = _zero_states(len(lines), self.width)
         lost = np.full(len(lines), -1, np.int32)
         for indices, vectors, counts in cache.find(map(json.dumps, lines)) if cache else ():
             states[indices], lost[indices] = vectors, counts
@@ -304,7 +322,7 @@ class Encoder:
     def _pool_by_mean(
         self, lines: Sequence[Line], limit: int, advance: Advance
     ) -> tuple[States, LostTokens]:
-        means = np.zeros((len(lines), self.backbone.spec.hidden))
+        means = np.zeros((len(lines), self.width))
         if self.notes and not self.notes.is_full:
             for place, offsets, states in self._by_token(lines, limit, advance):
                 means[place] = states.mean(axis=0, dtype=np.float64)
@@ -332,9 +350,9 @@ class Encoder:
 
 
 def _reopen(
-    name: str, axes: list[Any], options: dict[str, Any], fields: tuple, fingerprint: tuple[str, ...]
+    name: str, axes: list[Any], options: dict[str, Any], fields: dict, fingerprint: tuple[str, ...]
 ) -> Encoder:
-    encoder = Encoder(load_backbone(name, mesh=make_mesh(*axes), **options), *fields)
+    encoder = Encoder(load_backbone(name, mesh=make_mesh(*axes), **options), **fields)
     if encoder.fingerprint != fingerprint:
         raise InputError(
             f"{name} has changed since this model was pickled. Restore that checkpoint."

@@ -11,20 +11,24 @@ from jaxtyping import Float, Int
 from common_jax.backbones.backbone import Backbone
 from common_jax.backbones.encoding import encode_tokens
 from common_jax.backbones.packing import Segment
+from common_jax.backbones.spec import state_width
 from common_jax.errors import InputError
 
 _MOST_BYTES_IN_MEMORY = 2**28
 
 
 class LowerLayers:
-    """Each token's float32 state after a backbone's first `depth` layers.
+    """Each token's float32 state after a backbone's first `depth` layers, and any `taps` below.
 
     The states stay in memory while they are few, and then move to an unlinked temporary file.
     """
 
-    def __init__(self, backbone: Backbone, depth: int, token_budget: int) -> None:
-        self._backbone, self._budget, self.hidden = backbone, token_budget, backbone.spec.hidden
-        self._network = backbone.network().clone(stop=depth)
+    def __init__(
+        self, backbone: Backbone, depth: int, token_budget: int, taps: tuple[int, ...] = ()
+    ) -> None:
+        self._backbone, self._budget = backbone, token_budget
+        self._network = backbone.network().clone(stop=depth, taps=taps)
+        self.width = state_width(backbone.spec, tuple(tap for tap in taps if tap < depth))
         self._file = tempfile.SpooledTemporaryFile(_MOST_BYTES_IN_MEMORY)  # noqa: SIM115
         self._starts: dict[bytes, int] = {}
         self._size, self._lock = 0, threading.Lock()
@@ -46,7 +50,7 @@ class LowerLayers:
 
     def states(self, segment: Int[np.ndarray, "tokens"]) -> Float[np.ndarray, "tokens hidden"]:
         """Those of a segment that has been added."""
-        states = np.empty((len(segment), self.hidden), np.float32)
+        states = np.empty((len(segment), self.width), np.float32)
         with self._lock:
             self._file.seek(self._starts[_key(segment)])
             self._file.readinto(states.data)

@@ -33,7 +33,13 @@ class PackedRows:
     long: Bool[Array, "tokens"]  # in a segment that takes LongRoPE's long frequencies
     pooled: Int[Array, "pooled"]  # where segments end, in rising order
     own: Int[Array, "pooled 2"] | None = None  # for mean pooling, each slot's range of positions
-    states: Float[Array, "tokens hidden"] | None = None  # below the adapters, if they are known
+    states: Float[Array, "tokens width"] | None = None  # below the adapters, if they are known
+
+    def by_layer(self, hidden: int, dtype: str) -> list[Float[Array, "tokens hidden"]]:
+        """`states` as those of each tapped layer, and then the stream that enters the adapters."""
+        assert self.states is not None
+        states = self.states.astype(dtype)
+        return [states[:, at : at + hidden] for at in range(0, states.shape[1], hidden)]
 
 
 class PrefixTree:
@@ -145,7 +151,7 @@ class PrefixTree:
             "own": None if self.own is None else _padded(self.own[distinct], pooled),
         }
         if self.lower is not None:
-            states = np.zeros((tokens, self.lower.hidden), np.float32)
+            states = np.zeros((tokens, self.lower.width), np.float32)
             for path in (self._joined_paths(one) for one in distinct[:, None]):
                 states[np.searchsorted(nodes, path)] = self.lower.states(self._tokens[path])
             arrays["states"] = states

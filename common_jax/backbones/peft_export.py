@@ -26,7 +26,7 @@ def write_adapters(
     They fit `AutoModelForCausalLM` for a decoder, and `AutoModel` for an encoder.
     """
     if not lora.targets:
-        raise InputError("This model has no adapters to export: its lora_targets is 'none'.")
+        raise InputError("This model has no adapters to export: its backbone stayed frozen.")
     stack, modules = _module_names(backbone)
     classic = backbone.spec.family if isinstance(backbone.spec, ClassicSpec) else None
 

@@ -55,6 +55,20 @@ class Spec(abc.ABC):
         """A matrix's (outputs, inputs)."""
 
 
+def spaced_taps(depth: int, layers: int) -> tuple[int, ...]:
+    """How deep the states lie that are pooled beside the last layer's, to make `layers` in all.
+
+    They are evenly spaced over the upper half, where a layer's states predict about equally well.
+    """
+    depths = {round(depth * (1 - step / (2 * layers))) for step in range(layers)}
+    return tuple(sorted(depths - {0, depth}))
+
+
+def state_width(spec: Spec, taps: tuple[int, ...]) -> int:
+    """That of the tapped layers' states and the last layer's, side by side."""
+    return spec.hidden * (len(taps) + 1)
+
+
 def kept_layers(num_layers: int | None, total: int) -> int:
     """How many of a model's `total` layers run; all of them for None."""
     if num_layers is not None and not 1 <= num_layers <= total:

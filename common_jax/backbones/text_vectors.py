@@ -4,6 +4,7 @@ import functools
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
@@ -30,7 +31,7 @@ class TextEncoder:
         num_layers: keep only the first layers.
         cache: a folder; True for `$CALM_CACHE`, or else the run's folder or memory; False for none.
         revision: the Hub commit; by default, the newest.
-        lenient: as in `load_backbone`.
+        lenient, usage: as in `load_backbone`.
     """
 
     def __init__(
@@ -41,10 +42,11 @@ class TextEncoder:
         revision: str | None = None,
         *,
         lenient: bool = False,
+        usage: tuple[str, int | None] | None = None,
     ) -> None:
         # Hosts may find different texts in their caches, so none may wait for another.
         mesh = make_mesh(devices=jax.local_devices())
-        checkpoint = Checkpoint(name, revision, lenient)
+        checkpoint = Checkpoint(name, revision, lenient, usage)
         bert = load_bert(checkpoint, num_layers, mesh=mesh, dtype="float32")
         self._encoder = Encoder(bert)
         self._arguments = bert.name, num_layers, cache, bert.revision
@@ -54,7 +56,8 @@ class TextEncoder:
         self._cache = None if cache is False else cache_folder() if cache is True else Path(cache)
 
     def __reduce__(self) -> tuple[Callable, tuple]:
-        return functools.partial(type(self), lenient=self.misread), self._arguments
+        reading: dict[str, Any] = {"lenient": self.misread, "usage": self.tokenizer.usage}
+        return functools.partial(type(self), **reading), self._arguments
 
     def encode(self, texts: Sequence[str]) -> Float[np.ndarray, "texts hidden"]:
         """Each text's vector, in float32."""
@@ -62,6 +65,6 @@ class TextEncoder:
             raise InputError("encode takes a list of strings.")
         places: dict[str, int] = {}
         rows = [places.setdefault(text, len(places)) for text in texts]
-        limit = self._encoder.backbone.spec.max_positions
+        limit = self.tokenizer.max_tokens
         vectors = self._encoder.states([("", list(places))], limit, "token", self._cache)
         return np.asarray(vectors)[rows]

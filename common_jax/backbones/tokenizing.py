@@ -73,9 +73,9 @@ class SegmentTokenizer:
     """A decoder's tokenizer, under which a user's text never turns into special tokens."""
 
     _pieces_are_closed = False  # a decoder's tokens cannot see the EOS after them
-    _positions = sys.maxsize  # no segment is longer, whatever a call allows
 
-    def __init__(self, checkpoint: Checkpoint) -> None:
+    def __init__(self, checkpoint: Checkpoint, positions: int = sys.maxsize) -> None:
+        self._positions = positions
         lower_first, _ = self._open(checkpoint)
         tokenizer = self._tokenizer = _transformers_tokenizer(checkpoint)
         added = tokenizer.added_tokens_decoder.items()
@@ -93,8 +93,13 @@ class SegmentTokenizer:
 
     @functools.cached_property
     def usage(self) -> Usage:
-        """The checkpoint's own prompt and length limit. No method here applies them."""
+        """The checkpoint's own prompt and length limit. Every segment keeps to them."""
         return read_usage(self._checkpoint)
+
+    @property
+    def max_tokens(self) -> int:
+        """No segment is longer, whatever a call allows."""
+        return min(self._positions, self.usage.max_tokens or self._positions)
 
     def fingerprint(self) -> str:
         """A hash of the vocabulary, of the tokens around a segment, and of a fixed text's."""
@@ -107,10 +112,11 @@ class SegmentTokenizer:
 
         `lead` is not added to the texts. It names them in a warning about unknown tokens.
         """
-        room = max(min(max_tokens, self._positions) - len(self._start) - len(self._end), 0)
+        room = max(min(max_tokens, self.max_tokens) - len(self._start) - len(self._end), 0)
         segments, lost = [], []
         for first in range(0, len(texts), _TEXTS_AT_ONCE):
-            for ids in self._encode(texts[first : first + _TEXTS_AT_ONCE]):
+            some = [self.usage.prompt + text for text in texts[first : first + _TEXTS_AT_ONCE]]
+            for ids in self._encode(some):
                 if not self._special.isdisjoint(ids):
                     ids = [part for token in ids for _, part in self._spell_out(token)]
                 lost.append(max(len(ids) - room, 0))
@@ -135,17 +141,18 @@ class SegmentTokenizer:
     def pieces(self, lead: str, texts: Sequence[str], max_tokens: int) -> list[list[Piece]]:
         """Each text in consecutive segments of at most `max_tokens`, which all begin with `lead`.
 
-        The tokens are those of `f"{lead} {text}"`, and none is lost. A piece ends between words
-        where it can. A text with no token has no piece.
+        The tokens are those of `f"{prompt}{lead} {text}"`, and none is lost. A piece ends between
+        words where it can. A text with no token has no piece.
         """
-        prefix, limit, found = f"{lead} " if lead else "", min(max_tokens, self._positions), []
+        prefix = self.usage.prompt + (f"{lead} " if lead else "")
+        limit, found = min(max_tokens, self.max_tokens), []
         for first in range(0, len(texts), _TEXTS_AT_ONCE):
             some = texts[first : first + _TEXTS_AT_ONCE]
             # A lone surrogate, which JSON can carry, has no UTF-8 form.
             lines = [_SURROGATE.sub("\ufffd", prefix + text) for text in some]
             for text, line, located in zip(some, lines, self._locate(lines), strict=True):
                 spelt = self._without_special_tokens(line, located)
-                found.append(list(self._cut(lead, text, spelt, limit)))
+                found.append(list(self._cut(prefix, text, spelt, limit)))
         own = [piece.tokens[piece.start : piece.stop] for pieces in found for piece in pieces]
         self._check_unknown(lead, len(texts), own)
         return found
@@ -168,8 +175,8 @@ class SegmentTokenizer:
             tokens = np.concatenate(own)
             self._unknowns.check(lead, texts, int((tokens == self._unknown).sum()), len(tokens))
 
-    def _cut(self, lead: str, text: str, line: _Located, max_tokens: int) -> Iterator[Piece]:
-        shift = len(lead) + 1 if lead else 0
+    def _cut(self, prefix: str, text: str, line: _Located, max_tokens: int) -> Iterator[Piece]:
+        lead, shift = prefix.removesuffix(" "), len(prefix)
         ids, offsets = line.ids, np.array(line.offsets, np.int32).reshape(-1, 2)
         reached = np.maximum.accumulate(offsets[:, 1])
         # The space after the lead may be a token of its own, which only the first piece needs.

@@ -1,5 +1,6 @@
 """How a sentence-transformers checkpoint asks for its texts to be given."""
 
+import re
 from typing import NamedTuple
 
 from common_jax.backbones.checkpoints.hub import Checkpoint
@@ -7,6 +8,8 @@ from common_jax.errors import InputError
 
 MODULE_SETTINGS = "sentence_bert_config.json"
 MODEL_SETTINGS = "config_sentence_transformers.json"
+# These were trained with a prompt, which only their model cards state. A folder may keep the name.
+_E5 = re.compile(r"\be5-(small|base|large)(-v2|-unsupervised)?(/snapshots/\w+)?$")
 
 
 class Usage(NamedTuple):
@@ -23,6 +26,8 @@ class Usage(NamedTuple):
 
 def read_usage(checkpoint: Checkpoint) -> Usage:
     """Only the prompt that `default_prompt_name` names counts. A caller must ask for others."""
+    if checkpoint.usage is not None:
+        return Usage(*checkpoint.usage)
     limit = checkpoint.optional_settings(MODULE_SETTINGS).get("max_seq_length")
     if limit is not None and not (isinstance(limit, int) and limit > 0):
         raise InputError(
@@ -37,4 +42,4 @@ def read_usage(checkpoint: Checkpoint) -> Usage:
             f"The prompts in the {MODEL_SETTINGS} of {checkpoint.name} must map names to texts. "
             "Use the checkpoint's own file."
         )
-    return Usage(prompt, limit)
+    return Usage(prompt or ("query: " if _E5.search(checkpoint.name) else ""), limit)

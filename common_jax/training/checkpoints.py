@@ -165,6 +165,20 @@ class Checkpoints:
             )
 
 
+def kept_choice(folder: Folder, name: str, identity: Identity, choose: Callable[[], Any]) -> Any:
+    """The JSON value that this run chose when it began, or else `choose()`, which is then kept."""
+    path, run = locate(folder) / f"chosen-{name}.json", _checksum(json.dumps(identity), {})
+    with contextlib.suppress(OSError, ValueError):  # There is none yet, or it was cut short.
+        if (kept := json.loads(path.read_text()))["run"] == run:
+            return kept["value"]
+    value = choose()
+    # Another run's checkpoints may be here, which will be refused, and must keep their own choice.
+    if jax.process_index() == 0 and not (path.exists() and has_checkpoints(folder)):
+        with contextlib.suppress(OSError), _privately(path):  # The checkpoints will warn of it.
+            path.write_text(json.dumps({"run": run, "value": value}))
+    return value
+
+
 def check_resumable(folder: Folder) -> None:
     """Refuses a folder whose newest sound checkpoint this release cannot go on from."""
     for path in reversed(_listed(locate(folder))):

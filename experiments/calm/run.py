@@ -12,6 +12,7 @@ from jaxtyping import Shaped
 from ml_collections import ConfigDict
 
 from calm_jax import estimator_for
+from calm_jax.choices import settled, suitable_backbone
 from calm_jax.columns import Columns
 from calm_jax.estimator import CalmEstimator
 from calm_jax.outcomes import Survival
@@ -22,6 +23,7 @@ from calm_jax.settings import (
     check_outcome,
     check_settings,
     fit_columns,
+    is_auto,
     make_segmenter,
     resolve,
     states_cache,
@@ -240,16 +242,20 @@ def describe(config: ConfigDict, logged: Sequence[str] = ()) -> str:
     cohort = read_data(config)
     settings = make_estimator(config, cohort.prompts)
     segmenter = make_segmenter(settings, list(cohort.texts))
-    spec, tokenizer = load_without_weights(config.backbone.name, config.backbone.num_layers)
-    limit, cuts = min(segmenter.max_segment_tokens, spec.max_positions), segmenter.pooling == "eos"
-    texts = cohort.texts.map(component_text)
-    found = segmenter.tokenise(texts, tokenizer, spec.max_positions)
+    texts, backbone = cohort.texts.map(component_text), settled(settings).backbone
+    backbone = suitable_backbone(texts) if is_auto(backbone) else backbone
+    _, tokenizer = load_without_weights(backbone, config.backbone.num_layers)
+    limit, cuts = (
+        min(segmenter.max_segment_tokens, tokenizer.max_tokens),
+        segmenter.pooling == "eos",
+    )
+    found = segmenter.tokenise(texts, tokenizer, tokenizer.max_tokens)
     tokens = pd.DataFrame(found.uncut_tokens, texts.index, texts.columns)
     parts = {
         "Cohort": "\n".join([cohort.description, *(f"{n:>11,}  {s}" for s, n in cohort.counts)]),
         "Splits": _split_table(cohort),
         "Sections": cohort.section_report or "The columns are the components; none is split.",
-        f"Tokens, with each prompt, by the tokenizer of {config.backbone.name}": _token_table(
+        f"Tokens, with each prompt, by the tokenizer of {backbone}": _token_table(
             tokens, texts.ne(""), limit, "cut at" if cuts else "in pieces of"
         ),
     }

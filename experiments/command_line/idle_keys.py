@@ -22,7 +22,20 @@ _NEEDS = {
     "calm": (
         _GENERATED,
         _Need(
-            ("model.pairs", "model.pair_weight"),
+            ("model.pairs",),
+            "the model has pairs: model.variant is calm2 or text_pairs, or model.recipe is auto",
+            lambda c: (
+                c.model.variant in ("calm2", "text_pairs")
+                or (c.model.get("recipe") == "auto" and c.model.variant != "black_box")
+            ),
+        ),
+        _Need(
+            ("backbone.pooled_layers",),
+            "model.recipe is auto, with mean pooling",
+            lambda c: c.model.get("recipe") == "auto" and c.model.get("pooling") != "eos",
+        ),
+        _Need(
+            ("model.pair_weight",),
             "model.variant is calm2 or text_pairs",
             lambda c: c.model.variant in ("calm2", "text_pairs"),
         ),

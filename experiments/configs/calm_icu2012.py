@@ -12,7 +12,7 @@ length of stay.
 from ml_collections import ConfigDict
 from ml_collections.config_dict import placeholder
 
-from experiments.configs.defaults import SMALL_BACKBONE, SMALL_ENCODER, frozen_config
+from experiments.configs.defaults import SMALL_BACKBONE, table_config
 
 # With model.recipe=paper. Stays share most of their tokens, so a large batch costs little more.
 PAPER = {
@@ -30,4 +30,4 @@ PAPER = {
 
 
 def get_config(path: str = "") -> ConfigDict:
-    return frozen_config("icu2012", path, SMALL_ENCODER, rounded=False, outcome=placeholder(str))
+    return table_config("icu2012", path, rounded=False, outcome=placeholder(str))

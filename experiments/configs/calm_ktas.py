@@ -9,8 +9,11 @@ score. `--config.data.where=Group=1` keeps the first hospital.
 from ml_collections import ConfigDict
 from ml_collections.config_dict import placeholder
 
-from experiments.configs.defaults import SMALL_ENCODER, frozen_config
+from experiments.configs.defaults import SMALL_ENCODER, table_config
+
+# With model.recipe=paper.
+PAPER = {"backbone.name": SMALL_ENCODER, "lora.targets": "none", "train.balance": True}
 
 
 def get_config(path: str = "") -> ConfigDict:
-    return frozen_config("ktas", path, SMALL_ENCODER, where=placeholder(str))
+    return table_config("ktas", path, where=placeholder(str))

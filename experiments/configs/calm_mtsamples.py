@@ -7,7 +7,7 @@ DIR holds mtsamples.csv.gz. It is sized for two CPU cores; docs/results.md has i
 
 from ml_collections import ConfigDict
 
-from experiments.configs.defaults import SMALL_BACKBONE, SMALL_ENCODER, frozen_config
+from experiments.configs.defaults import SMALL_BACKBONE, table_config
 
 # With model.recipe=paper. One layer learns which words the last token attends to, at a high rate.
 PAPER = {
@@ -16,6 +16,7 @@ PAPER = {
     "backbone.max_segment_tokens": 256,
     "lora.targets": "q_proj,k_proj,v_proj",
     "lora.dropout": 0.0,
+    "train.balance": True,
     "train.redraw": True,
     "train.epochs": 14,
     "train.patience": None,
@@ -25,4 +26,4 @@ PAPER = {
 
 def get_config(path: str = "") -> ConfigDict:
     specialty = "Cardiovascular / Pulmonary"
-    return frozen_config("mtsamples", path, SMALL_ENCODER, specialty=specialty, sections="brief")
+    return table_config("mtsamples", path, specialty=specialty, sections="brief")

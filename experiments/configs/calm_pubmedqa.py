@@ -8,10 +8,16 @@ score.
 
 from ml_collections import ConfigDict
 
-from experiments.configs.defaults import SMALL_BACKBONE, frozen_config
+from experiments.configs.defaults import SMALL_BACKBONE, table_config
+
+# With model.recipe=paper.
+PAPER = {
+    "backbone.name": SMALL_BACKBONE,
+    "backbone.num_layers": 16,
+    "lora.targets": "none",
+    "train.balance": True,
+}
 
 
 def get_config(path: str = "") -> ConfigDict:
-    config = frozen_config("pubmedqa", path, SMALL_BACKBONE)
-    config.backbone.num_layers = 16
-    return config
+    return table_config("pubmedqa", path)

@@ -6,8 +6,7 @@
 Add `--config.data.text=COLUMN` to split that column into its sections. For a quantity, add
 `--config.data.outcome=regression`; for a time to the labelled event, `--config.data.time=COLUMN`.
 
-It reads text with Qwen3-0.6B-Base, and then fine-tunes it. On a CPU, add
-`--config.backbone.name=sentence-transformers/all-MiniLM-L6-v2 --config.lora.targets=none`.
+It chooses a backbone for the machine, and whether to fine-tune it, and logs both choices.
 docs/data.md describes the `data` options.
 """
 
@@ -18,7 +17,7 @@ from ml_collections.config_dict import placeholder
 
 from common_jax.data.cohorts.table import TableSource
 from common_jax.data.reading.read_options import OPTION_TYPES
-from experiments.configs.defaults import calm_config
+from experiments.configs.defaults import table_config
 
 # With model.recipe=paper.
 PAPER = {"train.balance": True}
@@ -26,6 +25,4 @@ PAPER = {"train.balance": True}
 
 def get_config(path: str = "") -> ConfigDict:
     roles = [each.name for each in dataclasses.fields(TableSource) if each.name not in OPTION_TYPES]
-    config = calm_config("table", path, **{role: placeholder(str) for role in roles})
-    config.train.update(balance=False, learn_from_validation=True)
-    return config
+    return table_config("table", path, **{role: placeholder(str) for role in roles})

@@ -8,7 +8,7 @@ and score.
 
 from ml_collections import ConfigDict
 
-from experiments.configs.defaults import SMALL_BACKBONE, SMALL_ENCODER, frozen_config
+from experiments.configs.defaults import SMALL_BACKBONE, table_config
 
 # With model.recipe=paper.
 PAPER = {
@@ -17,6 +17,7 @@ PAPER = {
     "backbone.max_segment_tokens": 256,
     "lora.targets": "all",
     "train.batch_size": 32,
+    "train.balance": True,
     "train.redraw": True,
     "train.epochs": 12,
     "train.patience": None,
@@ -25,4 +26,4 @@ PAPER = {
 
 
 def get_config(path: str = "") -> ConfigDict:
-    return frozen_config("vaers", path, SMALL_ENCODER)
+    return table_config("vaers", path)

@@ -30,11 +30,10 @@ def calm_config(source: str, path: str, **data_options: Any) -> ConfigDict:
     return config
 
 
-def frozen_config(source: str, path: str, backbone: str, **data_options: Any) -> ConfigDict:
-    """A CALM config for a CPU: a frozen `backbone`, fitted to training and validation records."""
+def table_config(source: str, path: str, **data_options: Any) -> ConfigDict:
+    """The defaults of `calm_table.py`, under which the validation records are learnt from too."""
     config = calm_config(source, path, **data_options)
-    config.backbone.name, config.lora.targets = backbone, "none"
-    config.train.learn_from_validation = True
+    config.train.update(balance=False, learn_from_validation=True)
     return config
 
 

@@ -24,7 +24,7 @@ def fine_tuned(name: str, layers: int | None, examples: Examples, tokens: int, s
     """On the first `tokens` of each history."""
     backbone = load_backbone(name, layers, mesh=one_device())
     lora = lora_spec(backbone.spec, "all", _RANK, _ALPHA, dropout=0)
-    tokens = min(tokens, backbone.spec.max_positions)
+    tokens = min(tokens, backbone.tokenizer.max_tokens)
     texts = examples.texts(np.arange(len(examples.history)), tokens)
     segments, lost = backbone.tokenizer.tokenize(texts, tokens)
     if cut := np.count_nonzero(lost):

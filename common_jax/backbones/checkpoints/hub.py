@@ -31,6 +31,7 @@ class Checkpoint:
         settings: the content of `config.json`.
         forgiven: the faults that a `lenient` checkpoint has let pass. It is opened for a stored
             model whose weights may have been fitted to such a misreading.
+        usage: a stored model's prompt and length limit, which hold whatever the files now say.
     """
 
     def __init__(
@@ -38,8 +39,9 @@ class Checkpoint:
         name_or_folder: str | os.PathLike[str],
         revision: str | None = None,
         lenient: bool = False,
+        usage: tuple[str, int | None] | None = None,
     ) -> None:
-        self._lenient, self.forgiven = lenient, list[str]()
+        self._lenient, self.forgiven, self.usage = lenient, list[str](), usage
         name, folder = os.fspath(name_or_folder), Path(name_or_folder).expanduser()
         self._folder = folder.resolve() if name and folder.is_dir() else None
         if self._folder is None and re.fullmatch(r"bert-(base|large)-[a-z-]+", name):

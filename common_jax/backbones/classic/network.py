@@ -58,9 +58,7 @@ class View(NamedTuple):
 
     layout: AttentionLayout
     rotation: Float[Array, "tokens rotated"] | None  # None where positions are learned
-    wanted: (
-        Int[Array, "outputs"] | None
-    )  # the other tokens are only keys and values, with no output
+    wanted: Int[Array, "outputs"] | None  # the other tokens are only keys and values
 
 
 class ClassicLayer(nn.Module):
@@ -132,6 +130,7 @@ class ClassicTransformer(nn.Module):
     lora: LoraSpec
     execution: Execution
     stop: int | None = None
+    taps: tuple[int, ...] = ()
 
     def __call__(
         self, rows: PackedRows, seed: UInt32[Array, ""] | None = None, by_token: bool = False
@@ -144,18 +143,23 @@ class ClassicTransformer(nn.Module):
         dtype = "float32" if wanted is None else execution.activation_dtype
         views = self._views(rows, wanted)
 
+        def final(x: Array) -> Array:
+            return self._norm("outer_norm", x) if spec.family.norms_first else x
+
         if rows.states is None:
-            first, x = 0, self._embed(rows, dtype)
+            first, tapped, x = 0, list[Array](), self._embed(rows, dtype)
         else:
-            first, x = self.lora.first_layer, rows.states.astype(dtype)
+            first, (*tapped, x) = self.lora.first_layer, rows.by_layer(spec.hidden, dtype)
         x = constrain(x, execution.mesh, SHARDS)
         for index in range(spec.depth)[first : self.stop]:
+            if index in self.taps:
+                tapped.append(final(x))
             name, lora = f"layers_{index}", self.lora.of_layer(index)
             own = {kind: held[name] for kind, held in self.variables.items() if name in held}
             own_seed = mix(seed) + index if seed is not None and lora.targets else None
             layer = ClassicLayer(spec, lora, execution, spec.has_attention_norm(index), parent=None)
             x = _apply(layer, own, x, views[index], own_seed, np.uint32(index))
-        x = self._norm("outer_norm", x) if spec.family.norms_first and self.stop is None else x
+        x = jnp.concatenate([*tapped, final(x) if self.stop is None else x], axis=-1)
         return x if by_token or rows.own is None else execution.means(x, rows)
 
     @nn.nowrap

@@ -153,12 +153,15 @@ class Decoder(nn.Module):
 
     Attributes:
         stop: gives the stream that enters this layer, and runs no further.
+        taps: the streams that enter these layers are normed as the last is, and stand before it
+            in each state. Only a mean, or states by token, can have them.
     """
 
     spec: DecoderSpec
     lora: LoraSpec
     execution: Execution
     stop: int | None = None
+    taps: tuple[int, ...] = ()
 
     @nn.compact
     def __call__(
@@ -175,11 +178,14 @@ class Decoder(nn.Module):
         ropes = dict.fromkeys(layer.rope for layer in spec.layers)
         rotation = {rope: rotations(rope, rows.positions, rows.long) for rope in ropes}
 
+        norm, tapped = Norm(spec, name="norm"), list[Array]()
         if rows.states is None:
             first, x = 0, Embedding(spec, execution, name="embed_tokens")(rows, stream)
         else:
-            first, x = self.lora.first_layer, rows.states.astype(stream)
+            first, (*tapped, x) = self.lora.first_layer, rows.by_layer(spec.hidden, stream)
         for index in range(spec.depth)[first : self.stop]:
+            if index in self.taps:
+                tapped.append(norm(x))
             name, layer, lora = f"layers_{index}", spec.layers[index], self.lora.of_layer(index)
             fields = spec, lora, execution, layer.window, dtype
             # Where only the last tokens' states are wanted, the last layer skips most of its work.
@@ -191,7 +197,7 @@ class Decoder(nn.Module):
             else:
                 own = {kind: held[name] for kind, held in self.variables.items() if name in held}
                 x = _apply(Layer(*fields, parent=None), own, *inputs)
-        x = Norm(spec, name="norm")(x) if self.stop is None else x
+        x = jnp.concatenate([*tapped, norm(x) if self.stop is None else x], axis=-1)
         return x if by_token or rows.own is None else execution.means(x, rows)
 
 

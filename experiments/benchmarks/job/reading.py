@@ -79,7 +79,7 @@ def texts_and_heads(job: TableJob) -> tuple[Columns, Float[np.ndarray, "texts hi
     if model.encoder is None or (language := model.block(Language)) is None:
         raise InputError("--data has no free text to read.")
     backbone = model.encoder.backbone
-    limit = min(MAX_TOKENS, backbone.spec.max_positions)
+    limit = min(MAX_TOKENS, backbone.tokenizer.max_tokens)
     every = model.segmenter.lines(job.test.texts[: settings.records], limit)
     for lines, head in zip(every, language.heads, strict=True):
         pieces = backbone.tokenizer.pieces(lines.lead, lines.texts, limit)
