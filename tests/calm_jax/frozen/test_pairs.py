@@ -102,7 +102,7 @@ def test_a_pair_holds_no_main_effect():
 
 def test_the_heatmap_shows_the_planted_pattern():
     table = cohort("age & drug", 500, seed=1)[0]
-    cells = fitted("age & drug").explain(table).pair_heatmap("age", "drug").table
+    cells = fitted("age & drug").explain(table).pair("age", "drug").table
     truth = np.outer(
         (cells.index.astype(float) - 54.5) / 20, np.where(cells.columns == "given", 1, -1)
     )
