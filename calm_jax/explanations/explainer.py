@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from calm_jax.explanations import influence, pairs, phrases, record, values, wording
+from calm_jax.explanations import gains, influence, pairs, phrases, record, values, wording
 from calm_jax.explanations.explanation import Explanation
 from calm_jax.explanations.scored import ScoredRecords, check_component, check_count
 from common_jax.errors import InputError
@@ -29,6 +29,19 @@ class Explainer:
         """
         check_count("show", show)
         return influence.influence(self.scored, of_class, show, self.seed)
+
+    def gains(self, *, show: int = 50) -> Explanation:
+        """What each component adds beside the others, in AUC-PR, R² or concordance. It needs `y`.
+
+        A gain estimates what a refit without the component, and without its pairs, would lose on
+        these records. So a component that another one repeats has little. If there is free text,
+        the first row, "(all free text)", is for all the components of the kind "text" together.
+
+        Columns: `gain`; `low` and `high`, a 95% interval for the chance in these patients; and
+        `without`, the measure without the component.
+        """
+        check_count("show", show)
+        return gains.gains(self.scored, show, self.seed)
 
     def risk_by_value(self, component: str, *, of_class: Any = None, show: int = 20) -> Explanation:
         """What a component's own term adds for each of its values.

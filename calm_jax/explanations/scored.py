@@ -2,7 +2,7 @@
 
 import dataclasses
 import difflib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -95,6 +95,11 @@ class ScoredRecords:
         return [name for name in self.components if self.columns.kinds.get(name, "text") == "text"]
 
     @property
+    def free_text(self) -> list[str]:
+        """The components of the kind "text", also in a model that reads every kind as text."""
+        return [name for name in self.components if self.columns.by_name[name].kind == "text"]
+
+    @property
     def pairs(self) -> dict[int, tuple[str, ...]]:
         """The components of each pair term, by the term's place."""
         terms = () if self.black_box else self.terms.values()
@@ -103,6 +108,14 @@ class ScoredRecords:
     def logits(self, values: TermValues | None = None) -> Float[np.ndarray, "records outputs"]:
         """The intercept plus the terms, of these records or of others."""
         return (self.values if values is None else values).sum(axis=1) + self.intercept
+
+    def total_of(self, components: Collection[str]) -> Float[np.ndarray, "records outputs"]:
+        """The sum of the terms that read any of these components, pairs included."""
+        total = np.zeros((len(self.values), self.outcome.outputs))
+        for place, parts in enumerate(self.terms.values()):
+            if any(name in components for name in parts):
+                total += self.values[:, place]
+        return total
 
     def probabilities(self, values: TermValues | None = None) -> Float[np.ndarray, "records all"]:
         """The predictions that metrics are computed from, of these records or of others."""

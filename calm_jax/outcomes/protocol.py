@@ -12,7 +12,7 @@ import pandas as pd
 from jaxtyping import Bool, Float, Int, Shaped
 
 from calm_jax.labels import Weights
-from calm_jax.outcomes.metrics import Predictions, Statistics, point_estimates
+from calm_jax.outcomes.metrics import Counts, Predictions, Statistics, point_estimates
 from common_jax.errors import InputError
 from common_jax.privacy import Groups
 
@@ -94,6 +94,13 @@ class Outcome(abc.ABC):
         """The value of `measure`. Higher is better."""
         statistics = self.statistics(labels, Predictions(self.probabilities(logits)), False)
         return point_estimates(statistics, len(labels), weights).get(self.measure[0], np.nan)
+
+    def measurer(
+        self, labels: Labels, logits: Logits
+    ) -> Callable[[Counts], Float[np.ndarray, "batch"]]:
+        """The function that computes `measure` alone on resamples. NaN means undefined."""
+        statistics = self.statistics(labels, Predictions(self.probabilities(logits)), False)
+        return lambda counts: statistics(counts)[self.measure[0]]
 
     def at(self, times: Any) -> Self:
         """A copy whose risks and metrics are those at a user's times."""

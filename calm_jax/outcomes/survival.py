@@ -14,7 +14,7 @@ from scipy.optimize import brentq
 
 from calm_jax.labels import Weights, read_survival
 from calm_jax.outcomes.baseline import pooled_baseline
-from calm_jax.outcomes.metrics import Predictions, Statistics
+from calm_jax.outcomes.metrics import Counts, Predictions, Statistics
 from calm_jax.outcomes.protocol import SCORED_PARTS, ByClass, ByFit, Labels, Logits, Outcome
 from calm_jax.outcomes.risk_sets import (
     Likelihood,
@@ -23,7 +23,7 @@ from calm_jax.outcomes.risk_sets import (
     hazard_ratios,
     ratio_or_zero,
 )
-from calm_jax.outcomes.survival_metrics import SurvivalMetrics
+from calm_jax.outcomes.survival_metrics import Concordance, SurvivalMetrics
 from common_jax.errors import InputError
 from common_jax.privacy import Groups
 
@@ -120,6 +120,11 @@ class Survival(Outcome):
 
     def statistics(self, labels: Labels, model: Predictions, complete: bool) -> Statistics:
         return SurvivalMetrics(labels, model.probabilities, self.times)
+
+    def measurer(
+        self, labels: Labels, logits: Logits
+    ) -> Callable[[Counts], Float[np.ndarray, "batch"]]:
+        return Concordance(labels[:, 0] > 0, labels[:, 1], logits[:, 0])
 
     def concordance(self, labels: Labels, logits: Logits, weights: Weights | None = None) -> float:
         """Harrell's. It is NaN if a logit is, or if no two records can be compared."""

@@ -11,12 +11,16 @@ from jaxtyping import Float
 from calm_jax.columns import Columns
 from calm_jax.drift import shift_table, without_figures
 from calm_jax.estimator import CalmEstimator
-from calm_jax.evaluation.rivals import RIVALS, Classifiers, Regressions, choose_rivals
+from calm_jax.evaluation.rivals import Classifiers, Regressions, choose_rivals
 from calm_jax.evaluation.summary import THRESHOLDS, Judge, Predictions, evaluate
+from calm_jax.explanations.explainer import Explainer
+from calm_jax.explanations.explanation import Explanation
+from calm_jax.explanations.gains import free_text_label
 from calm_jax.explanations.scored import ScoredRecords
 from calm_jax.inputs import Labelled, RecordsAndLabels, aligned, read_split, unnamed_groups, weighed
 from calm_jax.outcomes import Outcome, outcome_of
 from calm_jax.patients import repeats_between
+from calm_jax.report import opening
 from calm_jax.report.characteristics import characteristics, withheld_rows
 from calm_jax.report.findings import MODEL_NAMES, Findings, gather_findings
 from calm_jax.token_cache import remembered
@@ -159,8 +163,17 @@ def assess(
     if not scored.black_box:
         shifts = shift_table(list(scored.terms), scored.values, scored.weights)
         metrics["shift"] = shifts.drop(withheld).to_dict()
-    if verdict := _verdict(MODEL_NAMES[model.variant_], metrics, *outcome.measure):
+    model_name, (key, measure), gains = MODEL_NAMES[model.variant_], outcome.measure, None
+    if verdict := opening.verdict(model_name, metrics, key, measure):
         metrics["verdict"] = verdict
+    if not scored.black_box and key in metrics["test"]:
+        gains = Explainer(scored, model.seed).gains()
+        gains = _shareable(gains, scored, judge) if shared else gains
+        rows = {name: row.dropna().to_dict() for name, row in gains.table.iterrows()}
+        metrics["gains"] = {"measure": key, "components": rows}
+        if text := rows.pop(free_text_label(scored), None):
+            metrics["gains"]["free_text"] = text | {"components": scored.free_text}
+            metrics["text_verdict"] = opening.text_verdict(model_name, text, measure)
     if model.channel_scores_:
         metrics["channels"], cautions["channels"] = model.channel_scores_, _CHANNELS_CAUTION
     unnamed = len(test) < 3 or test[2] is None
@@ -172,6 +185,7 @@ def assess(
     findings = gather_findings(
         scored, model.seed, model.variant_, others, options.records, options.include_text, withheld
     )
+    findings.gains = gains
     sizes = {name: len(split.labels) for name, split in splits.items()}
     table = characteristics(splits, named, columns, shared)
     classes = [judge.labels == at for at in range(len(outcome.classes))]
@@ -195,12 +209,26 @@ def _validation_caution(model: CalmEstimator, from_fit: bool, threshold: float |
 
 def _rare_terms(scored: ScoredRecords, judge: Judge) -> list[str]:
     """The terms that are the same for all but a few patients, whose means would describe those."""
-    found = []
-    for name, values in zip(scored.terms, scored.values[..., 0].T, strict=True):
-        codes = pd.factorize(values)[0]
-        if 0 < judge.patients(codes != np.bincount(codes).argmax()) < FEWEST_IN_A_SUMMARY:
-            found.append(name)
-    return found
+    by_term = zip(scored.terms, scored.values[..., 0].T, strict=True)
+    return [name for name, values in by_term if _few_differ(values, judge)]
+
+
+def _few_differ(values: Float[np.ndarray, "records"], judge: Judge) -> bool:
+    codes = pd.factorize(values)[0]
+    return 0 < judge.patients(codes != np.bincount(codes).argmax()) < FEWEST_IN_A_SUMMARY
+
+
+def _shareable(gains: Explanation, scored: ScoredRecords, judge: Judge) -> Explanation:
+    """Without the gains that describe a few patients, alone or taken from that of all the text."""
+
+    def few_differ(components: Sequence[str]) -> bool:
+        own = scored.values[:, [scored.main_term(name) for name in components], 0].sum(axis=1)
+        return _few_differ(own, judge) or _few_differ(scored.total_of(components)[:, 0], judge)
+
+    rare = [name for name in scored.components if few_differ([name])]
+    if few_differ([name for name in scored.free_text if name in rare]):
+        rare.append(free_text_label(scored))
+    return dataclasses.replace(gains, table=gains.table.drop(rare))
 
 
 def _rivals(
@@ -222,23 +250,3 @@ def _rivals(
 
     read = outcome.description(), columns.stored()["by_name"]
     return remembered(fit, names, choices, *read, *training, *held_out, test)
-
-
-def _verdict(model: str, metrics: Mapping[str, Any], key: str, measure: str) -> str:
-    """A sentence on whether the model beat the rival with the best test score; or nothing."""
-    rivals = {
-        name: x[key] for name, x in metrics["baselines"].items() if name in RIVALS and key in x
-    }
-    if not rivals:
-        return ""
-    best = max(rivals, key=rivals.__getitem__)
-    gap, rival = metrics["differences"][best][key], f"its best rival, {MODEL_NAMES[best]}"
-    scores = f"test {measure} {metrics['test'][key]:.3f} against {rivals[best]:.3f}"
-    if gap.get("low", 0) > 0:
-        return f"{model} beat {rival}: {scores}."
-    if gap.get("high", 0) < 0:
-        return f"{model} lost to {rival}: {scores}."
-    place = "level with"
-    if abs(gap["difference"]) >= 0.0005:
-        place = "ahead of" if gap["difference"] > 0 else "behind"
-    return f"{model} was {place} {rival}, within chance: {scores}."

@@ -31,7 +31,7 @@ _MOST_COMPONENTS, _VALUES, _HEATMAPS, _HEATMAP_SIDE, _TERMS = 50, 9, 3, 6, 15
 PHRASE_RECORDS, _PHRASE_COMPONENTS, _PHRASES = 2000, 12, 12
 _CHANGES, _CANDIDATES = 3, 20
 _FILE_NAME = re.compile(
-    r"(influence|pairs|pair-matrix|wording-audit|curve-\w+|"
+    r"(gains|influence|pairs|pair-matrix|wording-audit|curve-\w+|"
     r"(values|phrases|pair|record|what-if)-\d+)\.(svg|pdf|png|csv)"
 )
 
@@ -55,6 +55,7 @@ class Findings:
     include_text: bool
     curves: Mapping[str, Explanation]
     examples: Sequence[Example] = ()
+    gains: Explanation | None = None
     influence: Explanation | None = None
     withheld: Sequence[str] = ()
     values: Mapping[str, Explanation] = dataclasses.field(default_factory=dict)
@@ -73,6 +74,7 @@ class Findings:
             if _FILE_NAME.fullmatch(old.name):
                 old.unlink()
         named = {f"curve-{name}": curve for name, curve in self.curves.items()} | {
+            "gains": self.gains,
             "influence": self.influence,
             "pairs": self.pairs,
             "pair-matrix": self.pair_matrix,

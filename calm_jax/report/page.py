@@ -12,6 +12,7 @@ from calm_jax import edits
 from calm_jax.estimator import CalmEstimator
 from calm_jax.evaluation import summary
 from calm_jax.explanations.explanation import Explanation
+from calm_jax.explanations.gains import free_text_label
 from calm_jax.explanations.record import condensed
 from calm_jax.explanations.scored import NOT_CONFIRMED, ScoredRecords
 from calm_jax.explanations.values import selection_note
@@ -90,7 +91,6 @@ def write_report(path: Path, found: Assessment, study: Study) -> None:
         model=MODEL_NAMES[variant],
         split_sizes=found.split_sizes,
         kinds=_kinds(model),
-        channel_gains=_channel_gains(model.channel_scores_),
         learnt_from_validation=model.learnt_from_validation_,
         cuts_texts=model.model_.segmenter.pooling == "eos",
         characteristics=found.characteristics,
@@ -113,6 +113,7 @@ def write_report(path: Path, found: Assessment, study: Study) -> None:
         fewest_patients=FEWEST_IN_A_SUMMARY,
         most_subgroups=summary.MOST_SUBGROUPS,
         curves={curve.title: figure_uri(curve.figure()) for curve in findings.curves.values()},
+        **_gain_parts(findings),
         **_explanation_parts(findings),
         edits=model.edits_,
         withheld_edits=[] if findings.include_text else _small_edits(model.edits_),
@@ -183,11 +184,16 @@ def _kinds(model: CalmEstimator) -> list[dict[str, Any]]:
     return [{"kind": kind, "channels": how, "names": names} for (kind, how), names in rows.items()]
 
 
-def _channel_gains(scores: Mapping[str, float]) -> dict[str, float]:
+def _gain_parts(found: Findings) -> dict[str, Any]:
+    """The values that the template of gains reads."""
+    if found.gains is None or found.gains.table.empty:
+        return {"gains": []}
+    scored, table, label = found.scored, found.gains.table, free_text_label(found.scored)
+    names = [label] * bool(scored.free_text) + scored.components
     return {
-        name.removeprefix("without "): scores["all"] - score
-        for name, score in scores.items()
-        if name != "all"
+        "gains": _with_bars(table.assign(name=table.index), "gain", table[["low", "high"]]),
+        "free_text_label": label,
+        "withheld_gains": [name for name in names if name not in table.index],
     }
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from common_jax.files import write_text
+from common_jax.reporting.comparison import is_level
 
 if TYPE_CHECKING:
     import jinja2
@@ -20,7 +21,8 @@ def render_page(package: str, template: str, **values: Any) -> str:
     """Renders `template`, from the `templates` folder of `package`, escaping every value.
 
     The template extends `page.html`, which takes `title`, `description` and `synthetic`. It can
-    import the macros of `parts.html`, and use the filters `number`, `signed` and `percent`.
+    import the macros of `parts.html`, and use the filters `number`, `signed` and `percent`, and
+    the test `level`.
     """
     script = (resources.files(__package__) / "templates/picker.js").read_text(encoding="utf-8")
     script_hash = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
@@ -45,6 +47,7 @@ def _environment(package: str) -> "jinja2.Environment":
         lstrip_blocks=True,
     )
     environment.filters.update(number=number, signed=signed, percent=percent)
+    environment.tests.update(level=is_level)
     return environment
 
 

@@ -102,8 +102,9 @@ def write_assessment(
     write_report(workdir / "report.html", found, study)
     found.findings.save(workdir / "figures", formats)
     write_json(workdir / "metrics.json", found.metrics)
-    if "verdict" in found.metrics:
-        logger.info(found.metrics["verdict"])
+    for key in ("verdict", "text_verdict"):
+        if key in found.metrics:
+            logger.info(found.metrics[key])
     words, scores = found.test.outcome.reporting, found.metrics["test"]
     shown = {key: f"{scores[key]:.3f}" if key in scores else "undefined" for key in words.logged}
     logged = ", ".join(f"{words.metrics[key][0]} {score}" for key, score in shown.items())

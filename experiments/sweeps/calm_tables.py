@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from common_jax.files import write_text
+from common_jax.reporting.comparison import table_cell
 from common_jax.reporting.spreadsheet import write_csv
 from experiments.calm.comparison import compare_runs
 from experiments.command_line.outputs import begins
@@ -47,7 +48,7 @@ def write_tables(trials: Sequence[Trial], data_name: str, folder: Path) -> None:
         f"Scores on the {synthetic}test records, as means over {len(trials[0].runs)} seed(s). Each "
         "model has the setting with the best validation AUC-PR. Differences are paired, with 95% "
         "intervals over patients that leave out chance in training; with several seeds, each seed "
-        "has its own.",
+        "has its own. Two models are level if the interval includes zero.",
     ]
     for name, (title, rows) in tables.items():
         frame = pd.DataFrame(rows)
@@ -81,11 +82,7 @@ def _summary(chosen: dict[str, list[Trial]]) -> list[Row]:
 
 def _differences(trial: Trial, reference: Trial) -> str:
     gaps = (compare_runs(*pair)["auc_pr"] for pair in zip(trial.runs, reference.runs, strict=True))
-    return "; ".join(
-        f"{gap['difference']:+z.3f}"
-        + (f" ({gap['low']:+z.3f} to {gap['high']:+z.3f})" if "low" in gap else "")
-        for gap in gaps
-    )
+    return "; ".join(map(table_cell, gaps))
 
 
 def _main_row(data_name: str, trials: Sequence[Trial]) -> Row:

@@ -8,6 +8,7 @@ import pandas as pd
 
 from common_jax.errors import InputError
 from common_jax.files import read_json, write_text
+from common_jax.reporting.comparison import table_cell
 from common_jax.reporting.figures import SERIES, figure_of, save_figure, styled_axes
 from common_jax.reporting.spreadsheet import write_csv
 from experiments.command_line.outputs import begins
@@ -19,6 +20,7 @@ from thcm_jax.rivals.baselines import baseline_name
 
 _REFERENCE = "no_graph"
 _RANKING = ["precision_at_10", "recall_at_10", "precision_at_20", "recall_at_20"]
+_GAP = ["difference", "low", "high"]
 _SETS = ["coverage", "pooled_coverage", "mean_set_size", "miw", "ie"]
 _COUNTED = ["no_propositions", *(f"propositions_{count}" for count in PROPOSITION_CAPS), "full"]
 
@@ -80,7 +82,8 @@ def write_tables(runs: Mapping[str, Sequence[Path]], folder: Path) -> None:
         grid = cells.set_index("metric", append=True)["cell"].unstack()
         page += [
             "## Each model less the one without a graph, in percentage points",
-            "Paired, with 95% intervals over test patients. They leave out chance in training.",
+            "Paired, with 95% intervals over test patients. They leave out chance in training. "
+            "Two models are level if the interval includes zero.",
             _markdown(grid.loc[gaps.index.unique(), _RANKING]),
         ]
     curve = _by_propositions(variants)
@@ -136,8 +139,7 @@ def _draw(curve: pd.DataFrame, path: Path) -> None:
 
 
 def _interval(gap: Mapping[Any, float]) -> str:
-    ends = f" ({100 * gap['low']:+z.2f} to {100 * gap['high']:+z.2f})" if "low" in gap else ""
-    return f"{100 * gap['difference']:+z.2f}{ends}"
+    return table_cell({key: 100 * gap[key] for key in _GAP if key in gap}, digits=2)
 
 
 def _markdown(cells: pd.DataFrame) -> str:

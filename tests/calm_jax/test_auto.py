@@ -307,7 +307,7 @@ def test_the_report_shades_words_names_kinds_and_judges_the_rivals(model, tmp_pa
     scores = model.write_report(tmp_path / "a.html", records, NEW_Y, rivals="logistic", **splits)
     page = (tmp_path / "a.html").read_text(encoding="utf-8")
     assert "its best rival, Logistic regression" in scores["verdict"]
-    for part in (scores["verdict"], "numbers added +", "blue</mark>", 'id="phrases"', "Category"):
+    for part in (scores["verdict"], "blue</mark>", 'id="phrases"', "Category"):
         assert part in page
     assert "<b>Quillon" not in page
     shown = model.explain(records).highlights(int(NEW_LOGITS.argmax()))._repr_html_()

@@ -13,6 +13,7 @@ from sklearn import metrics as oracle
 from calm_jax.evaluation import summary
 from calm_jax.report import page as report_page
 from calm_jax.report.assessment import ReportOptions, assess
+from calm_jax.report.opening import text_verdict, verdict
 from common_jax.errors import InputError
 from common_jax.reporting.page import percent, signed
 from tests.browser import figure_texts, open_report
@@ -101,9 +102,10 @@ def test_importing_an_estimator_loads_nothing_that_only_a_report_needs():
 
 def test_the_page_has_every_part_its_cautions_and_a_link_to_each_part(full):
     page = full[2]
-    parts = "cohort metrics subgroups drift influence values pairs records wording edits"
+    parts = "cohort metrics subgroups drift gains influence values pairs records wording edits"
     parts += " training settings"
-    assert page.sections() == re.findall('href="#(.*?)"', page.source) == parts.split()
+    contents = page.source.partition("</nav>")[0]
+    assert page.sections() == re.findall('href="#(.*?)"', contents) == parts.split()
     for words in ("not a medical device", "holds record text", "not causes", "data are synthetic"):
         assert words in page.text
     assert "120 test records of 60 patients" in page.text
@@ -135,6 +137,60 @@ def test_the_numbers_shown_are_the_models(full):
     influence = model.contributions(X)[list(X)].abs().mean().sort_values(ascending=False)
     expected = [[name, f"{size:.3f}"] for name, size in influence.items()]
     assert [cells[:2] for cells in page.section("influence").rows[1:]] == expected
+
+
+def test_the_gains_are_in_the_page_and_the_metrics_and_the_texts_opens_the_results(full):
+    _, model, page, scores = full
+    table = model.explain(X, outcomes(model, X), np.arange(len(X)) // 2).gains().table
+    text, *others = table.to_dict("records")
+    assert scores["gains"] == {
+        "measure": "auc_pr",
+        "components": dict(zip(table.index[1:], others, strict=True)),
+        "free_text": text | {"components": list(X)},
+    }
+    shown = page.section("gains").rows[1:]
+    assert [row[0] for row in shown] == ["All free text", *table.index[1:]]
+    assert [row[1] for row in shown] == [signed(gain, 3) for gain in table["gain"]]
+    assert [row[3] for row in shown] == ["worse" if x > 5e-4 else "level" for x in table["low"]]
+    opening = page.section("metrics").text.partition("On 120 test records")[0]
+    assert "{gain:+.3f} (95% interval {low:+.3f} to {high:+.3f})".format(**text) in opening
+    assert scores["text_verdict"] in opening
+
+
+@pytest.mark.parametrize(
+    ("ends", "rival", "text"),
+    [
+        ({"low": 0.002, "high": 0.05}, "beat", "better than"),
+        ({"low": -0.002, "high": 0.05}, "was level with", "level with"),
+        ({"low": -0.05, "high": 0.002}, "was level with", "level with"),
+        ({"low": 1e-7, "high": 3e-7}, "was level with", "level with"),
+        ({"low": -0.05, "high": -0.002}, "lost to", "worse than"),
+        ({}, "was level with", "level with"),
+    ],
+)
+def test_a_difference_within_chance_is_called_level(ends, rival, text):
+    gap = sum(ends.values()) / 2 if ends else 0.2
+    scores = {
+        "test": {"r2": 0.5 + gap},
+        "baselines": {"ridge": {"r2": 0.5}},
+        "differences": {"ridge": {"r2": {"difference": gap, **ends}}},
+    }
+    said = verdict("CALM", scores, "r2", "R²"), text_verdict("CALM", {"gain": gap, **ends}, "R²")
+    assert said[0].startswith(f"CALM {rival} its best rival")
+    assert f"CALM was {text} a model without it" in said[1]
+    for sentence in said:
+        assert all(f"{figure:+.3f}" in sentence for figure in (gap, *ends.values()))
+
+
+def test_the_table_of_differences_marks_those_that_are_level(full):
+    _, _, page, scores = full
+    rows = [
+        row for row in page.section("metrics").rows if row[0].startswith("CALM² \N{MINUS SIGN}")
+    ]
+    gaps = [each["auc_pr"] for each in scores["differences"].values()]
+    level = [gap["low"] <= 0 <= gap["high"] for gap in gaps]
+    assert ["level" in row[1] for row in rows] == level
+    assert set(level) == {True, False}
 
 
 def test_each_record_has_its_terms_beside_their_texts_and_true_what_ifs(full):
@@ -228,7 +284,7 @@ def test_without_text_the_page_is_the_same_whatever_the_records_say(variant, cla
     assert "records" not in shared.sections()
     if variant == "black_box":
         assert "Quillon" in page("Quillon", include_text=True).text
-        assert "influence" not in shared.sections()
+        assert not {"gains", "influence"} & set(shared.sections())
 
 
 def test_with_more_classes_the_predicted_one_is_explained(tmp_path):
@@ -304,7 +360,8 @@ def test_scores_that_chose_something_are_marked_in_the_page_and_the_metrics(full
     page, scores = write(tmp_path / "p.html", model, X, **options)
     assert "has learnt from" in scores["optimistic"]["validation"]
     assert "chose the penalties" in scores["optimistic"]["channels"]
-    assert all(caution in page.text for caution in scores["optimistic"].values())
+    assert scores["optimistic"]["validation"] in page.text
+    assert scores["channels"] == model.channel_scores_
 
 
 def test_the_cohorts_table_gives_dates_in_years_and_durations_in_days(tmp_path):

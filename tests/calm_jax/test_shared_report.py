@@ -134,6 +134,7 @@ def test_nothing_that_rests_on_the_three_planted_patients_is_shown(written):
 def test_the_figures_that_are_shown_equal_those_of_a_report_with_text(written):
     shared, full = written("regression")[0], written("regression", include_text=True)[0]
     assert shared.metrics["intervals"] == full.metrics["intervals"]
+    assert shared.metrics["gains"]["free_text"] == full.metrics["gains"]["free_text"]
     tables = (each.findings.influence.table.loc[["cost", "note"]] for each in (shared, full))
     pd.testing.assert_frame_equal(*tables)
 
@@ -178,6 +179,10 @@ def test_patients_are_counted_and_not_their_records(tmp_path):
     assert rows["test"].tolist() == ["withheld"] * 2
     assert set(found.metrics["shift"]) == {"age", "age & dose", "age & flag"}
     assert found.findings.influence.table.index.tolist() == ["age"]
+    assert found.findings.gains.table.index.tolist() == ["age"]
+    assert list(found.metrics["gains"]["components"]) == ["age"]
+    assert "free_text" not in found.metrics["gains"]
+    assert "text_verdict" not in found.metrics
     assert np.isnan(found.findings.pair_matrix.table["dose"]["flag"])
     assert found.metrics["thresholds"][0]["metrics"] == {}
     write_report(tmp_path / "page.html", found, Study())

@@ -130,7 +130,9 @@ def test_writing_again_without_text_leaves_none_in_the_page_or_the_figures(examp
     for secret in ("Room air", "Ventilator", "Quillon", "have merged", "record =3"):
         assert secret in words(run[0])
         assert secret not in words(again)
-    assert {"influence.csv", "mine.txt"} < {path.name for path in again.glob("figures/*")}
+    assert {"gains.csv", "influence.csv", "mine.txt"} < {
+        path.name for path in again.glob("figures/*")
+    }
 
 
 def test_class_weights_leave_a_runs_rivals_calibrated_and_it_calls_the_classes_by_name(

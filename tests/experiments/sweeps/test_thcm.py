@@ -42,7 +42,7 @@ def test_the_tables_average_seeds_and_pair_each_model_with_the_one_without_a_gra
     page = re.sub(" +", " ", (tmp_path / "tables.md").read_text())
     assert "50 SYNTHETIC test patients" in page
     assert "| THCM-CAL | 60.00 | 6.00 | 60.00 | 3.00 | 60.00 |" in page
-    assert "| w/o Proposition | +0.00 (+0.00 to +0.00) |" in page
+    assert "| w/o Proposition | +0.00 (+0.00 to +0.00), level |" in page
     gaps = pd.read_csv(tmp_path / "differences.csv", index_col=["model", "metric"])
     difference, low, high = gaps.loc["THCM-CAL", "recall_at_10"]
     assert difference == pytest.approx(0.2)
