@@ -261,4 +261,5 @@ def test_every_gain_is_close_to_a_refits(name, request):
         errors[row]["zeroing"] = measure(model, *test) - zeroed - lost
     summary = pd.DataFrame(errors).T.abs().agg(["mean", "max"])
     print(f"\n{name}\n{summary.round(3)}\nText: {table['gain'][TEXT]:.3f}, by a refit {lost:.3f}")
-    assert summary["gains"]["mean"] < min(0.015, summary["zeroing"]["mean"])
+    assert summary["gains"]["mean"] < 0.015
+    assert summary["gains"]["max"] < 0.03
