@@ -30,16 +30,23 @@ def usage_of(name):
 
 
 @pytest.mark.parametrize("save", [save_bert, save_checkpoint])
-def test_the_default_prompt_and_the_limit_are_read_and_not_applied(tmp_path, save):
+def test_every_segment_has_the_default_prompt_and_keeps_to_the_limit(tmp_path, save):
     (save(tmp_path) / "model.safetensors").unlink()
-    plain = load_without_weights(tmp_path)[1]
+    plain, text = load_without_weights(tmp_path)[1], "no chest pain " * 20
     assert plain.usage == ("", None)
-    describe(tmp_path, 4, prompts=PROMPTS, default_prompt_name="document")
+    describe(tmp_path, 24, prompts=PROMPTS, default_prompt_name="document")
     described = load_without_weights(tmp_path)[1]
-    assert (described.usage.prompt, described.usage.max_tokens) == ("passage: ", 4)
-    assert described.fingerprint() == plain.fingerprint()
-    before, after = (each.tokenize(["no chest pain"], 64)[0][0] for each in (plain, described))
-    assert after.tolist() == before.tolist()
+    assert described.usage == ("passage: ", 24)
+    (expected,), _ = plain.tokenize([f"passage: {text}"], 24)
+    assert described.tokenize([text], 64)[0][0].tolist() == expected.tolist()
+    pieces = described.pieces("note:", [text], 64), plain.pieces("passage: note:", [text], 24)
+    ours, theirs = ([(x.tokens.tolist(), x.offsets.tolist()) for x in each] for (each,) in pieces)
+    assert ours == theirs
+
+
+@pytest.mark.parametrize(("name", "prompt"), [("e5-small-v2", "query: "), ("tiny", "")])
+def test_e5_has_the_prompt_that_its_model_card_asks_for(tmp_path, name, prompt):
+    assert usage_of(save_bert(tmp_path / name)) == (prompt, None)
 
 
 def test_prompts_without_a_default_are_not_used(tmp_path):
