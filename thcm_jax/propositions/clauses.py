@@ -8,13 +8,14 @@ import functools
 import re
 
 from common_jax.data.notes.heading_patterns import any_word
+from common_jax.data.notes.negation import AFFIRMING_VERB, CONTRAST, DENYING_VERB, NEGATION, SUBJECT
 from thcm_jax.propositions.terms import QUALIFIER, RELATIVE, SUBSTANCE, stand_alone
 
 LABEL = re.compile(r"([A-Za-z][\w/' -]{0,40}):\s+(?=\S)")
 DOUBT = re.compile(
     r"(?i)(?<![\w/])"
-    + any_word(r"""
-        no not non? nil never neither without w/o den(?:y|ies|ied|ying|ials?) neg(?:atives?)? -ve
+    + any_word(rf"""
+        {NEGATION} non den(?:y|ies|ied|ying|ials?) neg(?:atives?)? -ve
         free\sof absen(?:t|ce) lack(?:s|ing)? rule[ds]?\sout r/o excluded possibl[ey] probabl[ey]
         suspect(?:ed)? question concern(?:ing)?\sfor suspicious\sfor unlikely cannot if risks?\sof
     """)
@@ -23,17 +24,16 @@ DOUBT = re.compile(
 OTHER_PERSON = re.compile(rf"(?i)\b{RELATIVE}\b")
 NEW_STATEMENT = re.compile(
     r"(?i)(?:and |also )?"
-    + any_word(r"""
-        he she they pt\.? (?:the\s)?patient there reports endorses admits complains c/o has had
-        does\s(?:have|report|endorse|admit) notes states positives?(?:\sfor|(?=:)) no denies denied
-        negative\sfor
+    + any_word(rf"""
+        {SUBJECT} {AFFIRMING_VERB} has had does\s(?:have|report|endorse|admit) notes
+        positives?(?:\sfor|(?=:)) no denies denied negative\sfor
     """)
     + r":? (?=\S)|\(?\+\)? ?(?=[a-z])|\(-\) ?(?=[a-z])"
 )
 
 _OUTSIDE_BRACKETS = r"(?![^()]{0,200}\))"
 _COMMA = r",(?!\d{3}\b)"
-_CONTRAST = r"[,;]? (?:but|however|although|whereas)\b,?"
+_CONTRAST = rf"[,;]? {CONTRAST}\b,?"
 _JOINT = re.compile(rf"(?i)((?:{_CONTRAST}|;|{_COMMA}){_OUTSIDE_BRACKETS} ?)")
 _LIST_JOINT = re.compile(
     rf"(?i)((?:,? (?:and/or|and|or|nor) |(?:;|{_COMMA}) ?){_OUTSIDE_BRACKETS})"
@@ -62,8 +62,7 @@ _VERDICT_WORD = re.compile(
     """)
 )
 _OPENS_LIST = re.compile(
-    r"(?i)(?<![\w/])(?:(?P<negation>(?P<verb>den(?:y|ies|ied|ying)|neg(?:ative|\.)? for|free of)"
-    r"|no|without|w/o)(?: any)?"
+    rf"(?i)(?<![\w/])(?:(?P<negation>(?P<verb>{DENYING_VERB})|no|without|w/o)(?: any)?"
     r"(?: (?:known |further |recent )?(?:history|hx\.?|evidence|signs?|symptoms) of)?"
     r"|(?P<allergy>allerg(?:ic|y|ies) to)|(?:history|hx\.?) of|(?:significant|notable) for):? "
 )

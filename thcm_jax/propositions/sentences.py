@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from common_jax.data.notes.heading_patterns import any_word
+from common_jax.data.notes.negation import ABBREVIATION
 from thcm_jax.propositions.clauses import DOUBT, NEW_STATEMENT, OTHER_PERSON, is_verdict
 from thcm_jax.propositions.terms import stand_alone
 
@@ -22,16 +22,7 @@ _COMMA_FOR_BREAK = re.compile(r"(?<=\.),\s*(?=[A-Z]|\d+\.\s)|(?<=:),\s*(?=\d+\.\
 _WRAPPED_LENGTH = 50
 
 _NEVER_LAST = re.compile(r"(?i)\b(?:dr|mrs?|ms|pt|vs|approx|st|e\.g|i\.e|[bcehks])$")
-_ABBREVIATION = re.compile(
-    r"(?i)\b(?:(?:[a-z]\.)+[a-z]|[dfhprst]x|"
-    + any_word("""
-        abd abdom abn abnl adm ant art assoc bil bilat card cerv chr diff dis dz elev epig esp evid
-        ext extr fam gen hep hist incl inf intracran lat lt mat mod musc neg neuro obstr occ pat
-        periph pos poss post prev prob psych pulm resp rt sev sig signif surg susp sxs symp vag vasc
-        wt [lr]
-    """)
-    + ")$"
-)
+_ABBREVIATION = re.compile(rf"(?i)\b(?:(?:[a-z]\.)+[a-z]|[dfhprst]x|{ABBREVIATION})$")
 _SHORT_WORD = re.compile(r"(?i)\b[a-z]{2,5}$")
 _ACRONYM = re.compile(r"[A-Z][a-z]?[A-Z]")
 _GOES_ON = re.compile(r"(?i)(?:of|or|nor|and|for|to|with|in)\b")
