@@ -23,6 +23,7 @@ from common_jax.data.reading.component_columns import PREPARED
 from common_jax.data.reading.read_options import ReadOptions
 from common_jax.data.reading.table_file import Table
 from common_jax.errors import InputError
+from common_jax.words import LETTERS
 
 logger = logging.getLogger(__name__)
 
@@ -38,12 +39,14 @@ class Columns:
         typed: the model has kinds. The paper's has none, and reads every cell as text.
         measured: it reads numbers as numbers, and so refuses those that contradict training's.
         options: the `decimal` and `date_order` with which training's file was read.
+        letters: matches the words of a text that a profile knows, or finds to be new.
     """
 
     by_name: Mapping[str, Column]
     typed: bool = True
     measured: bool = True
     options: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    letters: str = LETTERS
 
     @classmethod
     def fit(

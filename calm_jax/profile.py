@@ -27,7 +27,6 @@ _TAILS, _MARGIN = (0.005, 0.995), 0.25
 _RECORDS_OF_A_TAIL, _TAIL_LENGTHS = 25, 4
 # A longer text is prose, which always has some known word.
 _SHORT_TEXT = 200
-_WORD = re.compile(r"[^\W\d]+")
 
 
 class Finding(NamedTuple):
@@ -220,7 +219,7 @@ def _items(
     """The texts' places, with the keys of their words, or else of their levels, but for bounds."""
     are_prose = _are_prose(columns, stack)
     (prose,), (others,) = np.nonzero(wanted & are_prose), np.nonzero(wanted & ~are_prose)
-    words = [set(_WORD.findall(stack.texts[place].casefold())) for place in prose]
+    words = [set(re.findall(columns.letters, level)) for level in stack.levels[prose]]
     codes, distinct = pd.factorize(np.array([*itertools.chain(*words)], object))
     named = others[[bool(level.strip("<>=≤≥")) for level in stack.levels[others]]]
     places = np.r_[np.repeat(prose, [len(each) for each in words]), named]

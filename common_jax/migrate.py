@@ -35,6 +35,12 @@ _FORMAT_1_SETTINGS: dict[str, Json] = {
 _FORMAT_1_RIVALS = {"calm": "tfidf", "thcm": "logistic_regression"}
 # Format 2 records which rules read text and codes: 1, the faulty ones of format 1, or 2, today's.
 _RULES = ("text_rules", "code_rule")
+# The words of format 2 keep their accents, and none is denied.
+_FORMAT_2_WORDS = {
+    "pattern": r"\d+(?:[.,]\d+)+|(?:[^\W_]|[\u0300-\u036f\u0900-\u0dff])+|[+<>?%]",
+    "respellings": [],
+    "cues": {},
+}
 
 _NOTES = (
     "Notes are now split at their headings without losing or misfiling lines, so predictions from "
@@ -224,18 +230,20 @@ def _calm_columns(old: Json, options: Mapping[str, Any]) -> Json:
             "decimal": ".," if axis.get("decimal_comma") else ".",
             "flags": _without(spelling, ["zeros"]),
             "zeros": spelling.get("zeros"),
+            "folded": False,
         }
         # Whether the column had points was not stored. Small numbers have no thousands.
         if options.get("decimal") == "comma":
             column["decimal"] = "," if own.get("high", 100) >= 100 and profiled else ".,"
         if column["kind"] == "number":
             column |= {"unit_keys": _unit_keys(axis.get("unit")), "coded": axis.get("coded", False)}
-        columns.append(column | ({"folded": False} if column["kind"] == "category" else {}))
+        columns.append(column)
     return {
         "by_name": columns,
         "typed": features is not None,
         "measured": bool(features and "numbers" in features["channels"]),
         "options": {name: options[name] for name in ("decimal", "date_order") if options.get(name)},
+        "letters": r"[^\W\d]+",
     }
 
 
@@ -289,6 +297,7 @@ def _sparse_blocks(features: Json, names: list[str], arrays: Json) -> dict[str, 
         }
     if words:
         blocks["words"] = rows(others, "keys", "rarity") | {"components": words}
+        blocks["words"]["reading"] = _FORMAT_2_WORDS
     return blocks
 
 

@@ -14,10 +14,13 @@ from common_jax.errors import InputError
 from common_jax.reporting import figures
 from common_jax.reporting.page import render_page, signed
 from common_jax.reporting.row_figure import Row, row_figure
+from common_jax.words import folded
 
 _LONGEST_PHRASE, _FEWEST_RECORDS, _MOST_PHRASES = 3, 2, 200
 # A word's shade runs from 1 to _SHADES, which its text's strongest word has.
 _SHADES, _LEAST_SCALE = 5, 0.05
+# Parts the words of a phrase where the text has no space between them, as Chinese has none.
+_NO_SPACE = "\t"
 
 
 class Stretch(NamedTuple):
@@ -83,29 +86,18 @@ def leading_phrases(
 ) -> Explanation:
     """The phrases that several of these records have, ranked from raising to lowering.
 
-    A term that is not told from chance has none, since noise too has its highest and lowest.
+    A term that is not told from chance has none, since noise too has its highest and lowest. Where
+    a phrase is denied it is counted apart, and its name says so.
     """
     place = scored.main_term(component)
     output, told = scored.moved_output(of_class, place), component not in scored.unconfirmed
     spans = word_spans(scored, rows, [component] if told else [], slice(output, output + 1))
     weights = scored.counts[spans["record"]]
     words = spans[(spans["text"] != "") & (weights > 0)].reset_index(drop=True)
-    found, runs = [], words.assign(phrase=words["text"].str.casefold())
-    for length in range(1, _LONGEST_PHRASE + 1):
-        found.append(runs[["phrase", "record", "contribution"]])
-        following = words.shift(-length).loc[runs.index]
-        # Only one character, such as a space, may part the words of a phrase.
-        goes_on = (following["record"] == runs["record"]) & (following["start"] == runs["stop"] + 1)
-        runs, following = runs[goes_on], following[goes_on]
-        runs = runs.assign(
-            phrase=runs["phrase"] + " " + following["text"].astype(object).str.casefold(),
-            contribution=runs["contribution"] + following["contribution"],
-            stop=following["stop"],
-        )
-    held = pd.concat(found).groupby(["phrase", "record"], as_index=False).sum()
+    held = _phrases(words).groupby(["phrase", "denied", "record"], as_index=False).sum()
     held["weight"] = scored.counts[held["record"]]
     held["contribution"] *= held["weight"]
-    sums = (by_phrase := held.groupby("phrase"))[["contribution", "weight"]].sum()
+    sums = (by_phrase := held.groupby(["phrase", "denied"]))[["contribution", "weight"]].sum()
     table = pd.DataFrame({"records": by_phrase.size()})
     table["contribution"] = sums["contribution"] / sums["weight"]
     table = table[table["records"] >= _FEWEST_RECORDS].reset_index()
@@ -113,18 +105,44 @@ def leading_phrases(
 
     ends = []
     for sign in (1, -1):
-        chosen, taken = list[int](), set[str]()
+        chosen, taken = list[int](), set[tuple[str, bool]]()
         for row in (sign * strength)[lambda x: x > 0].nlargest(_MOST_PHRASES).index:
-            if taken.isdisjoint(parts := table["phrase"][row].split()):
+            parts = [(word, table["denied"][row]) for word in table["phrase"][row].split()]
+            if taken.isdisjoint(parts):
                 chosen.append(row)
                 taken.update(parts)
         ends.append(chosen)
     shown = [*ends[0][: show // 2], *ends[1][: show // 2]]
     table = table.loc[[*ends[0], *ends[1][::-1]]].assign(shown=lambda t: t.index.isin(shown))
+    named = zip(table["phrase"], table.pop("denied"), strict=True)
+    names = [text.replace(_NO_SPACE, "") + " (denied)" * denied for text, denied in named]
+    table["phrase"] = pd.Series(names, table.index, table["phrase"].dtype)
     noun = "Phrases" if told else "No phrases"
     title = scored.term_title(f"{noun} in {component}", place, output)
     draw = functools.partial(_draw, unit=scored.unit)
     return Explanation(title, scored.with_class(table.reset_index(drop=True), output), draw)
+
+
+def _phrases(words: pd.DataFrame) -> pd.DataFrame:
+    """Each run of neighbouring words that are all denied, or all not, in its usual spelling."""
+    by_use = words["text"].value_counts().index
+    usual = {folded(text): text.replace("İ", "i").casefold() for text in by_use[::-1]}
+    words = words.assign(phrase=words["text"].map({x: usual[folded(x)] for x in by_use}))
+    found, runs = [], (words := words.astype({"phrase": object}))
+    for length in range(1, _LONGEST_PHRASE + 1):
+        found.append(runs[["phrase", "denied", "record", "contribution"]])
+        following = words.shift(-length).loc[runs.index]
+        # At most one character, such as a space, may part the words of a phrase.
+        goes_on = following["start"] <= runs["stop"] + 1
+        goes_on &= (following["record"] == runs["record"]) & (following["denied"] == runs["denied"])
+        runs, following = runs[goes_on], following[goes_on]
+        gaps = np.where(following["start"] > runs["stop"], " ", _NO_SPACE).astype(object)
+        runs = runs.assign(
+            phrase=runs["phrase"] + gaps + following["phrase"],
+            contribution=runs["contribution"] + following["contribution"],
+            stop=following["stop"],
+        )
+    return pd.concat(found)
 
 
 def _of_output(scored: ScoredRecords, spans: pd.DataFrame, output: int) -> pd.DataFrame:

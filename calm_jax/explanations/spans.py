@@ -11,13 +11,14 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from calm_jax import edits
 from calm_jax.explanations.scored import BLACK_BOX_HAS_NO_TERMS
 from calm_jax.model.additive import AdditiveModel, TermValues
-from calm_jax.model.blocks.phrases import WORD
+from calm_jax.model.blocks import Words
 from common_jax.errors import InputError
+from common_jax.words import DENIED, WordReader
 
 # It ends at a line break, or at a stop that a space follows and that is not a list's "1.".
 _SENTENCE = re.compile(
@@ -25,12 +26,16 @@ _SENTENCE = re.compile(
 )
 _UNITS = ("sentence", "word")
 
+# A text's spans, and which of them are denied words.
+_Cut = tuple[Int[np.ndarray, "spans 2"], Bool[np.ndarray, "spans"]]
+
 
 class Spans(NamedTuple):
-    """Stretches of one text, in order, with what each adds."""
+    """Stretches of one text, in order, with what each adds, and which are denied words."""
 
     bounds: Int[np.ndarray, "spans 2"]
     amounts: Float[np.ndarray, "spans outputs"]
+    denied: Bool[np.ndarray, "spans"]
 
 
 def span_table(
@@ -53,6 +58,7 @@ def span_table(
     classes = list(model.outcome.output_names[chosen])
     outputs = len(classes)
     rows, names, words = list[int](), list[str](), list[str]()
+    denied = list[bool]()
     bounds, amounts = [np.zeros((0, 2), np.int64)], [np.zeros((0, outputs))]
     for name in list(texts) if components is None else components:
         place, cells, parts = list(texts).index(name), texts[name].tolist(), {}
@@ -63,14 +69,15 @@ def span_table(
         for row, text in enumerate(cells):
             term = values[row, place, chosen]
             if text in parts:
-                own = Spans(parts[text].bounds, factors[row] * parts[text].amounts)
+                own = parts[text]._replace(amounts=factors[row] * parts[text].amounts)
             elif text:
-                own = Spans(np.array([[0, len(text)]]), term[None])
+                own = Spans(np.array([[0, len(text)]]), term[None], np.zeros(1, bool))
             else:
-                own = Spans(bounds[0], amounts[0])
+                own = Spans(bounds[0], amounts[0], np.zeros(0, bool))
             bounds += [own.bounds, np.zeros((1, 2), np.int64)]
             amounts += [own.amounts, term[None] - own.amounts.sum(axis=0)]
             words += [*(text[start:stop] for start, stop in own.bounds), ""]
+            denied += [*own.denied.tolist(), False]
             rows += [row] * (len(own.bounds) + 1)
             names += [name] * (len(own.bounds) + 1)
 
@@ -86,6 +93,8 @@ def span_table(
             "contribution": np.concatenate(amounts)[order[::outputs]].ravel() + 0.0,
         }
     )
+    if by == "word":
+        table["denied"] = np.array(denied, bool)[order]
     if model.outcome.outputs > 1:
         table["class"] = classes * len(rows)
     return table
@@ -95,9 +104,11 @@ def _text_spans(
     model: AdditiveModel, component: str, texts: Sequence[str], by: str, chosen: slice
 ) -> list[Spans]:
     """For each text, none of them empty. The term's centre is in no span."""
-    bounds = [_words(text) if by == "word" else _sentences(text) for text in texts]
+    reader = words.reader if (words := model.block(Words)) else WordReader()
+    cut = [_words(text, reader) if by == "word" else _sentences(text) for text in texts]
+    bounds = [each for each, _ in cut]
     outputs = len(model.outcome.output_names[chosen])
-    found = [Spans(each, np.zeros((len(each), outputs))) for each in bounds]
+    found = [Spans(each, np.zeros((len(each), outputs)), denied) for each, denied in cut]
 
     def deal(text: int, stops: Int[np.ndarray, "parts"] | None, amounts: np.ndarray) -> None:
         """A token begins with the space before it, so its last character says where it belongs."""
@@ -122,10 +133,12 @@ def _text_spans(
     return found
 
 
-def _words(text: str) -> Int[np.ndarray, "spans 2"]:
-    return np.array([match.span() for match in WORD.finditer(text)] or [(0, len(text))])
+def _words(text: str, reader: WordReader) -> _Cut:
+    if len(bounds := reader.bounds(text)):
+        return bounds, reader.stances(text, len(bounds)) == DENIED
+    return np.array([(0, len(text))]), np.zeros(1, bool)
 
 
-def _sentences(text: str) -> Int[np.ndarray, "spans 2"]:
+def _sentences(text: str) -> _Cut:
     found = [(m.start(), m.start() + len(m[0].rstrip())) for m in _SENTENCE.finditer(text)]
-    return np.array(found or [(0, len(text))])
+    return np.array(found or [(0, len(text))]), np.zeros(len(found) or 1, bool)

@@ -2,7 +2,6 @@
 
 import functools
 import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 
@@ -12,9 +11,11 @@ import pandas as pd
 from calm_jax.explanations.explanation import NO_TEXT, Explanation, truncated_title
 from calm_jax.explanations.scored import ScoredRecords
 from calm_jax.explanations.values import distinct_values
+from common_jax.data.notes.negation import DENYING_VERB, NEGATION
 from common_jax.reporting import figures
 from common_jax.reporting.page import signed
 from common_jax.reporting.row_figure import Row, row_figure
+from common_jax.words import MARKS, SIGNS, folded
 
 LEAST_GAP = 0.05
 _COLUMNS = ["component", "usual", "variant", "differs_in", "usual_records", "variant_records"]
@@ -23,9 +24,9 @@ _MAX_CHARACTERS = 200
 
 # Signs carry meaning ("+", "<5", "?sepsis", "Rh-"), so they count as words. So does a number's
 # point. A hyphen between letters, and other punctuation, only part words.
-_WORD = re.compile(r"\d*\.\d+|\d+|[^\W\d_]+|[+<>=?%/≤≥±↑↓]|(?<![^\W\d_])-|-(?!\w)")
+_WORD = re.compile(rf"\d*\.\d+|\d+|(?:[^\W\d_]|[{MARKS}])+|[{SIGNS}=/]|(?<![^\W\d_])-|-(?!\w)")
 _BRACKETED = re.compile(r"\(([^\W\d_]{2,6})\)")
-_NEGATIONS = frozenset({"no", "not", "non", "denies", "without", "negative", "never", "except"})
+_NEGATIONS = re.compile(rf"\b(?:{NEGATION}|{DENYING_VERB}|non|negative|except)\b")
 _SHORTEST_MISSPELT = 5
 _MOST_WORDS_MISSPELT = 12
 
@@ -58,9 +59,7 @@ def near_duplicates(texts: Sequence[str]) -> dict[tuple[int, int], str]:
     Texts whose numbers, signs or negations differ are never alike.
     """
     short = {
-        place: unicodedata.normalize("NFKC", text).casefold()
-        for place, text in enumerate(texts)
-        if len(text) <= _MAX_CHARACTERS
+        place: folded(text) for place, text in enumerate(texts) if len(text) <= _MAX_CHARACTERS
     }
     words = {place: _words(text) for place, text in short.items()}
     keys = {
@@ -69,7 +68,7 @@ def near_duplicates(texts: Sequence[str]) -> dict[tuple[int, int], str]:
         "order": (
             (place, tuple(sorted(filter(None, map(_words, re.split(r"[,;\n]", text))))))
             for place, text in short.items()
-            if _NEGATIONS.isdisjoint(words[place])
+            if not _NEGATIONS.search(text)
         ),
         "spelling": _spelling_keys(words),
     }
@@ -95,7 +94,7 @@ def _unabbreviated(text: str) -> str:
         before = re.split(r"[,;\n]", text[: match.start()])[-1]
         starts = (word.start() for word in re.finditer(rf"\b{match[1][0]}", before))
         letters = iter(before[next(starts, len(before)) :])
-        spelt_out = match[1] not in _NEGATIONS and all(letter in letters for letter in match[1])
+        spelt_out = not _NEGATIONS.match(match[1]) and all(x in letters for x in match[1])
         return " " if spelt_out else match[0]
 
     return _BRACKETED.sub(kept, text)

@@ -16,6 +16,7 @@ from calm_jax.model.stacked import Stacked, stacks
 from calm_jax.model.states import StateTable
 from common_jax.cores import core_count, in_threads
 from common_jax.data.columns.column import Values
+from common_jax.words import WordReader
 
 _ENTRIES_WORTH_A_THREAD, _MOST_PIECES = 250_000, 32
 
@@ -54,10 +55,10 @@ class TypedRecords:
             return map(self.stacked, components)
         return stacks(self.values, components)
 
-    def phrases(self, stack: Stacked) -> Phrases:
+    def phrases(self, stack: Stacked, reader: WordReader) -> Phrases:
         """The words of some of its components' distinct texts, which are found once."""
         if stack.names not in self._phrases:
-            self._phrases[stack.names] = Phrases.of(stack.texts)
+            self._phrases[stack.names] = Phrases.of(stack.texts, reader)
         return self._phrases[stack.names]
 
 

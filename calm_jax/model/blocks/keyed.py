@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Collection, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,13 +10,19 @@ from jaxtyping import Float, Int
 from scipy import sparse
 
 from calm_jax.model.blocks.block import Items, Run, Shares, SparseBlock, SparsePart, TypedRecords
-from calm_jax.model.blocks.phrases import WORD, Phrases
+from calm_jax.model.blocks.phrases import Phrases
 from calm_jax.model.stacked import Stacked
 from common_jax.data.columns.column import Values
 from common_jax.keys import Keys, keys_of, places_among, within, within_each
 from common_jax.privacy import FEWEST_PATIENTS
+from common_jax.words import WordReader
 
 Groups = Int[np.ndarray, "records"]
+
+# The search for penalties starts a role where it moves the logit as much as any other, up to a
+# limit on its scale. That would give a few denials large weights, all of them noise. With so small
+# a share they start at that limit, and at about half a word's scale, until the folds ask for more.
+_SHARES_OF_ROLES = {"denied": 0.05, "own denied": 0.05}
 
 
 class Links(NamedTuple):
@@ -35,6 +41,8 @@ class KeyedBlock(SparseBlock):
 
     def places(self, keys: Keys) -> Int[np.ndarray, "keys"]:
         """Where these are in `self.keys`; -1 for one that has no weight."""
+        if len(keys) > len(self.keys):  # A hash table then repays the time that it takes to make.
+            return pd.Index(self.keys).get_indexer(pd.Index(keys))
         return places_among(self.keys, keys)
 
     def _items(self, values: sparse.csr_array, links: Collection[Links]) -> Items:
@@ -47,7 +55,8 @@ class KeyedBlock(SparseBlock):
     def _part(self, records: TypedRecords, runs: Mapping[Run, Keys]) -> SparsePart:
         """Each key of each run is a coefficient."""
         places = self.places(_all_of(runs))
-        cells = np.ones(len(places)), (places, np.arange(len(places)))
+        shares = [_SHARES_OF_ROLES.get(run.role, 1.0) for run in runs]
+        cells = np.repeat(shares, [run.size for run in runs]), (places, np.arange(len(places)))
         prior = sparse.csr_array(cells, (len(self.keys), len(places)))
         return SparsePart(self, records, [run for run in runs if run.size], prior)
 
@@ -105,28 +114,32 @@ class Words(KeyedBlock):
 
     Attributes:
         rarity: for the key of a phrase, its inverse document frequency; 0 for other keys.
+        reading: the fields of its `reader`.
     """
 
     name, bag_dtype = "words", np.float16  # Its bags are most of a stored model.
 
     rarity: Float[np.ndarray, "size"]
+    reading: Mapping[str, Any]
+
+    @property
+    def reader(self) -> WordReader:
+        return WordReader(**self.reading)
 
     @classmethod
     def part(cls, records: TypedRecords, components: Sequence[str], groups: Groups) -> SparsePart:
         """The words to fit for these components."""
         runs: dict[Run, Keys] = {}
-        shared: dict[str, list[tuple[Keys, sparse.csc_array]]] = {"words": [], "pairs": []}
-        parts = []
+        shared: dict[str, list[tuple[Keys, sparse.csc_array]]] = {}
+        parts, reader = [], WordReader()
         for name in components:
-            phrases = records.phrases(records.stacked(name))
-            links = _word_links(phrases, within(name, phrases.keys))
+            phrases = records.phrases(records.stacked(name), reader)
             in_groups = _by_group(phrases.counts, records.values[name], groups)
             common = np.diff(in_groups.indptr) >= FEWEST_PATIENTS
-            parts.append((phrases.keys[links["parts"].items], links["parts"].keys))
-            for role, found in shared.items():
-                items, keys, _ = links[role]
-                found.append((keys, in_groups[:, items]))
-                own = links[f"own {role}"].keys[common[items]]
+            parts.append((phrases.keys[phrases.parts[0]], phrases.parts[1]))
+            for role, items in _roles(phrases).items():
+                shared.setdefault(role, []).append((phrases.keys[items], in_groups[:, items]))
+                own = within(name, phrases.keys[items[common[items]]])
                 runs[Run(f"own {role}", "words", name, len(own))] = own
 
         kept, rarities = {}, {}
@@ -144,13 +157,14 @@ class Words(KeyedBlock):
         runs |= {Run(role, "words", "", len(keys)): keys for role, keys in kept.items()}
 
         keys = np.unique(_all_of(runs))
-        block = cls(components=list(components), keys=keys, rarity=np.zeros(len(keys), np.float32))
+        unset = np.zeros(len(keys), np.float32)
+        block = cls(components=list(components), keys=keys, rarity=unset, reading=vars(reader))
         for role, rarity in rarities.items():
             block.rarity[block.places(kept[role])] = rarity
         return block._part(records, runs)
 
     def items(self, stack: Stacked, records: TypedRecords) -> Items:
-        phrases = records.phrases(stack)
+        phrases = records.phrases(stack, self.reader)
         if len(stack.names) == 1:
             return self._phrase_items(stack.names[0], phrases)
         # A phrase has another weight of its own in each component, so each use of it is an item.
@@ -169,17 +183,17 @@ class Words(KeyedBlock):
     def shares(self, component: str, values: Values) -> Shares:
         if component not in self.components:
             return
-        phrases = Phrases.of(values.texts)
+        phrases = Phrases.of(values.texts, self.reader)
         sizes, links = self._phrase_items(component, phrases)
         by_match = phrases.by_match(sizes, links @ self.weights)
         firsts = np.searchsorted(phrases.texts, np.arange(1, len(values.texts)))
         for place, amounts in enumerate(np.split(by_match, firsts)):
-            stops = [match.end() for match in WORD.finditer(values.texts[place])]
-            yield place, np.array(stops, np.int64), amounts
+            yield place, self.reader.bounds(values.texts[place])[:, 1], amounts
 
     def _phrase_items(self, component: str, phrases: Phrases) -> Items:
-        links = _word_links(phrases, within(component, phrases.keys))
-        return self._items(self._sizes(phrases), links.values())
+        each = np.arange(len(phrases.keys))
+        links = Links(each, phrases.keys), Links(each, within(component, phrases.keys))
+        return self._items(self._sizes(phrases), [Links(*phrases.parts), *links])
 
     def _sizes(self, phrases: Phrases) -> sparse.csr_array:
         """A phrase that training did not keep counts as the rarest."""
@@ -214,14 +228,12 @@ def _levels(stack: Stacked, channels: Sequence[str]) -> tuple[sparse.csr_array, 
     return marks, {"missing": Links(np.arange(count), absences), "level": levels}
 
 
-def _word_links(phrases: Phrases, own_keys: Keys) -> dict[str, Links]:
-    """Each phrase has a weight for all components and one of its own; each part, one for all."""
-    links = {"parts": Links(*phrases.parts)}
-    words, pairs = np.split(np.arange(len(phrases.keys)), [len(phrases.words)])
-    for role, items in (("words", words), ("pairs", pairs)):
-        links[role] = Links(items, phrases.keys[items])
-        links[f"own {role}"] = Links(items, own_keys[items])
-    return links
+def _roles(phrases: Phrases) -> dict[str, Int[np.ndarray, "_"]]:
+    """The phrases of each role. A role has its own penalty."""
+    single = np.arange(len(phrases.keys)) < phrases.singles
+    denied = phrases.denied
+    marks = {"words": single & ~denied, "pairs": ~single & ~denied, "denied": denied}
+    return {role: np.flatnonzero(each) for role, each in marks.items()}
 
 
 def _by_group(by_text: sparse.csr_array, values: Values, groups: Groups) -> sparse.csc_array:

@@ -11,6 +11,7 @@ import pandas as pd
 from jaxtyping import Bool, Float, Int, Shaped
 
 from common_jax.data.reading.table_file import Table
+from common_jax.words import folded
 
 # A column of few values has at most so many, of so many words, each with so many cells on average.
 MOST_CATEGORIES, _MOST_WORDS, FEWEST_REPEATS = 20, 3, 5
@@ -89,6 +90,7 @@ class Column:
         decimal: the marks that are decimal in 1,200 and 7.351: ".", "," or both.
         flags: how training spelt no and yes, if it had nothing else: {"no": "0", "yes": "1"}.
         zeros: if it is mostly plain numbers, whether any had spare zeros, as 007 and 5.00 do.
+        folded: accents and the width of letters do not tell its levels apart.
     """
 
     kind: ClassVar[str]
@@ -98,6 +100,7 @@ class Column:
     decimal: str = "."
     flags: Mapping[str, str] = dataclasses.field(default_factory=dict)
     zeros: bool | None = None
+    folded: bool = True
 
     @classmethod
     def fit(cls, table: Table, name: str) -> Self:
@@ -118,7 +121,7 @@ class Column:
 
     def value(self, text: str) -> Value:
         """Case and spacing do not tell levels apart."""
-        return Value(level=" ".join(text.casefold().split()))
+        return Value(level=" ".join((folded(text) if self.folded else text.casefold()).split()))
 
     def equals(self, cells: pd.Series, text: str) -> Bool[np.ndarray, "records"]:
         """Marks the cells that hold the same value as `text`, however they spell it."""
@@ -127,17 +130,10 @@ class Column:
         return (same & (found.levels == wanted.level))[found.codes]
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
 class Category(Column):
-    """A few short answers, or codes.
-
-    Attributes:
-        folded: its levels are named without a closing full stop, and in letters of normal width.
-    """
+    """A few short answers, or codes. If it is `folded`, a closing full stop does not count."""
 
     kind = "category"
-
-    folded: bool = True
 
     def value(self, text: str) -> Value:
         plain = unicodedata.normalize("NFKC", text).removesuffix(".") if self.folded else text

@@ -131,6 +131,6 @@ def test_a_fit_makes_each_text_into_words_once(monkeypatch):
     calls = calls_of(monkeypatch, Phrases, "of")
     records = X.assign(other=X["note"].str.upper() + " Noted.")[["note", "other"]]
     CalmClassifier(**NO_BACKBONE).fit(records, Y)
-    texts = pd.Series([text for (some,) in calls for text in some])
+    texts = pd.Series([text for some, _ in calls for text in some])
     assert set(texts) == {*records["note"], *records["other"]}
     assert texts.is_unique

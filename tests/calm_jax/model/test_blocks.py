@@ -11,6 +11,7 @@ from sklearn.feature_extraction.text import CountVectorizer
 from calm_jax.model.blocks.curves import _QUANTILES, _knots, _quantiles, knot_shares
 from calm_jax.model.blocks.phrases import Phrases
 from common_jax.keys import keys_of
+from common_jax.words import WordReader
 
 
 @given(st.lists(st.floats(-1e6, 1e6), min_size=2, max_size=60), st.floats(-2e6, 2e6))
@@ -29,10 +30,10 @@ def test_knots_lie_near_numpys_quantiles_of_the_repeated_numbers():
     assert found == pytest.approx(expected, rel=0.02)
 
 
-@given(st.lists(st.lists(st.sampled_from(["No", "no", "rash", "38.5"]), min_size=1), min_size=1))
+@given(st.lists(st.lists(st.sampled_from(["Dry", "dry", "rash", "38.5"]), min_size=1), min_size=1))
 def test_words_and_pairs_are_counted_as_scikit_learn_counts_them(words):
     texts = [", ".join(each) for each in words]
-    ours = Phrases.of(texts).counts.toarray()
+    ours = Phrases.of(texts, WordReader()).counts.toarray()
     theirs = CountVectorizer(token_pattern=r"[\w.]+", ngram_range=(1, 2)).fit_transform(texts)
     assert sorted(map(tuple, ours.T)) == sorted(map(tuple, theirs.toarray().T))
 
