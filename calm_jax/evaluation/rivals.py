@@ -5,7 +5,7 @@ import importlib.util
 import itertools
 import logging
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,11 +18,13 @@ from calm_jax.columns import Columns
 from calm_jax.frozen.penalties import FOLDS, draw_folds
 from calm_jax.frozen.solver import penalised_logits
 from calm_jax.inputs import Labelled
+from calm_jax.model.blocks.phrases import Phrases
 from calm_jax.outcomes import Outcome
 from calm_jax.outcomes.class_metrics import auc_pr, f1_threshold
 from calm_jax.outcomes.metrics import Predictions
 from common_jax.data.columns.column import Distinct
 from common_jax.errors import InputError
+from common_jax.words import WordReader
 
 logger = logging.getLogger(__name__)
 
@@ -131,7 +133,7 @@ class Regressions:
     def _blocks(self) -> dict[str, sparse.csr_matrix]:
         from sklearn.preprocessing import OneHotEncoder, SplineTransformer
 
-        lines, curves, coded = [], [], self._of_kind("category")
+        lines, curves, coded = [], [], dict(self._levels)
         for name, values in self._numbers.items():
             known = values[self._fitted & ~np.isnan(values)]
             clipped = np.clip(values, *np.quantile(known, [0.005, 0.995]))[:, None]
@@ -142,17 +144,18 @@ class Regressions:
                 splines = SplineTransformer(knots=knots[:, None]).fit_transform(clipped)
                 curves.append(sparse.csr_matrix(splines))
             if len(np.unique(known)) <= 12:
-                coded.append(name)
+                coded[name] = self._texts[name]
         if coded:
-            encoder = OneHotEncoder(handle_unknown="ignore").fit(self._texts[self._fitted][coded])
-            curves.append(encoder.transform(self._texts[coded]))
+            cells = pd.DataFrame(coded)
+            encoder = OneHotEncoder(handle_unknown="ignore").fit(cells[self._fitted])
+            curves.append(encoder.transform(cells))
         texts = [self._texts[name] for name in self._of_kind("text")]
         whole = [texts[0].str.cat(texts[1:], sep="\n")] if len(texts) > 1 else []
         parts = {
             "lines": (0.2, lines),
             "curves": (0.4, curves),
-            "own words": (2, _tfidf_blocks(texts, self._fitted, 2)),
-            "all words": (4, _tfidf_blocks(whole, self._fitted, 2)),
+            "own words": (2, _tfidf_blocks(texts, self._fitted, _phrases)),
+            "all words": (4, _tfidf_blocks(whole, self._fitted, _phrases)),
         }
         blocks = {}
         for name, (gain, some) in parts.items():
@@ -161,6 +164,12 @@ class Regressions:
                 blocks[name].data *= gain
                 some.clear()
         return blocks
+
+    @functools.cached_property
+    def _levels(self) -> dict[str, pd.Series]:
+        """Each category's values, by the names that all their spellings share."""
+        read = {x: self._columns[x].read(self._texts[x]) for x in self._of_kind("category")}
+        return {name: pd.Series(values.levels[values.codes]) for name, values in read.items()}
 
     def _of_kind(self, kind: str) -> list[str]:
         """A few short answers are a category here, even where the model's backbone reads them."""
@@ -222,7 +231,7 @@ class Classifiers(Regressions):
 
         rows, held = self._training, ~self._training & ~self._test
         columns = [column for _, column in self._texts.items()]
-        features = _stacked(_tfidf_blocks(columns, rows, 1), len(rows))
+        features = _stacked(_tfidf_blocks(columns, rows, _plain_words), len(rows))
         solver = "liblinear" if self._outcome.outputs == 1 else "lbfgs"  # liblinear has no softmax.
         candidates = []
         for c in _INVERSE_PENALTIES:
@@ -293,9 +302,9 @@ class Classifiers(Regressions):
                 scores[fold] = self._regress(text, gains, self._fitted & ~fold)[fold]
             columns += list(self._outcome.contrast(np.log(np.maximum(scores, 1e-9))).T)
         kinds = ["continuous"] * len(columns)
-        for name in self._of_kind("category"):
-            common = self._texts[name][self._fitted].value_counts().index[:_MOST_LEVELS]
-            columns.append(common.get_indexer(pd.Index(self._texts[name])) + 1)
+        for levels in self._levels.values():
+            common = levels[self._fitted].value_counts().index[:_MOST_LEVELS]
+            columns.append(common.get_indexer(pd.Index(levels)) + 1)
             kinds.append("nominal")
         return np.column_stack(columns), kinds
 
@@ -330,22 +339,36 @@ class Classifiers(Regressions):
         return Predictions(test, f1_threshold(self._labels[rows], held_out, self._weights_of(rows)))
 
 
-def _tfidf_blocks(columns: Sequence[pd.Series], fitted: Mask, longest: int) -> list[Any]:
-    """Each column's TF-IDF of runs of up to `longest` words, as the `fitted` records weigh them."""
-    from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer
+def _tfidf_blocks(
+    columns: Sequence[pd.Series], fitted: Mask, count: Callable[[Sequence[str]], Any]
+) -> list[Any]:
+    """Each column's TF-IDF of what `count` finds in texts, as the `fitted` records weigh them."""
+    from sklearn.feature_extraction.text import TfidfTransformer
 
-    blocks, counter = [], CountVectorizer(token_pattern=_WORD, ngram_range=(1, longest))
+    blocks = []
     for column in columns:
         # Answers repeat, and splitting them into words is most of the work.
         codes, distinct = pd.factorize(column)
-        try:
-            counts = counter.fit_transform(distinct)[codes]
-        except ValueError:  # How scikit-learn says that there is no word at all.
-            continue
+        counts = count(distinct.tolist())[codes]
         counts = counts[:, counts[fitted].getnnz(axis=0) >= _MIN_RECORDS_WITH_WORD]
         if counts.shape[1]:
             blocks.append(TfidfTransformer(sublinear_tf=True).fit(counts[fitted]).transform(counts))
     return blocks
+
+
+def _plain_words(texts: Sequence[str]) -> sparse.csr_matrix:
+    """[texts, words]: the counts that scikit-learn gives."""
+    from sklearn.feature_extraction.text import CountVectorizer
+
+    try:
+        return CountVectorizer(token_pattern=_WORD).fit_transform(texts)
+    except ValueError:  # How scikit-learn says that there is no word at all.
+        return sparse.csr_matrix((len(texts), 0))
+
+
+def _phrases(texts: Sequence[str]) -> sparse.csr_matrix:
+    """[texts, phrases]: the counts of words and pairs as CALM reads them, with denials apart."""
+    return sparse.csr_matrix(Phrases.of(texts, WordReader()).counts)
 
 
 def _stacked(blocks: Sequence[Any], records: int) -> sparse.csr_matrix:

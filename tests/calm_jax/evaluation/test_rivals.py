@@ -8,6 +8,7 @@ from calm_jax.evaluation import rivals
 from calm_jax.inputs import Labelled
 from calm_jax.outcomes import outcome_of
 from common_jax.errors import InputError
+from tests.denied_notes import denied_notes
 
 
 def records(count, seed, classes=2):
@@ -66,3 +67,31 @@ def test_the_ebm_is_left_out_or_refused_where_it_is_not_installed(monkeypatch):
     for chosen, message in (("ebm", "pip install interpret-core"), ("forest", "forest")):
         with pytest.raises(InputError, match=message):
             rivals.choose_rivals(chosen)
+
+
+def labelled(texts, labels):
+    return Labelled(texts.astype(object), labels, np.arange(len(labels)))
+
+
+@pytest.mark.parametrize("name", ["logistic", "boosted_trees"])
+def test_a_rival_knows_a_denied_finding_from_an_affirmed_one(name):
+    training, validation = (labelled(*denied_notes(n, 0, n)[:2]) for n in (1000, 100))
+    endings = ["", "no open fx or amputation", "open fx, amputation"]
+    test = pd.DataFrame({"note": [f"Hurt at work. sprain. {x}" for x in endings]}, dtype=object)
+    absent, denied, affirmed = predict(name, training, validation, test)[:, 1]
+    assert abs(denied - absent) < 0.05 < 0.3 < affirmed - absent
+
+
+def test_a_rival_reads_unspaced_scripts_and_other_spellings_of_a_category():
+    random = np.random.default_rng(0)
+    bleeds, severe = random.random((2, 300)) < 0.5
+    notes = ["".join(random.choice([*"牙眼手脚背口"], 5)) + "咯血" * int(x) for x in bleeds]
+    texts = pd.DataFrame({"note": notes, "state": np.where(severe, "şiddetli", "hafif")})
+    labels = (random.logistic(size=300) < 3 * bleeds + 3 * severe - 3).astype(int)
+    test = pd.DataFrame(
+        {"note": ["牙", "牙咯血", "牙", "牙"], "state": ["hafif", "hafif", "şiddetli", "ŞİDDETLİ"]}
+    )
+    parts = labelled(texts[:250], labels[:250]), labelled(texts[250:], labels[250:])
+    neither, bleeding, small, capitals = predict("logistic", *parts, test.astype(object))[:, 1]
+    assert min(bleeding, small) > neither + 0.2
+    assert capitals == pytest.approx(small)
