@@ -390,15 +390,21 @@ def run_config(record: Json) -> Json:
     dropped = {f"model.{name}" for name in _RULES}
     implied = {"recipe": record["model"].get("recipe", "paper")}
     implied |= {"fewest_patients": 1} if method == "thcm" else {}
+    later = _calm_implied(record["model"] | implied) if method == "calm" else {}
+    of_backbone = {"pooled_layers": later.pop("pooled_layers")} if later else {}
+    implied |= later
+    run = {f"model.{x}": implied[x] for x in implied}
+    run |= {f"backbone.{x}": of_backbone[x] for x in of_backbone}
     data = record["data"]
     # A table's subgroups were left out of the model.
     if data["source"] == "table" and data.get("subgroups") and not data.get("components"):
         data = data | {"exclude": data["subgroups"]}
     return {name: x for name, x in record.items() if name != "defaults"} | {
         "data": data,
+        "backbone": record["backbone"] | of_backbone,
         "model": _without(record["model"], _RULES) | implied,
         "report": {"rivals": _FORMAT_1_RIVALS[method]} | record["report"],
-        "run": _without(record["run"], dropped) | {f"model.{x}": implied[x] for x in implied},
+        "run": _without(record["run"], dropped) | run,
     }
 
 
@@ -427,7 +433,16 @@ def checkpoint_file(content: bytes) -> tuple[Json, dict[str, np.ndarray]]:
 
 
 def _settings(kind: str, stored: Json) -> Json:
-    return _FORMAT_1_SETTINGS[kind] | _without(stored, _RULES)
+    settings = _FORMAT_1_SETTINGS[kind] | _without(stored, _RULES)
+    return settings | (_calm_implied(settings) if kind == "calm" else {})
+
+
+def _calm_implied(settings: Json) -> Json:
+    """Format 2's default recipe pooled the last layer alone, and found no pairs."""
+    if settings["recipe"] != "auto":
+        return {}
+    plain = settings["variant"] in ("calm", "distill")
+    return {"pooled_layers": 1} | ({"pairs": "none"} if plain else {})
 
 
 def _without(values: Json, names: Collection[str]) -> Json:

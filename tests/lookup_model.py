@@ -68,7 +68,8 @@ class LookupModel(CalmClassifier):
         if variant == "black_box":
             self.terms_ = {"whole record": tuple(components)}
         self.model_ = LookupTerms(self.terms_, classes, effects)
-        self.profile_ = None
+        self.profile_, self.backbone_, self.tuned_layers_ = None, None, None
+        self.lora_targets_ = "none"
         self.kinds_, self.channel_scores_, self.learnt_from_validation_ = {}, {}, False
         self.history_, self.selected_epoch_, self.edits_ = [], 2, ()
 

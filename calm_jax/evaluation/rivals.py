@@ -19,6 +19,7 @@ from calm_jax.frozen.penalties import FOLDS, draw_folds
 from calm_jax.frozen.solver import penalised_logits
 from calm_jax.inputs import Labelled
 from calm_jax.model.blocks.phrases import Phrases
+from calm_jax.model.states import StateTable
 from calm_jax.outcomes import Outcome
 from calm_jax.outcomes.class_metrics import auc_pr, f1_threshold
 from calm_jax.outcomes.metrics import Predictions
@@ -32,6 +33,7 @@ RIVALS = {
     "tfidf": "TF-IDF",
     "logistic": "Logistic regression",
     "boosted_trees": "Boosted trees",
+    "trees_on_states": "Trees on frozen states",
     "ebm": "EBM",
     "ridge": "Ridge regression",
     "cox": "Cox regression",
@@ -50,6 +52,9 @@ _GAIN_STEP, _MOST_MOVES = 2.5, 4
 _TREE_SHAPES = ({"max_leaf_nodes": 4}, {"max_leaf_nodes": 16, "max_features": 0.3})
 _EBM_SETTINGS: dict[str, Any] = {"n_jobs": -1}
 _MOST_ROUNDS, _MOST_LEVELS = 600, 250
+# Trees do best on a few of the states' principal components: so many of one text, and in all.
+_DIRECTIONS_OF_TEXT, _DIRECTIONS = 16, 128
+_MOST_DIRECTIONS = 256  # of one text, in the regression whose score they read too
 
 
 def choose_rivals(chosen: str | Sequence[str], suitable: Iterable[str] = RIVALS) -> list[str]:
@@ -70,6 +75,7 @@ class Regressions:
 
     They read the `columns` as the model does. `use_validation` fits the tuned ones to validation
     too. Features have a row for each training record, then each validation and test record.
+    `states` gives the frozen backbone's for some records, to a rival that reads them.
     """
 
     def __init__(
@@ -81,7 +87,9 @@ class Regressions:
         use_validation: bool,
         seed: int,
         columns: Columns,
+        states: Callable[[pd.DataFrame], StateTable] | None = None,
     ) -> None:
+        self._states = states
         known = training.joined(validation)
         self._outcome, self._seed, self._columns = outcome, seed, columns.by_name
         self._texts = pd.concat([known.texts, test], ignore_index=True)
@@ -249,9 +257,29 @@ class Classifiers(Regressions):
 
     def boosted_trees(self) -> Predictions:
         """The predictions of the best size and number of trees, fitted to `_table`."""
-        from sklearn.ensemble import HistGradientBoostingClassifier
+        return self._trees(*self._table)
 
-        table, kinds = self._table
+    def trees_on_states(self) -> Predictions:
+        """The same, with each text's main directions among the states, and their regression."""
+        from sklearn.decomposition import PCA
+
+        assert self._states is not None
+        states, (table, kinds) = self._states(self._texts), self._table
+        read = [rows for rows in states.index.T if (rows[self._fitted] >= 0).any()]
+        directions = []
+        for rows in read:
+            known = states.states[np.unique(rows[self._fitted & (rows >= 0)])]
+            pca = PCA(min(_MOST_DIRECTIONS, *known.shape), random_state=0).fit(known)
+            distinct, places = np.unique(rows, return_inverse=True)
+            scaled = pca.transform(states.states[distinct]) / (known.std(axis=0).mean() or 1)
+            directions.append((scaled * (distinct >= 0)[:, None])[places])
+        few = [x[:, : min(_DIRECTIONS_OF_TEXT, -(-_DIRECTIONS // len(read)))] for x in directions]
+        block = sparse.csr_matrix(np.hstack(directions) * states.states.shape[1] ** -0.5)
+        added = np.hstack([*few, self._held_out_scores({"states": block})])
+        return self._trees(np.hstack([table, added]), kinds + ["continuous"] * added.shape[1])
+
+    def _trees(self, table: Float[np.ndarray, "records features"], kinds: list[str]) -> Predictions:
+        from sklearn.ensemble import HistGradientBoostingClassifier
 
         def fit(shape: dict[str, Any], rounds: int, rows: Mask) -> Any:
             return HistGradientBoostingClassifier(
@@ -296,17 +324,21 @@ class Classifiers(Regressions):
         columns: list[np.ndarray] = [np.zeros(len(self._texts)), *self._numbers.values()]
         text = {name: block for name, block in self._blocks.items() if name.endswith("words")}
         if text:
-            gains, _ = self._tuned_gains(text)
-            scores = self._regress(text, gains, self._fitted)
-            for fold in self._folds:
-                scores[fold] = self._regress(text, gains, self._fitted & ~fold)[fold]
-            columns += list(self._outcome.contrast(np.log(np.maximum(scores, 1e-9))).T)
+            columns += list(self._held_out_scores(text).T)
         kinds = ["continuous"] * len(columns)
         for levels in self._levels.values():
             common = levels[self._fitted].value_counts().index[:_MOST_LEVELS]
             columns.append(common.get_indexer(pd.Index(levels)) + 1)
             kinds.append("nominal")
         return np.column_stack(columns), kinds
+
+    def _held_out_scores(self, blocks: dict[str, Any]) -> Float[np.ndarray, "records outputs"]:
+        """A tuned regression's logits, from fits that left each record out."""
+        gains, _ = self._tuned_gains(blocks)
+        scores = self._regress(blocks, gains, self._fitted)
+        for fold in self._folds:
+            scores[fold] = self._regress(blocks, gains, self._fitted & ~fold)[fold]
+        return self._outcome.contrast(np.log(np.maximum(scores, 1e-9)))
 
     def _fit(self, features: sparse.csr_matrix, rows: Mask) -> Probabilities:
         from sklearn.linear_model import LogisticRegression

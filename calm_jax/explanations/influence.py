@@ -48,6 +48,7 @@ def influence_table(
     sizes = term_sizes(scored, places, outputs)
     size = scored.shares @ sizes
     low, high = mean_intervals(sizes, scored.groups, seed=seed, weights=scored.weights)
+    training = np.zeros(len(places))
     if scored.errors is not None:
         # The chance in training is independent of that in these records, so their squares add.
         training = np.array([_training_half_width(scored, place, outputs) for place in places])
@@ -57,6 +58,8 @@ def influence_table(
         # A term that was fitted to noise has a size in every refit and on any records.
         borne_out = scored.confirmed[list(places)] * size
         low = np.where(borne_out > 0, np.minimum(low, borne_out), 0.0)
+        # Without bags, only that test says how uncertain training left the term.
+        high = np.where(training > 0, high, np.maximum(high, 2 * size - borne_out))
     names = pd.Index(list(scored.terms)).take(list(places))
     return pd.DataFrame({"influence": size, "low": low, "high": high}, index=names)
 

@@ -78,7 +78,9 @@ def pair_heatmap(
 def _required_pairs(scored: ScoredRecords) -> dict[int, tuple[str, ...]]:
     scored.require_terms()
     if not scored.pairs:
-        raise InputError('The model has no pair terms. Train variant="calm2" or "text_pairs".')
+        raise InputError(
+            "The model has no pair terms. To fit some all the same, name them in `pairs`."
+        )
     return scored.pairs
 
 

@@ -15,7 +15,7 @@ from jaxtyping import Bool, Float, Int
 from scipy import sparse
 
 from calm_jax.explanations.scored import ScoredRecords
-from calm_jax.model.blocks.phrases import WORD
+from common_jax.words import WordReader, folded
 
 Features = Float[np.ndarray, "records features"]
 ByOutput = Float[np.ndarray, "records outputs"]
@@ -132,7 +132,7 @@ def _features(scored: ScoredRecords) -> Iterator[tuple[tuple[str, ...], Features
         column, cells = scored.columns.by_name[name], scored.texts[name].to_numpy(object)
         if name in texts:
             codes, distinct = pd.factorize(cells)
-            present = _presence(WORD.findall(text.casefold()) for text in distinct)[codes]
+            present = _presence(map(WordReader().words, map(folded, distinct)))[codes]
             most = min(_MOST_WORDS, _BUDGET // len(texts))
         else:
             values = column.read(cells)

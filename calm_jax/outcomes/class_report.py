@@ -39,7 +39,7 @@ _MOST_POINTS = 1000
 
 
 class _ClassReporting(Reporting):
-    rivals = "tfidf", "logistic", "boosted_trees", "ebm"
+    rivals = "tfidf", "logistic", "boosted_trees", "trees_on_states", "ebm"
     metrics = SHARED_METRICS | {
         "auc_pr": ("AUC-PR", "Average precision; chance is the share of records in the class"),
         "auc_roc": ("AUC-ROC", "How often a record in the class outranks one outside it"),

@@ -1,6 +1,7 @@
 """The one entry to a report, for Python and the commands alike."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -23,6 +24,7 @@ from calm_jax.patients import repeats_between
 from calm_jax.report import opening
 from calm_jax.report.characteristics import characteristics, withheld_rows
 from calm_jax.report.findings import MODEL_NAMES, Findings, gather_findings
+from calm_jax.settings import states_cache
 from calm_jax.token_cache import remembered
 from common_jax.errors import InputError
 from common_jax.privacy import FEWEST_IN_A_SUMMARY
@@ -240,13 +242,22 @@ def _rivals(
     columns: Columns,
 ) -> dict[str, Predictions]:
     """Each rival's predictions for `test`, from the records and weights that the model had."""
-    names = choose_rivals(chosen, outcome.reporting.rivals)
+    frozen = dataclasses.replace(model.model_, adapters={}) if _has_mean_states(model) else None
+    suitable = [x for x in outcome.reporting.rivals if frozen or x != "trees_on_states"]
+    names = choose_rivals(chosen, suitable)
     training, held_out = weighed(splits["train"], splits["validation"], model.weights_are_counts)
     choices = model.learnt_from_validation_, model.seed
 
     def fit() -> dict[str, Predictions]:
         kind = Classifiers if outcome.classes else Regressions
-        return kind(outcome, training, held_out, test, *choices, columns).predictions(names)
+        states = frozen and functools.partial(frozen.states, cache=states_cache(model))
+        return kind(outcome, training, held_out, test, *choices, columns, states).predictions(names)
 
-    read = outcome.description(), columns.stored()["by_name"]
+    encoder = frozen and frozen.encoder and frozen.encoder.with_adapters({}).fingerprint
+    read = outcome.description(), columns.stored()["by_name"], encoder, frozen and frozen.segmenter
     return remembered(fit, names, choices, *read, *training, *held_out, test)
+
+
+def _has_mean_states(model: CalmEstimator) -> bool:
+    """Only those are cached. For other states a rival would have to read every record again."""
+    return model.model_.segmenter.pooling == "mean" and model.model_.encoder is not None

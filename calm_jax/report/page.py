@@ -114,6 +114,7 @@ def write_report(path: Path, found: Assessment, study: Study) -> None:
         most_subgroups=summary.MOST_SUBGROUPS,
         curves={curve.title: figure_uri(curve.figure()) for curve in findings.curves.values()},
         **_gain_parts(findings),
+        has_found_pairs=variant in ("calm", "distill"),
         **_explanation_parts(findings),
         edits=model.edits_,
         withheld_edits=[] if findings.include_text else _small_edits(model.edits_),
@@ -199,10 +200,12 @@ def _gain_parts(found: Findings) -> dict[str, Any]:
 
 def _shown_settings(model: CalmEstimator, has_epochs: bool) -> dict[str, Any]:
     params, variant = model.get_params(), model.variant_
+    params |= {"backbone": model.backbone_ or "none", "lora_targets": model.lora_targets_}
     names = _SETTINGS + (_EPOCH_SETTINGS if has_epochs else []) + _VARIANT_SETTINGS.get(variant, [])
     if variant == "distill" or params.get("teacher") is not None:
         names += _DISTILLATION_SETTINGS
-    names += ["class_weight"] if params.get("class_weight") else []
+    params["tuned_layers"] = model.tuned_layers_
+    names += [name for name in ("tuned_layers", "class_weight") if params[name]]
     return {name: "all" if params[name] is None else params[name] for name in names}
 
 

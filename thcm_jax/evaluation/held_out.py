@@ -172,7 +172,7 @@ def verdict(differences: Mapping[str, Mapping[str, Mapping[str, float]]]) -> str
     if lost := [name for name in differences if min(ends(name, "high")) < 0]:
         return f"THCM-CAL lost to {named(lost)}: {gaps}."
     if level := [name for name in differences if min(ends(name, "low")) <= 0]:
-        return f"THCM-CAL was level with {named(level)}, within chance: {gaps}."
+        return f"THCM-CAL was level with {named(level)}: {gaps}."
     return f"THCM-CAL beat every rival: {gaps}."
 
 
