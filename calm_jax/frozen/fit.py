@@ -4,7 +4,7 @@ import dataclasses
 import logging
 import time
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -17,7 +17,7 @@ from calm_jax.frozen.penalties import TOLERANCE, Penalties, Search, affordable_r
 from calm_jax.frozen.solver import Coefficients, Loss, Solver
 from calm_jax.inputs import Labelled
 from calm_jax.model.additive import AdditiveModel
-from calm_jax.model.blocks import Block, Language
+from calm_jax.model.blocks import Block, Curves, Levels, Surfaces, Words
 from calm_jax.model.blocks.block import TypedRecords
 from calm_jax.model.blocks.curves import SMOOTH_ROLES
 from calm_jax.model.calibration import calibrate
@@ -27,6 +27,8 @@ from calm_jax.settings import Settings, resolve
 from common_jax.training.checkpoints import Checkpoints
 
 logger = logging.getLogger(__name__)
+
+Repeats = Float[np.ndarray, "repeats records outputs"]  # held-out values, for each draw of folds
 
 # A bag weights each group 1 ± this, where a bootstrap's weights have a spread of 1. So the bags'
 # mean stays near the fit that was cross-validated, and their deviations are scaled back up.
@@ -47,6 +49,7 @@ class FrozenFit:
         noise: by which the records' weights were divided.
         held_out: each record's calibrated logit from the folds that left it out.
         slope: by which those logits were calibrated.
+        paired: what found pairs add to the folds' logits, before calibration.
         optimism: what choosing the penalties added to the folds' score, where that was measured.
         history: the fit, as the one row of a training history.
     """
@@ -59,6 +62,7 @@ class FrozenFit:
     penalties: Penalties
     slope: float
     held_out: Float[np.ndarray, "records outputs"]
+    paired: Repeats
     optimism: float
     history: dict[str, float]
 
@@ -67,13 +71,8 @@ class FrozenFit:
 
         In-sample values would leave fine-tuning too little to explain.
         """
-        design = self.search.design
-        coefficients = self.slope * self.penalties.folds.coefficients
-        coefficients[0] = 0
-        for part, own in zip(design.parts, design.slices, strict=True):
-            if isinstance(part.block, Language):
-                coefficients[own] = 0
-        return self.search.out_of_fold(design.forward(coefficients))[0]
+        others = _held_out_parts(self.search, self.penalties, Levels | Curves | Words)
+        return self.slope * (others + self.paired)[0]
 
     def needs_language(self) -> bool:
         """Whether the folds' loss would rise without that channel, clearly and by enough."""
@@ -88,15 +87,19 @@ class FrozenFit:
         return bool(gains.sum() > max(_CLEAR_GAIN * error, _REAL_GAIN * counts.sum()))
 
     def channel_scores(self, without_each: bool) -> dict[str, float]:
-        """The cross-validated score with "all" channels and, of several, `without_each`."""
+        """The cross-validated score with "all" channels and, of several, `without_each`.
+
+        A fit without a channel has no pairs either, so a model with some is also scored without.
+        """
         search, outcome = self.search, self.model.outcome
         used = [name for name in dict.fromkeys(run.channel for run in search.design.runs) if name]
-        chosen = {"all": self.penalties}
+        chosen = {"without pairs": self.penalties} if without_each and self.paired.any() else {}
         if without_each and len(used) > 1:
             chosen |= {f"without {name}": search.without(name, self.penalties) for name in used}
+        logits = {"all": search.out_of_fold(self.penalties.folds.logits) + self.paired}
+        logits |= {name: search.out_of_fold(x.folds.logits) for name, x in chosen.items()}
         return {
-            name: _score(outcome, self.records, search.out_of_fold(x.folds.logits)) - self.optimism
-            for name, x in chosen.items()
+            name: _score(outcome, self.records, z) - self.optimism for name, z in logits.items()
         }
 
 
@@ -144,50 +147,60 @@ def fit_frozen(
             penalties = search.run(callbacks, checkpoints("search-at-low-noise"))
     counts = counts / noise
     terms = _held_out_terms(empty, typed, search, penalties)
-    # A pair reads a text's term as new records will give it, not as the fit flatters it.
-    own_terms = dict(zip(empty.columns.by_name, terms, strict=False))
-    unseen = dataclasses.replace(typed, own_terms=own_terms)
-    logits = _calibrated(outcome, records, search, penalties, counts)[-1]
-    if pairs := pair_part(settings, empty, records, unseen, logits, held):
-        empty = dataclasses.replace(empty, terms={**empty.terms, **pairs.terms})
-        search = search.with_design(design := Design([*parts, pairs], records.counts))
-        penalties = search.extending(penalties)
-        terms = _held_out_terms(empty, unseen, search, penalties)
-    folds = _cross_validated(outcome, records, terms, search, penalties, counts)
+    repeats, stages = search.out_of_fold(penalties.folds.logits), [(search, penalties)]
 
-    random = np.random.default_rng([settings.seed, 6])
+    # Pairs read each text's term as new records will give it. Fitted together with those terms,
+    # they would learn a record's label from how much better its own fit does.
+    own_terms = dict(zip(empty.columns.by_name, terms, strict=False))
+    unseen, paired = dataclasses.replace(typed, own_terms=own_terms), np.zeros_like(repeats)
+    logits = _calibrated(outcome, records, repeats, counts)[-1]
+    if part := pair_part(settings, empty, records, unseen, logits, held):
+        empty = dataclasses.replace(empty, terms={**empty.terms, **part.terms})
+        of_pairs = search.beside(penalties, Design([part], records.counts))
+        stages.append((of_pairs, found := of_pairs.run()))
+        terms = np.r_[terms, _held_out_terms(empty, unseen, of_pairs, found)[len(terms) :]]
+        paired = _held_out_parts(of_pairs, found, Surfaces)
+    folds = _cross_validated(outcome, records, terms, search, repeats, paired, counts)
+
+    random, slope = np.random.default_rng([settings.seed, 6]), folds.slope * folds.trust
     jitter = 1 + _jitter(groups.max() + 1, recipe.bags, random)[groups]
-    weights, start = (counts * emphasis)[:, None] * jitter, penalties.folds.v.mean(axis=1)
-    centre = _curve_centres(design, recipe.bags, outcome.outputs, random)
-    bags = Solver(
-        design, loss, weights, offset, penalties.scales, start, centre, penalties.folds.sketch
-    )
-    if not bags.converge(TOLERANCE):
-        logger.warning(
-            "The fit of the channels stopped while it was still improving. A component may "
-            "give the label away: look at the influences."
-        )
+    blocks, all_bags = list[Block](), []
+    for own, chosen in stages:
+        centre = _curve_centres(own.design, recipe.bags, outcome.outputs, random)
+        all_bags.append(bags := own.bags(chosen, jitter, centre))
+        if not bags.converge(TOLERANCE):
+            logger.warning(
+                "The fit of the channels stopped while it was still improving. A component may "
+                "give the label away: look at the influences."
+            )
+        blocks += [x.scaled(slope) for x in _blocks(own.design, bags, folds.trust, outcome)]
+    bags, weights = all_bags[0], (counts * emphasis)[:, None] * jitter
     history = {
         "epoch": 1,
         "step": 0,
         "loss": float(np.average(loss.values(bags.logits, weights), weights=weights)),
         "seconds": time.perf_counter() - started,
     }
-    slope = folds.slope * folds.trust
-    blocks = tuple(
-        x.scaled(slope) for x in _blocks(design, bags.coefficients, folds.trust, outcome)
-    )
-    model = dataclasses.replace(empty, blocks=blocks, confirmed=confirmed_shares(folds.z_scores))
+    confirmed = confirmed_shares(folds.z_scores)
+    model = dataclasses.replace(empty, blocks=tuple(blocks), confirmed=confirmed)
     model = model.centred(typed, records.counts)
     # The design is centred, so its first coefficient is the mean record's logit.
     level = slope * (bags.coefficients[0].mean(axis=0) + offset) + folds.shift
     # A found pair averages zero on held-out scores, so its centre must move no logit.
     assert model.centres is not None
     level += model.centres[len(empty.segmenter.form.terms) :].sum(axis=0)
-    model = dataclasses.replace(model, intercept=level)
-    held_out = slope * folds.logits + folds.shift
     return FrozenFit(
-        model, records, typed, noise, search, penalties, slope, held_out, folds.optimism, history
+        model=dataclasses.replace(model, intercept=level),
+        records=records,
+        typed=typed,
+        noise=noise,
+        search=search,
+        penalties=penalties,
+        slope=slope,
+        held_out=slope * folds.logits + folds.shift,
+        paired=paired,
+        optimism=folds.optimism,
+        history=history,
     )
 
 
@@ -205,13 +218,11 @@ class _Verdict(NamedTuple):
 def _calibrated(
     outcome: Outcome,
     records: Labelled,
-    search: Search,
-    penalties: Penalties,
+    repeats: Repeats,
     counts: Float[np.ndarray, "records"],
 ) -> tuple[float, Float[np.ndarray, "outputs"], Float[np.ndarray, "records outputs"]]:
     """The slope and shift that calibrate the held-out logits, and their calibrated mean."""
     prevalence = outcome.prevalence(records.labels, records.counts)
-    repeats = search.out_of_fold(penalties.folds.logits)
     slope, shift = calibrate(outcome, repeats, records.labels, prevalence, True, counts)
     return slope, shift, slope * repeats.mean(axis=0) + shift
 
@@ -221,13 +232,13 @@ def _cross_validated(
     records: Labelled,
     terms: Float[np.ndarray, "terms records outputs"],
     search: Search,
-    penalties: Penalties,
+    mains: Repeats,
+    paired: Repeats,
     counts: Float[np.ndarray, "records"],
 ) -> _Verdict:
     """Calibrates the folds' logits, and tests each term and the whole model against chance."""
     labels, prevalence = records.labels, outcome.prevalence(records.labels, records.counts)
-    repeats = search.out_of_fold(penalties.folds.logits)
-    slope, shift, logits = _calibrated(outcome, records, search, penalties, counts)
+    slope, shift, logits = _calibrated(outcome, records, repeats := mains + paired, counts)
     z_scores = CROSS_VALIDATED * np.array(
         [z_score(outcome, records, logits, slope * x) for x in terms]
     )
@@ -235,7 +246,7 @@ def _cross_validated(
         return _Verdict(repeats[0], slope, shift, 1.0, 0.0, z_scores)
 
     logger.info("The signal is weak, so the search is itself cross-validated.")
-    nested = search.nested()[None]
+    nested = search.nested() + paired[:1]
     optimism = max(_score(outcome, records, repeats) - _score(outcome, records, nested), 0)
     slope, shift = calibrate(outcome, nested, labels, prevalence, True, counts)
     logits = slope * nested[0] + shift
@@ -250,9 +261,7 @@ def _cross_validated(
     return _Verdict(nested[0], slope, shift, trust, optimism, z_scores)
 
 
-def _score(
-    outcome: Outcome, records: Labelled, repeats: Float[np.ndarray, "repeats records outputs"]
-) -> float:
+def _score(outcome: Outcome, records: Labelled, repeats: Repeats) -> float:
     return float(np.mean([outcome.score(records.labels, z, records.weights) for z in repeats]))
 
 
@@ -261,6 +270,15 @@ def _by_fit(design: Design, coefficients: Coefficients) -> Iterator[tuple[Block,
     for part, own in zip(design.parts, design.slices, strict=True):
         flat = coefficients[own].reshape(own.stop - own.start, np.prod(coefficients.shape[1:]))
         yield part.block, part.weights(flat).astype(np.float64).reshape(-1, *coefficients.shape[1:])
+
+
+def _held_out_parts(search: Search, penalties: Penalties, kinds: Any) -> Repeats:
+    """What the blocks of these kinds add, centred, from the folds that left each record out."""
+    design, coefficients = search.design, np.zeros_like(penalties.folds.v)
+    for part, own in zip(design.parts, design.slices, strict=True):
+        if isinstance(part.block, kinds):
+            coefficients[own] = penalties.folds.coefficients[own]
+    return search.out_of_fold(design.forward(coefficients))
 
 
 def _held_out_terms(
@@ -275,20 +293,18 @@ def _held_out_terms(
     return terms
 
 
-def _blocks(
-    design: Design, coefficients: Coefficients, trust: float, outcome: Outcome
-) -> tuple[Block, ...]:
+def _blocks(design: Design, fits: Solver, trust: float, outcome: Outcome) -> list[Block]:
     """Each part's block, with the mean of the bags' weights, and errors that `trust` will scale."""
     blocks = []
-    for block, by_bag in _by_fit(design, coefficients):
+    for block, by_bag in _by_fit(design, fits.coefficients):
         # Several classes' weights sum to zero at the optimum. This makes it so to the last digit.
         by_bag = outcome.contrast(outcome.class_logits(by_bag))
         mean = by_bag.mean(axis=1)
         errors = ((by_bag - mean[:, None]) / _BAG_SPREAD / trust).astype(block.bag_dtype)
-        bags = errors if coefficients.shape[1] > 1 else None
+        bags = errors if by_bag.shape[1] > 1 else None
         weights = mean.astype(np.float32)
         blocks.append(dataclasses.replace(block, weights=weights, bags=bags))
-    return tuple(blocks)
+    return blocks
 
 
 def _curve_centres(

@@ -36,7 +36,8 @@ Pair = tuple[str, str]
 PAIR_ROLES = ("pair", "bent pair")
 PAIR_SIZE = 0.3  # the spread in the logit that is expected of either, before the data are seen
 
-_FALSE_ALARMS = 0.02  # the chance of keeping any pair where there is none
+# The chance of keeping any pair where there is none, and the most that one pair may have of it.
+_FALSE_ALARMS, _MOST_FOR_A_PAIR = 0.02, 0.001
 _MOST_PAIRS, _CANDIDATES = 8, 24
 _MOST_SHAPES_RANKED = 768  # Ranking costs the square of this for each record and output.
 _MOST_KNOTS, _MOST_LEVELS, _REACH = 24, 12, 2.0
@@ -196,7 +197,7 @@ def _confirmed_pairs(
         return []
     groups, (pulls, bends) = pd.factorize(records.groups)[0], _slopes(outcome, records, logits)
     ranked = _ranked({name: sides[name] for name in names}, pulls, bends)
-    needed = -ndtri(_FALSE_ALARMS / len(ranked)) / CROSS_VALIDATED
+    needed = -ndtri(min(_FALSE_ALARMS / len(ranked), _MOST_FOR_A_PAIR)) / CROSS_VALIDATED
     # Cleared under the loss's own weights, a table cannot gain by mending the main terms.
     tables = {(a, b): Table.of(sides[a], sides[b], bends, groups) for a, b in ranked[:_CANDIDATES]}
     kept: list[Pair] = []

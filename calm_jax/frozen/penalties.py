@@ -13,7 +13,7 @@ from jaxtyping import Bool, Float, Int
 
 from calm_jax.frozen.design import Design
 from calm_jax.frozen.pairs import PAIR_ROLES, PAIR_SIZE
-from calm_jax.frozen.solver import Logits, Loss, Solver
+from calm_jax.frozen.solver import Coefficients, Logits, Loss, Offset, Solver
 from common_jax.training.checkpoints import Checkpoints
 from common_jax.training.tracking import Callback
 
@@ -81,7 +81,7 @@ class Search:
         design: Design,
         loss: Loss,
         held: Bool[np.ndarray, "records folds"],
-        offset: Float[np.ndarray, "outputs"],
+        offset: Offset,
         weights: Float[np.ndarray, "records"],
     ) -> None:
         self.design, self._loss, self.held, self._offset = design, loss, held, offset
@@ -130,7 +130,7 @@ class Search:
         Each fold of the first draw is set aside in turn, and a search is run on the others.
         """
         first = self.held[:, : self.held.shape[1] // self.held[0].sum()]
-        logits = np.zeros((len(first), len(self._offset)))
+        logits = np.zeros((len(first), self._offset.shape[-1]))
         for fold, aside in enumerate(first.T):
             inner, weights = np.delete(first, fold, axis=1), self._weights[:, 0] * ~aside
             search = Search(self.design, self._loss, inner, self._offset, weights)
@@ -153,17 +153,17 @@ class Search:
         fits.rescale(scales)
         return self._tuned(fits, base, logs, _STEPS // 3, 1.0)
 
-    def extending(self, found: Penalties) -> Penalties:
-        """Retunes the scales that a search `found` for all but this design's last part."""
-        logs = found.logs.reindex(self._names, fill_value=0.0).to_numpy()
-        fits = self._fits(scales := self._scales(self._base, logs))
-        fits.v[: len(found.scales)] = found.folds.v
-        fits.rescale(scales)
-        return self._tuned(fits, self._base, logs, _STEPS // 3, TOLERANCE)
+    def beside(self, found: Penalties, design: Design) -> "Search":
+        """The search of another design, for what the held-out logits of this one leave."""
+        offset = self.out_of_fold(found.folds.logits).mean(axis=0)[:, None]
+        return Search(design, self._loss, self.held, offset, self._weights[:, 0])
 
-    def with_design(self, design: Design) -> "Search":
-        """The search on the same records and folds."""
-        return Search(design, self._loss, self.held, self._offset, self._weights[:, 0])
+    def bags(
+        self, found: Penalties, factors: Float[np.ndarray, "records bags"], centre: Coefficients
+    ) -> Solver:
+        """Fits to all the records, whose weights each bag multiplies by its own `factors`."""
+        problem = self.design, self._loss, self._weights * factors, self._offset, found.scales
+        return Solver(*problem, found.folds.v.mean(axis=1), centre, found.folds.sketch)
 
     def keeping(self, found: Penalties) -> Penalties:
         """The folds under the factors that a search `found` on most of these records."""

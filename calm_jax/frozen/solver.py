@@ -20,6 +20,7 @@ from calm_jax.outcomes import Outcome
 Coefficients = Float[np.ndarray, "coefficients fits outputs"]
 Logits = Float[np.ndarray, "records fits outputs"]
 ByRecord = Float[np.ndarray, "records fits"]
+Offset = Float[np.ndarray, "outputs"] | Float[np.ndarray, "records 1 outputs"]
 ByFit = Float[np.ndarray, "fits"]
 
 _MOST_NEWTON_STEPS, _MOST_GRADIENT_STEPS, _MOST_HALVINGS = 30, 60, 20
@@ -87,7 +88,7 @@ class Solver:
         design: Design,
         loss: Loss,
         weights: Float[np.ndarray, "records fits"],
-        offset: Float[np.ndarray, "outputs"],
+        offset: Offset,
         scales: Float[np.ndarray, "coefficients"],
         start: Float[np.ndarray, "coefficients outputs"] | None = None,
         centre: Coefficients | float = 0.0,
@@ -97,7 +98,7 @@ class Solver:
         self.sketch = sketch or Sketch.empty(len(scales), len(weights))
         self._design, self._loss, self._offset = design, loss, offset
         self._weights = weights.astype(np.float32)
-        self.v = np.zeros((len(scales), weights.shape[1], len(offset)), np.float32)
+        self.v = np.zeros((len(scales), weights.shape[1], offset.shape[-1]), np.float32)
         self.v += 0 if start is None else start[:, None]
         self._adjoint = np.zeros_like(self.v)  # the last solution of `scale_gradient`
         self.rescale(scales)

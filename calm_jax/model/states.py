@@ -16,7 +16,7 @@ from common_jax.training.memory import memory_advice
 if TYPE_CHECKING:
     from common_jax.backbones.encoder import Encoder
 
-_ROWS_AT_ONCE = 4096
+_ROWS_AT_ONCE = 256  # few enough to stay in a core's cache
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,7 +58,9 @@ class StateTable:
         rows, places = np.unique(self.index[:, column], return_inverse=True)
         by_text = np.zeros((len(rows), maps.shape[1]))
         for some in _runs(np.flatnonzero(rows >= 0)):
-            by_text[some] = (self.states[rows[some]].astype(np.float64) - centre) @ maps
+            states = self.states[rows[some]].astype(np.float64)
+            states -= centre
+            by_text[some] = states @ maps
         return by_text[places]
 
 

@@ -101,15 +101,10 @@ class Encoder:
     def fingerprint(self) -> tuple[str, ...]:
         """All that decides a token's state: weights, tokenizer, type, layers and any adapters."""
         backbone = self.backbone
-        tokenizer, dtype = backbone.tokenizer, backbone.execution.dtype
-        base = (
-            backbone.fingerprint,
-            tokenizer.fingerprint(),
-            dtype,
-            repr([tokenizer.usage, self.taps]),
-        )
+        base = [backbone.fingerprint, backbone.tokenizer.fingerprint(), backbone.execution.dtype]
+        base += [repr(each) for each in (backbone.tokenizer.usage.prompt, self.taps) if each]
         if not self.adapters:
-            return base
+            return tuple(base)
         digest = hashlib.sha256(repr((self.lora.targets, self.lora.alpha)).encode())
         for leaf in jax.tree.leaves(self.adapters):
             digest.update(leaf.tobytes())

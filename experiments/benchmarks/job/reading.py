@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
@@ -74,7 +75,8 @@ def run(report: Report, deadline: float) -> None:
 def texts_and_heads(job: TableJob) -> tuple[Columns, Float[np.ndarray, "texts hidden"], int]:
     """The texts to read, a fitted model's head for each, and their tokens."""
     settings, columns, heads, tokens = job.settings, [], [], 0
-    estimator = CalmClassifier(job.checkpoint, settings.layers or None, lora_targets="none")
+    last_layer: dict[str, Any] = {"lora_targets": "none", "pooled_layers": 1}  # as the peers give
+    estimator = CalmClassifier(job.checkpoint, settings.layers or None, **last_layer)
     model = estimator.fit(*job.train, validation=job.validation).model_
     if model.encoder is None or (language := model.block(Language)) is None:
         raise InputError("--data has no free text to read.")

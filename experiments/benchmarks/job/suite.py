@@ -62,7 +62,8 @@ def run(report: Report, deadline: float) -> None:
             Entry("sklearn", "scikit-learn", "jax", "job.in_sklearn:convex_fit", cache),
         ]
         logger.info("Reading the texts into the cache.")
-        in_new_process(ours, job, settings, deadline)
+        for entry in with_earlier(ours, settings):  # Releases may keep other states.
+            in_new_process(entry, job, settings, deadline)
         _compare(report, "The table", entries, job, deadline)
     if settings.random_records:
         size = f"{settings.random_records:,} x {SECTIONS} x {settings.random_width:,}"
