@@ -88,7 +88,8 @@ class ConfigFlag:
         """A built-in config's `PAPER` holds the values that suit the paper's recipe better."""
         if self._path.parent.resolve() == _FOLDER.resolve():
             module = importlib.import_module(f"experiments.configs.{self.name}")
-            values = getattr(module, "PAPER", {}).items()
+            name = "SYNTHETIC_PAPER" if "synthetic_patients" in config.data else "PAPER"
+            values = getattr(module, name, {}).items()
             config.update_from_flattened_dict({k: x for k, x in values if k not in self.given_keys})
 
     @property

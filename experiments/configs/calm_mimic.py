@@ -2,8 +2,8 @@
 
     python -m experiments.run --config=calm_mimic.py
 
-The demo: a synthetic cohort on the first layers of SmolLM2-135M. It takes a few minutes on two
-CPU cores; docs/results.md has its time and score.
+The demo: the default model, on a synthetic cohort. It takes about two minutes on two CPU cores;
+docs/results.md has its time and score.
 
     python -m experiments.run --config=calm_mimic.py:DIR
 
@@ -13,7 +13,18 @@ or van Aken's files. The paper reports AUC-PR 0.448 and AUC-ROC 0.841 for the be
 
 from ml_collections import ConfigDict
 
-from experiments.configs.defaults import SMALL_BACKBONE, calm_config
+from experiments.configs.defaults import SMALL_BACKBONE, calm_config, table_config
+
+# For the demo with model.recipe=paper.
+SYNTHETIC_PAPER = {
+    "backbone.name": SMALL_BACKBONE,
+    "backbone.num_layers": 2,
+    "train.balance": True,
+    "train.redraw": True,
+    "train.epochs": 3,
+    "train.batch_size": 32,
+    "train.learning_rate": 5e-4,
+}
 
 
 def get_config(path: str | None = None) -> ConfigDict:
@@ -21,8 +32,4 @@ def get_config(path: str | None = None) -> ConfigDict:
         config = calm_config("mimic", path, cache=True)
         config.model.recipe, config.lora.alpha = "paper", 16.0
         return config
-    config = calm_config("mimic", "", synthetic_patients=3000)
-    config.backbone.update(name=SMALL_BACKBONE, num_layers=2)
-    config.train.learn_from_validation = True
-    config.train.update(epochs=3, batch_size=32, learning_rate=5e-4, redraw=True)
-    return config
+    return table_config("mimic", "", synthetic_patients=3000)
