@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import jax
 import pandas as pd
 
-from calm_jax.settings import Settings, is_auto
+from calm_jax.settings import PAPERS_BACKBONE, Settings, is_auto
 from common_jax.cores import core_count
 
 if TYPE_CHECKING:
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-PAPERS_BACKBONE = "Qwen/Qwen3-0.6B-Base"
 ENGLISH_ENCODER = "intfloat/e5-small-v2"
 MULTILINGUAL_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 

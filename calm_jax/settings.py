@@ -48,7 +48,7 @@ def _is_prompts(value: Any) -> bool:
     return isinstance(value, Mapping) and all(isinstance(text, str) for text in value.values())
 
 
-AUTO = "auto"
+AUTO, PAPERS_BACKBONE = "auto", "Qwen/Qwen3-0.6B-Base"
 EARLIER_MODELS = ("teacher", "init_from")  # The settings that name one.
 # Each recipe's channels, pooling and bags.
 _RECIPES = {"auto": (CHANNELS, "mean", 16), "paper": (("language",), "eos", 1)}

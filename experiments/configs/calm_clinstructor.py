@@ -14,14 +14,12 @@ the best of its settings.
 
 from ml_collections import ConfigDict
 
-from experiments.configs.defaults import SMALL_BACKBONE, calm_config
+from experiments.configs.defaults import SMALL_BACKBONE, calm_config, paper_config
 
 
 def get_config(path: str | None = None) -> ConfigDict:
     if path is not None:
-        config = calm_config("clinstructor", path)
-        config.model.recipe, config.lora.alpha = "paper", 16.0
-        return config
+        return paper_config("clinstructor", path)
     config = calm_config("clinstructor", "", synthetic_patients=3000)
     config.backbone.update(name=SMALL_BACKBONE, num_layers=2)
     config.train.learn_from_validation = True

@@ -15,13 +15,12 @@ of its settings. Files with the 60- or 90-day label are read too.
 from ml_collections import ConfigDict
 from ml_collections.config_dict import placeholder
 
-from experiments.configs.defaults import SMALL_BACKBONE, calm_config
+from experiments.configs.defaults import SMALL_BACKBONE, calm_config, paper_config
 
 
 def get_config(path: str | None = None) -> ConfigDict:
     if path is not None:
-        config = calm_config("lcd", path, sections="discharge", label=placeholder(str))
-        config.model.recipe, config.lora.alpha = "paper", 16.0
+        config = paper_config("lcd", path, sections="discharge", label=placeholder(str))
         # A hospital course or a list of results can run to thousands of tokens.
         config.backbone.max_segment_tokens = 4096
         config.train.token_budget = 8192

@@ -13,7 +13,7 @@ or van Aken's files. The paper reports AUC-PR 0.448 and AUC-ROC 0.841 for the be
 
 from ml_collections import ConfigDict
 
-from experiments.configs.defaults import SMALL_BACKBONE, calm_config, table_config
+from experiments.configs.defaults import SMALL_BACKBONE, paper_config, table_config
 
 # For the demo with model.recipe=paper.
 SYNTHETIC_PAPER = {
@@ -29,7 +29,5 @@ SYNTHETIC_PAPER = {
 
 def get_config(path: str | None = None) -> ConfigDict:
     if path is not None:
-        config = calm_config("mimic", path, cache=True)
-        config.model.recipe, config.lora.alpha = "paper", 16.0
-        return config
+        return paper_config("mimic", path, cache=True)
     return table_config("mimic", "", synthetic_patients=3000)

@@ -15,12 +15,13 @@ import dataclasses
 from ml_collections import ConfigDict
 from ml_collections.config_dict import placeholder
 
+from calm_jax.settings import PAPERS_BACKBONE
 from common_jax.data.cohorts.table import TableSource
 from common_jax.data.reading.read_options import OPTION_TYPES
 from experiments.configs.defaults import table_config
 
 # With model.recipe=paper.
-PAPER = {"train.balance": True}
+PAPER = {"backbone.name": PAPERS_BACKBONE, "lora.targets": "all", "train.balance": True}
 
 
 def get_config(path: str = "") -> ConfigDict:

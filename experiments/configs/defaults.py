@@ -8,6 +8,7 @@ from ml_collections import ConfigDict
 from ml_collections.config_dict import placeholder
 
 from calm_jax.evaluation.summary import THRESHOLDS
+from calm_jax.settings import PAPERS_BACKBONE
 from calm_jax.settings import Settings as CalmSettings
 from common_jax.data.reading.read_options import OPTION_TYPES
 from common_jax.errors import InputError
@@ -27,6 +28,14 @@ def calm_config(source: str, path: str, **data_options: Any) -> ConfigDict:
     config.model.compare_with = placeholder(str)  # a black box's run folder, for the report
     config.report = {"include_text": True, "records": 30, "figures": "", "rivals": "all"}
     config.report.update(thresholds=",".join(map(str, THRESHOLDS)), times="")
+    return config
+
+
+def paper_config(source: str, path: str, **data_options: Any) -> ConfigDict:
+    """The CALM paper's setting C5, for an accelerator."""
+    config = calm_config(source, path, **data_options)
+    config.model.recipe, config.backbone.name = "paper", PAPERS_BACKBONE
+    config.lora.update(targets="all", alpha=16.0)
     return config
 
 

@@ -253,6 +253,10 @@ def test_a_stopped_fit_resumes_and_ends_where_it_ended(version, kind, tmp_path, 
         with pytest.raises(InputError, match=r"recipe \(it was 'paper', and is now 'auto'\)"):
             runs.fit(kind, home, **arguments)
         arguments = {"recipe": "paper"}
+    if (version, kind) == ("format_2", "calm"):
+        with pytest.raises(InputError, match=r"pairs \(it was 'none'.*pooled_layers \(it was 1"):
+            runs.fit(kind, home, **arguments)
+        arguments = arguments | {"pairs": "none", "pooled_layers": 1}
     if (version, kind) == ("format_2", "thcm"):
         with pytest.raises(InputError, match=r"fewest_patients \(it was 1, and is now 5\)"):
             runs.fit(kind, home, **arguments)
