@@ -16,12 +16,13 @@ class CalmClassifier(ClassifierMixin, CalmEstimator):
     """Each component of a record is read alone, and the logit is the sum of their terms.
 
     A term has up to three channels: a curve for numbers, weights for words, and a head on a
-    language model's states. They are fitted on a frozen backbone, and then LoRA is fine-tuned.
+    language model's states. They are fitted on a frozen backbone, and LoRA may then be tuned.
     The arguments from `epochs` to `head_learning_rate` concern that second stage, which is the
     only one under `recipe="paper"`.
 
     Args:
-        backbone: a Hub name or a folder: a decoder, such as Qwen3 or Gemma 3, or a BERT.
+        backbone: a Hub name or a folder: a decoder, such as Qwen3, or an encoder, such as
+            ModernBERT. "auto" is a small encoder on a CPU, and Qwen3-0.6B-Base on an accelerator.
         num_layers: keep only the backbone's first layers.
         epochs: the most passes over the training records.
         batch_size: the most records in one update, over all devices.
@@ -32,12 +33,14 @@ class CalmClassifier(ClassifierMixin, CalmEstimator):
         lora_alpha: an adapter's output is scaled by `lora_alpha / lora_rank`.
         lora_dropout: dropout on the adapters' inputs.
         lora_targets: "all", "attention", "mlp", or matrices' names such as "q_proj". "none" keeps
-            the backbone frozen, so each distinct text is read once.
+            the backbone frozen, so each distinct text is read once. "auto" tunes it only if the
+            language channel earns that, and it would not take long.
         learning_rate: the adapters' peak rate.
         head_learning_rate: the heads' peak rate. CALM²'s projections take a third of it.
         variant: "calm"; "calm2", which adds pairs of embeddings; "text_pairs", which adds pairs of
             texts; "distill", CALM taught by a black box; or "black_box", which reads whole records.
-        pairs: the pairs to model, as "a & b, a & c" or [("a", "b"), ("a", "c")]; None is all.
+        pairs: the pairs to model, as "a & b, a & c" or [("a", "b"), ("a", "c")], or "none". By
+            default, those that cross-validation confirms; in "calm2" and "text_pairs", all.
         pair_rank: CALM²'s R, the size of a component's projection.
         pair_weight: beta, the pairs' share of the logit.
         pair_learning_rate: the peak rate of CALM²'s pair heads.
@@ -90,11 +93,14 @@ class CalmClassifier(ClassifierMixin, CalmEstimator):
         tuned_layers: put adapters on only so many layers at the top; None is all. The layers below
             then read each text once, and a temporary file keeps their states until `fit` ends.
         score_channels: also refit without each channel, for `channel_scores_`.
+        pooled_layers: how many of the backbone's layers feed the language channel.
 
     Attributes:
         classes_: the sorted labels.
         feature_names_in_: the components.
         terms_: each term's name and its components, in the order of `contributions`.
+        backbone_, lora_targets_, tuned_layers_: what the model has, where "auto" has chosen.
+            `backbone_` is None if no component needs one.
         variant_: the variant that was trained.
         intercept_: the mean training record's logit; with more than two classes, one a class.
         history_: loss, validation AUC-PR and throughput of each epoch.

@@ -156,8 +156,8 @@ class CalmEstimator(Settings, BaseEstimator):
         """What each sentence, or with `by="word"` each word, adds to its component's term.
 
         Columns: `record` (X's index), `component`, `start`, `stop`, `text` and `contribution`; with
-        more than two classes, `class` too. `start` and `stop` index `texts(X)`. One row with no
-        text holds the rest, so a record's rows for a component sum to that component's term.
+        more than two classes, `class` too; by word, `denied`. `start` and `stop` index `texts(X)`.
+        One row with no text holds the rest, so a record's rows for a component sum to its term.
         """
         texts = self.texts(X)
         return span_table(self.model_, self.edits_, texts, self._term_values(texts), by)

@@ -47,15 +47,15 @@ def test_the_estimators_example_tells_its_two_records_apart(run_example):
 def test_the_readmes_example_finds_the_risk_in_the_complaint(run_example, tiny_checkpoint):
     rows = [f"p{n},{30 + n % 40},{'chest pain' if n % 2 else 'a cough'},{n % 2}" for n in range(80)]
     Path("visits.csv").write_text("\n".join(["patient,age,complaint,died", *rows]))
-    backbone = "sentence-transformers/all-MiniLM-L6-v2", str(tiny_checkpoint)
+    backbone = "CalmClassifier()", f"CalmClassifier({str(tiny_checkpoint)!r})"
     assert (run_example("../README.md", *backbone)["risks"][:2] > 0.5).tolist() == [False, True]
 
 
 def test_the_walkthrough_ends_with_an_explained_patient(tiny_checkpoint, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     page, names = (ROOT / "docs/walkthrough.md").read_text(), {}
-    page = page.replace("sentence-transformers/all-MiniLM-L6-v2", str(tiny_checkpoint))
-    page = page.replace("targets=none", "targets=none --config.report.rivals=logistic")
+    quick = f"--config.backbone.name={tiny_checkpoint} --config.report.rivals=logistic"
+    page = page.replace("data.group=patient", f"data.group=patient {quick}")
     for language, code in re.findall(r"```(python|sh)\n(.*?)```", page, re.S):
         if language == "python":
             exec(code, names)

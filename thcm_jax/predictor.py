@@ -55,7 +55,7 @@ class ThcmPredictor(Settings, BaseEstimator):
         epsilon: the share of true codes that a set may miss. It can change after training.
         conformal: "risk_control", "by_frequency", "pooled", "per_code" or "none". It can change
             after training.
-        backbone: a BERT checkpoint, as a Hub name or a folder. It is not trained.
+        backbone: a BERT or another encoder, as a Hub name or a folder. It is not trained.
         num_layers: keep only BERT's first layers.
         epochs: the most passes over the patients. The temperature reaches 0.1 at the end of them.
         batch_size: a batch holds about this many patients: fewer if their histories are long.

@@ -81,7 +81,8 @@ class Explainer:
 
         Columns: `phrase`, the `records` that have it, and its mean `contribution` in those. Phrases
         are ranked by that mean times the logarithm of `records`, and no two share a word. A
-        component that is not told from chance has none, and the title says so.
+        component that is not told from chance has none, and the title says so. A denied phrase is
+        counted apart, and its name ends in "(denied)".
         """
         check_count("show", show, least=2)
         return phrases.leading_phrases(self.scored, None, component, of_class, show)

@@ -11,7 +11,7 @@ from jaxtyping import Float
 
 from calm_jax.model.additive import AdditiveModel
 from calm_jax.model.blocks import Language
-from calm_jax.settings import Folder, Settings
+from calm_jax.settings import Folder, Settings, resolve
 from calm_jax.token_cache import remembered
 from calm_jax.tuning.batches import Sampler
 from common_jax.backbones.encoder import Encoder
@@ -72,6 +72,12 @@ def read_start(settings: Settings, classes: Sequence[Any]) -> StoredModel | None
         _require_black_box(stored, "init_head", classes)
         if Language.name not in stored.description["blocks"]:
             raise InputError(f"init_head: the model in {stored.folder} has no language head.")
+        theirs = resolve(Settings(**stored.description["settings"])).pooled_layers
+        if theirs != resolve(settings).pooled_layers:
+            raise InputError(
+                f"init_head: the head of the model in {stored.folder} reads {theirs} layer(s). "
+                f"Set pooled_layers={theirs}, and use the same recipe."
+            )
     return stored
 
 
