@@ -198,6 +198,6 @@ class CalmTask:
             if (minutes := steps * np.median(np.diff(self._timed)) / 60) > _MINUTES_WORTH_SAYING:
                 logger.info(
                     f"Training will take up to {minutes:,.0f} more minutes, without validation. "
-                    "To shorten it, use fewer epochs, fewer layers (tuned_layers), a GPU or TPU, or "
+                    "To shorten it, use fewer epochs, fewer tuned_layers, a GPU or TPU, or "
                     "lora_targets='none', which reads each text once."
                 )

@@ -55,6 +55,14 @@ def test_the_top_layers_are_tuned_where_language_earns_it_and_the_choice_is_stor
     assert spans.query("text == ''").contribution.std() < 1e-4  # The words hold all that varies.
 
 
+def test_a_pair_stays_in_a_fine_tuned_model_whose_logits_are_the_validated_ones():
+    model = CalmClassifier(**QUICK, tuned_layers=1, pairs="note & age")
+    model.fit(X[:160], Y[:160], validation=(X[160:], Y[160:]))
+    assert model.model_.adapters["layers_2"]["up_lora"]["b"].any()
+    assert model.contributions(X)["note & age"].std() > 0
+    assert model.decision_function(X[160:]) == pytest.approx(model.validation_logits_, abs=1e-4)
+
+
 def test_where_words_do_as_well_the_result_is_the_frozen_fit(small, caplog, tmp_path):
     with caplog.at_level(logging.INFO):
         model = CalmClassifier(**QUICK).fit(X, Y)

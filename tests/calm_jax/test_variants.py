@@ -265,7 +265,7 @@ def test_texts_are_tokenised_once_only_where_reuse_is_asked_for(fitted, monkeypa
     with reusing_tokens():
         first, again, other = (model.decision_function(x) for x in (X, X.copy(), X[::-1]))
     model.decision_function(X)
-    assert len(calls) == 3
+    assert len(calls) == 3 * X.shape[1]
     np.testing.assert_array_equal(first, again)
     np.testing.assert_allclose(first, other[::-1], atol=1e-5)
 

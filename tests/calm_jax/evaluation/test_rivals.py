@@ -6,6 +6,7 @@ from sklearn.metrics import roc_auc_score
 from calm_jax.columns import Columns
 from calm_jax.evaluation import rivals
 from calm_jax.inputs import Labelled
+from calm_jax.model.states import StateTable
 from calm_jax.outcomes import outcome_of
 from common_jax.errors import InputError
 from tests.denied_notes import denied_notes
@@ -46,6 +47,28 @@ def test_each_rival_comes_near_the_true_risks(name, monkeypatch):
     assert found > roc_auc_score(TEST.labels, TRUTH) - 0.04
 
 
+def test_trees_find_a_signal_that_only_the_states_hold_and_learn_nothing_from_test_records():
+    random = np.random.default_rng(0)
+    states = np.float32(random.normal(size=(900, 24)))
+    labels = (random.logistic(size=900) < 3 * states[:, 0]).astype(int)
+    texts = pd.DataFrame({"note": [f"seen in room {n} today" for n in range(900)]}, dtype=object)
+    training, validation = (labelled(texts[own], labels[own]) for own in np.s_[:400, 400:500])
+
+    def table(read):
+        rows = pd.Index(texts["note"]).get_indexer(read["note"])
+        return StateTable(states, np.where(rows % 50, rows, -1)[:, None])
+
+    def risks(name, test):
+        data = training, validation, test, True, 0, Columns.fit(texts, {"note": "text"}), table
+        found = rivals.Classifiers(outcome_of([0, 1]), *data).predictions([name])
+        return found[name].probabilities[:, 1]
+
+    found, truth = risks("trees_on_states", texts[500:]), labels[500:]
+    assert roc_auc_score(truth, found) > roc_auc_score(truth, states[500:, 0]) - 0.05
+    assert roc_auc_score(truth, risks("boosted_trees", texts[500:])) < 0.6
+    assert risks("trees_on_states", texts[500:505]) == pytest.approx(found[:5], abs=0.02)
+
+
 def test_no_test_record_changes_anothers_prediction():
     np.testing.assert_allclose(predict("logistic", test=TEST.texts[:5]), predict("logistic")[:5])
 
@@ -60,9 +83,10 @@ def test_three_classes_and_records_that_say_nothing(name):
 
 def test_the_ebm_is_left_out_or_refused_where_it_is_not_installed(monkeypatch):
     suitable = outcome_of([0, 1]).reporting.rivals
-    assert rivals.choose_rivals("all", suitable) == ["tfidf", "logistic", "boosted_trees", "ebm"]
+    always = ["tfidf", "logistic", "boosted_trees", "trees_on_states"]
+    assert rivals.choose_rivals("all", suitable) == [*always, "ebm"]
     monkeypatch.setattr(rivals.importlib.util, "find_spec", lambda name: None)
-    assert rivals.choose_rivals("all", suitable) == ["tfidf", "logistic", "boosted_trees"]
+    assert rivals.choose_rivals("all", suitable) == always
     assert rivals.choose_rivals("none") == []
     for chosen, message in (("ebm", "pip install interpret-core"), ("forest", "forest")):
         with pytest.raises(InputError, match=message):

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.feature_extraction.text import CountVectorizer
 
-from calm_jax.model.blocks.curves import _QUANTILES, _knots, _quantiles, knot_shares
+from calm_jax.model.blocks.curves import _QUANTILES, curve_knots, knot_shares
 from calm_jax.model.blocks.phrases import Phrases
 from common_jax.keys import keys_of
 from common_jax.words import WordReader
@@ -26,7 +26,7 @@ def test_knots_lie_near_numpys_quantiles_of_the_repeated_numbers():
     random = np.random.default_rng(0)
     numbers, counts = random.lognormal(size=20_000), random.integers(1, 5, 20_000)
     expected = np.quantile(np.repeat(numbers, counts), _QUANTILES)
-    found = _knots(_quantiles(numbers, counts), numbers, np.arange(20_000))
+    found = curve_knots(numbers, counts, np.arange(20_000))
     assert found == pytest.approx(expected, rel=0.02)
 
 
