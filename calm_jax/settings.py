@@ -199,8 +199,8 @@ def check_named_components(settings: Settings, components: list[str]) -> None:
     for name, given in named.items():
         if unknown := sorted(set(given) - set(components)):
             raise InputError(f"{name} names {unknown}, but X has {components}.")
-    if recipe.has_found_pairs:
-        named_pairs(settings.pairs or [], components)
+    if recipe.has_found_pairs and settings.pairs is not None:
+        named_pairs(settings.pairs, components)
 
 
 def fit_columns(

@@ -163,20 +163,27 @@ def pair_part(
     recipe, names = resolve(settings), list(model.columns.by_name)
     if not recipe.has_found_pairs:
         return None
-    named = [(names[i], names[j]) for i, j in named_pairs(settings.pairs or [], names)]
-    wanted = names if settings.pairs is None else {name for pair in named for name in pair}
+    searches = settings.pairs is None
+    places = () if settings.pairs is None else named_pairs(settings.pairs, names)
+    named = [(names[first], names[second]) for first, second in places]
+    wanted = [name for name in names if searches or any(name in pair for pair in named)]
     sides = {}
     for name in sorted(wanted, key=lambda name: -typed.own_terms[name].var(axis=0).sum()):
         kind = model.columns.kinds[name]
         kind = "number" if model.columns.has_curve(name) else _SIDES.get(kind, "score")
         if kind and name not in recipe.monotone and (side := Side.of(name, kind, typed, records)):
             sides[name] = side
-    if idle := [pair_name(pair) for pair in named if not set(pair) <= set(sides)]:
-        logger.warning(f"{idle} add nothing, since a component of each is constant or monotone.")
-    pairs = named or _confirmed_pairs(model.outcome, records, sides, logits, held)
-    ordered = itertools.combinations(sorted(sides, key=names.index), 2)
-    pairs = [x for x in ordered if {x, x[::-1]} & set(pairs) and pair_name(x) not in names]
-    if pairs and not named:
+    chosen = _confirmed_pairs(model.outcome, records, sides, logits, held) if searches else named
+    possible = itertools.combinations(sorted(sides, key=names.index), 2)
+    pairs = [
+        x for x in possible if (x in chosen or x[::-1] in chosen) and pair_name(x) not in names
+    ]
+    if idle := [pair_name(pair) for pair in named if pair not in pairs]:
+        logger.warning(
+            f"The pairs {idle} add nothing: a member is monotone or hardly varies, or a component "
+            "has the pair's name."
+        )
+    if pairs and searches:
         logger.info(f"Cross-validation confirms the pairs {list(map(pair_name, pairs))}.")
     return PairPart(sides, pairs, records) if pairs else None
 

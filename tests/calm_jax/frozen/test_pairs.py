@@ -93,6 +93,20 @@ def test_a_pairs_interval_covers_its_true_strength_and_is_not_a_point(pair):
     assert row.high - row.low > 0.1
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("pair", PLANTED)
+def test_a_planted_pair_is_learnt_as_well_as_an_ebm_learns_it(pair):
+    """The EBM cannot read the note, so it is told what the note says."""
+    from interpret.glassbox import ExplainableBoostingClassifier
+
+    (training, labels, _), (table, truth, logits) = cohort(pair, 3000), cohort(pair, 20_000, 1)
+    ebm = ExplainableBoostingClassifier(n_jobs=1).fit(training.assign(note=grave(training)), labels)
+    ours = roc_auc_score(truth, fitted(pair).decision_function(table))
+    theirs = roc_auc_score(truth, ebm.decision_function(table.assign(note=grave(table))))
+    print(f"{pair}: ours {ours:.3f}, EBM {theirs:.3f}, truth {roc_auc_score(truth, logits):.3f}")
+    assert ours > theirs - 0.01
+
+
 def test_a_pair_holds_no_main_effect():
     table = cohort("drug & unit", 3000)[0]
     term = fitted("drug & unit").contributions(table)["drug & unit"]
@@ -150,6 +164,7 @@ def test_additive_data_give_no_pair(seeds):
         with_pairs += bool(
             found(CalmClassifier(**PLAIN, seed=seed).fit(table, drawn(logits, seed)))
         )
+    print(f"{with_pairs} of {seeds} seeds kept a pair")
     assert with_pairs <= seeds // 20
 
 
