@@ -37,6 +37,7 @@ _BAG_SPREAD = 0.5
 _LOW_NOISE = 0.7
 # Choosing penalties can add a little to a z-score, but not take noise as far as this.
 _BEYOND_DOUBT = 4.0
+_SHARES_OF_PAIRS = (1.0, 0.9, 0.8, 0.7)
 # A gain in the held-out loss is clear at so many standard errors, and real at so much a record.
 _CLEAR_GAIN, _REAL_GAIN = 2.0, 0.02
 
@@ -147,7 +148,7 @@ def fit_frozen(
             penalties = search.run(callbacks, checkpoints("search-at-low-noise"))
     counts = counts / noise
     terms = _held_out_terms(empty, typed, search, penalties)
-    repeats, stages = search.out_of_fold(penalties.folds.logits), [(search, penalties)]
+    repeats, stages = search.out_of_fold(penalties.folds.logits), [(search, penalties, 1.0)]
 
     # Pairs read each text's term as new records will give it. Fitted together with those terms,
     # they would learn a record's label from how much better its own fit does.
@@ -157,15 +158,17 @@ def fit_frozen(
     if part := pair_part(settings, empty, records, unseen, logits, held):
         empty = dataclasses.replace(empty, terms={**empty.terms, **part.terms})
         of_pairs = search.beside(penalties, Design([part], records.counts))
-        stages.append((of_pairs, found := of_pairs.run()))
-        terms = np.r_[terms, _held_out_terms(empty, unseen, of_pairs, found)[len(terms) :]]
-        paired = _held_out_parts(of_pairs, found, Surfaces)
+        paired = _held_out_parts(of_pairs, found := of_pairs.run(), Surfaces)
+        share = _share_of_pairs(outcome, records, repeats, paired, counts)
+        stages.append((of_pairs, found, share))
+        added = _held_out_terms(empty, unseen, of_pairs, found)[len(terms) :]
+        terms, paired = np.r_[terms, share * added], share * paired
     folds = _cross_validated(outcome, records, terms, search, repeats, paired, counts)
 
     random, slope = np.random.default_rng([settings.seed, 6]), folds.slope * folds.trust
     jitter = 1 + _jitter(groups.max() + 1, recipe.bags, random)[groups]
     blocks, all_bags = list[Block](), []
-    for own, chosen in stages:
+    for own, chosen, share in stages:
         centre = _curve_centres(own.design, recipe.bags, outcome.outputs, random)
         all_bags.append(bags := own.bags(chosen, jitter, centre))
         if not bags.converge(TOLERANCE):
@@ -173,7 +176,7 @@ def fit_frozen(
                 "The fit of the channels stopped while it was still improving. A component may "
                 "give the label away: look at the influences."
             )
-        blocks += [x.scaled(slope) for x in _blocks(own.design, bags, folds.trust, outcome)]
+        blocks += [x.scaled(slope) for x in _blocks(own.design, bags, share, folds.trust, outcome)]
     bags, weights = all_bags[0], (counts * emphasis)[:, None] * jitter
     history = {
         "epoch": 1,
@@ -225,6 +228,26 @@ def _calibrated(
     prevalence = outcome.prevalence(records.labels, records.counts)
     slope, shift = calibrate(outcome, repeats, records.labels, prevalence, True, counts)
     return slope, shift, slope * repeats.mean(axis=0) + shift
+
+
+def _share_of_pairs(
+    outcome: Outcome,
+    records: Labelled,
+    mains: Repeats,
+    paired: Repeats,
+    counts: Float[np.ndarray, "records"],
+) -> float:
+    """How much of the calibration's slope the pairs should take.
+
+    Log-odds that were fitted without a strong pair are too small, so that slope is mostly theirs.
+    """
+    targets, weights = outcome.targets(records.labels), counts[:, None]
+
+    def loss(share: float) -> float:
+        logits = _calibrated(outcome, records, mains + share * paired, counts)[-1]
+        return float((weights * outcome.losses(logits[:, None], targets, weights)).sum())
+
+    return min(_SHARES_OF_PAIRS, key=loss)
 
 
 def _cross_validated(
@@ -293,10 +316,12 @@ def _held_out_terms(
     return terms
 
 
-def _blocks(design: Design, fits: Solver, trust: float, outcome: Outcome) -> list[Block]:
-    """Each part's block, with the mean of the bags' weights, and errors that `trust` will scale."""
+def _blocks(
+    design: Design, fits: Solver, share: float, trust: float, outcome: Outcome
+) -> list[Block]:
+    """Each part's block, with a `share` of the bags' mean, and errors that `trust` will scale."""
     blocks = []
-    for block, by_bag in _by_fit(design, fits.coefficients):
+    for block, by_bag in _by_fit(design, share * fits.coefficients):
         # Several classes' weights sum to zero at the optimum. This makes it so to the last digit.
         by_bag = outcome.contrast(outcome.class_logits(by_bag))
         mean = by_bag.mean(axis=1)

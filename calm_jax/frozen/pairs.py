@@ -32,16 +32,16 @@ logger = logging.getLogger(__name__)
 
 Pair = tuple[str, str]
 
-# The products of trends and levels, and those with a bend. Each pair has a scale for each.
-PAIR_ROLES = ("pair", "bent pair")
-PAIR_SIZE = 0.3  # the spread in the logit that is expected of either, before the data are seen
+# A product of two shapes has the later one's role. Each pair has a scale for each role.
+PAIR_ROLES = ("pair", "stepped pair", "bent pair")
+_PLAIN, _STEP, _BEND = range(len(PAIR_ROLES))  # A trend and a level are plain.
+PAIR_SIZE = 0.3  # the spread in the logit that is expected of each, before the data are seen
 
 # The chance of keeping any pair where there is none, and the most that one pair may have of it.
 _FALSE_ALARMS, _MOST_FOR_A_PAIR = 0.02, 0.001
 _MOST_PAIRS, _CANDIDATES = 8, 24
 _MOST_SHAPES_RANKED = 768  # Ranking costs the square of this for each record and output.
-_MOST_KNOTS, _MOST_LEVELS, _REACH = 24, 12, 2.0
-_BENDS_TO_SEARCH = 4
+_MOST_LEVELS, _BENDS, _BENDS_TO_SEARCH, _REACH = 12, 12, 4, 2.0
 _RECORDS_AT_ONCE, _PROBES = 4096, 8
 _SIDES = {"category": "category", "constant": ""}
 
@@ -51,13 +51,13 @@ class Side(NamedTuple):
 
     Attributes:
         shapes: heights along the axis. A pair's table is a weighted sum of their products.
-        bent: marks the shapes that are neither a trend nor a level.
+        roles: each shape's place in `PAIR_ROLES`.
     """
 
     axis: Axis
     places: Places
     shapes: Float[np.ndarray, "rows shapes"]
-    bent: Bool[np.ndarray, "shapes"]
+    roles: Int[np.ndarray, "shapes"]
 
     @classmethod
     def of(cls, name: str, kind: str, typed: TypedRecords, records: Labelled) -> "Side | None":
@@ -68,21 +68,33 @@ class Side(NamedTuple):
             return None
         places = axis.places(name, typed)
         masses = records.counts @ (matrix := places.matrix())
-        shapes, bent = np.eye(axis.size)[:, :-1], np.zeros(axis.size - 1, bool)
+        shapes, roles = np.eye(axis.size)[:, :-1], np.full(axis.size - 1, _PLAIN)
         if axis.knots:
             u, shares = curve_scale(np.array(axis.knots), masses[:-1])
-            # A rough prior, under which a step at a threshold is not unlikely.
-            bends = shapes_of(np.exp(-np.abs(u[:, None] - u) / _REACH))[:, ::-1]
+            bends = shapes_of(np.exp(-np.abs(u[:, None] - u) / _REACH))[:, ::-1][:, :_BENDS]
             curves = np.c_[u, bends - shares @ bends]
-            shapes, bent = np.pad(curves, [(0, 1), (0, 0)]), np.arange(curves.shape[1]) > 0
+            shapes = np.pad(curves, [(0, 1), (0, 0)])
+            roles = np.r_[_PLAIN, np.full(bends.shape[1], _BEND)]
         if enough_patients(groups[matrix[:, [-1]].toarray()[:, 0] > 0]):
-            shapes, bent = np.c_[shapes, np.arange(axis.size) == axis.size - 1], np.r_[bent, False]
-        return cls(axis, places, shapes, bent)
+            shapes, roles = np.c_[shapes, np.eye(axis.size)[-1]], np.r_[roles, _PLAIN]
+        return cls(axis, places, shapes, roles)
 
     def coarse(self) -> "Side":
         """With only its broadest bends, which are enough to notice a pair."""
-        kept = ~self.bent | (np.cumsum(self.bent) <= _BENDS_TO_SEARCH)
-        return self._replace(shapes=self.shapes[:, kept], bent=self.bent[kept])
+        kept = (self.roles != _BEND) | (np.cumsum(self.roles == _BEND) <= _BENDS_TO_SEARCH)
+        return self._replace(shapes=self.shapes[:, kept], roles=self.roles[kept])
+
+    def steps(self, weights: Float[np.ndarray, "records"]) -> Float[np.ndarray, "rows steps"]:
+        """A centred step between each two knots, or else for each level."""
+        size, masses = self.axis.size, weights @ self.places.matrix()
+        steps = np.tri(size - 1, size - 2, -1) if self.axis.knots else np.eye(size - 1)
+        return np.pad(steps - masses[:-1] @ steps / masses[:-1].sum(), [(0, 1), (0, 0)])
+
+    def with_step(self, step: Float[np.ndarray, "rows"]) -> "Side":
+        """With one more shape, unless it has levels, which are steps already."""
+        if not self.axis.knots:
+            return self
+        return self._replace(shapes=np.c_[self.shapes, step], roles=np.r_[self.roles, _STEP])
 
 
 class Table(NamedTuple):
@@ -111,8 +123,8 @@ class Table(NamedTuple):
         along = mains.T @ gram
         shapes -= mains @ np.linalg.pinv(along @ mains, 1e-10, hermitian=True) @ along @ shapes
         squares = np.einsum("cs,cs->s", shapes, gram @ shapes)
-        bent = np.logical_or.outer(first.bent, second.bent).ravel()
-        roles = [stored & (squares > 1e-8) & (bent == own) for own in (False, True)]
+        role = np.maximum.outer(first.roles, second.roles).ravel()
+        roles = [stored & (squares > 1e-8) & (role == own) for own in (_PLAIN, _STEP, _BEND)]
         priors = [shapes[:, own] / np.sqrt(squares[own].sum()) for own in roles]
         return cls(cells, np.hstack(priors), [int(own.sum()) for own in roles])
 
@@ -120,10 +132,14 @@ class Table(NamedTuple):
 class PairPart:
     """Some pairs as a part of the design."""
 
-    def __init__(self, sides: Mapping[str, Side], pairs: Sequence[Pair], records: Labelled) -> None:
-        groups = pd.factorize(records.groups)[0]
-        tables = [Table.of(sides[a], sides[b], records.counts, groups) for a, b in pairs]
-        axes = {name: sides[name].axis._asdict() for pair in pairs for name in pair}
+    def __init__(self, sides: Mapping[Pair, tuple[Side, Side]], records: Labelled) -> None:
+        groups, pairs = pd.factorize(records.groups)[0], list(sides)
+        tables = [Table.of(*both, records.counts, groups) for both in sides.values()]
+        axes = {
+            name: side.axis._asdict()
+            for pair, both in sides.items()
+            for name, side in zip(pair, both, strict=True)
+        }
         self.block: Block = Surfaces(pairs=pairs, axes=axes)
         self.terms = {pair_name(pair): pair for pair in pairs}
         self.runs: Sequence[Run] = [
@@ -185,7 +201,28 @@ def pair_part(
         )
     if pairs and searches:
         logger.info(f"Cross-validation confirms the pairs {list(map(pair_name, pairs))}.")
-    return PairPart(sides, pairs, records) if pairs else None
+    if not pairs:
+        return None
+    slopes = _slopes(model.outcome, records, logits)
+    return PairPart(
+        {(a, b): _at_thresholds(sides[a], sides[b], *slopes) for a, b in pairs}, records
+    )
+
+
+def _at_thresholds(
+    first: Side, second: Side, pulls: Logits, bends: Float[np.ndarray, "records"]
+) -> tuple[Side, Side]:
+    """Both sides, with the two steps whose product explains most. Bends would blur a threshold."""
+    cells, down, across = (
+        first.places.crossed(second.places),
+        first.steps(bends),
+        second.steps(bends),
+    )
+    leans = down.T @ (pulls.T @ cells).reshape(-1, len(down), len(across)) @ across
+    variances = down.T**2 @ (bends @ cells).reshape(len(down), -1) @ across**2
+    scores = (leans**2).sum(axis=0) / (variances + PAIR_SIZE**-2)
+    row, column = np.unravel_index(scores.argmax(), scores.shape)
+    return first.with_step(down[:, row]), second.with_step(across[:, column])
 
 
 def _confirmed_pairs(
@@ -238,9 +275,7 @@ def _axis(
     if kind == "score":
         term = typed.own_terms[name] - typed.own_terms[name].mean(axis=0)
         axis = Axis(direction=np.linalg.eigh(term.T @ term)[1][:, -1].tolist())
-    knots = curve_knots(axis.numbers(name, typed), weights, groups)
-    spaced = np.linspace(0, len(knots) - 1, min(len(knots), _MOST_KNOTS)).round().astype(int)
-    return axis._replace(knots=knots[spaced].tolist())
+    return axis._replace(knots=curve_knots(axis.numbers(name, typed), weights, groups).tolist())
 
 
 def _slopes(
