@@ -250,7 +250,7 @@ def _rivals(
 
     def fit() -> dict[str, Predictions]:
         kind = Classifiers if outcome.classes else Regressions
-        states = frozen and functools.partial(frozen.states, cache=states_cache(model))
+        states = functools.partial(frozen.states, cache=states_cache(model)) if frozen else None
         return kind(outcome, training, held_out, test, *choices, columns, states).predictions(names)
 
     encoder = frozen and frozen.encoder and frozen.encoder.with_adapters({}).fingerprint
