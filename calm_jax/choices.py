@@ -77,8 +77,9 @@ def reading_seconds(encoder: Encoder, texts: Iterable[str]) -> float:
     """About how long all the backbone's layers take to read these texts once."""
     spec, mesh = encoder.backbone.spec, encoder.backbone.execution.mesh
     tokens = sum(len(x) / _CHARACTERS_IN_A_TOKEN + _TOKENS_AROUND_A_TEXT for x in texts if x)
-    shapes = (spec.shape(name) for group in spec.matrix_groups.values() for name in group)
-    operations = 2 * tokens * spec.depth * sum(rows * columns for rows, columns in shapes)
+    operations = (
+        2 * tokens * spec.depth * sum(rows * columns for rows, columns in spec.layer_shapes)
+    )
     return operations / _machine().operations / (core_count() if _machine() is _CPU else mesh.size)
 
 

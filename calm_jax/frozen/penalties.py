@@ -84,7 +84,7 @@ class Search:
         offset: Offset,
         weights: Float[np.ndarray, "records"],
     ) -> None:
-        self.design, self._loss, self.held, self._offset = design, loss, held, offset
+        self.design, self._loss, self._held, self._offset = design, loss, held, offset
         self._weights = weights[:, None]
         runs = pd.DataFrame(design.runs)
         # Each curve earns its own wiggles, since a step in one is no reason for a step in another.
@@ -122,14 +122,14 @@ class Search:
 
     def out_of_fold(self, logits: Logits) -> Float[np.ndarray, "repeats records outputs"]:
         """Of the folds' logits, those of the records that each left out."""
-        return logits[self.held].reshape(len(logits), -1, logits.shape[2]).swapaxes(0, 1)
+        return logits[self._held].reshape(len(logits), -1, logits.shape[2]).swapaxes(0, 1)
 
     def nested(self) -> Float[np.ndarray, "records outputs"]:
         """Each record's logit from fits whose penalties, too, were chosen without it.
 
         Each fold of the first draw is set aside in turn, and a search is run on the others.
         """
-        first = self.held[:, : self.held.shape[1] // self.held[0].sum()]
+        first = self._held[:, : self._held.shape[1] // self._held[0].sum()]
         logits = np.zeros((len(first), self._offset.shape[-1]))
         for fold, aside in enumerate(first.T):
             inner, weights = np.delete(first, fold, axis=1), self._weights[:, 0] * ~aside
@@ -156,7 +156,7 @@ class Search:
     def beside(self, found: Penalties, design: Design) -> "Search":
         """The search of another design, for what the held-out logits of this one leave."""
         offset = self.out_of_fold(found.folds.logits).mean(axis=0)[:, None]
-        return Search(design, self._loss, self.held, offset, self._weights[:, 0])
+        return Search(design, self._loss, self._held, offset, self._weights[:, 0])
 
     def bags(
         self, found: Penalties, factors: Float[np.ndarray, "records bags"], centre: Coefficients
@@ -178,7 +178,7 @@ class Search:
         return self.design.spread(base * np.exp(self._factors @ logs))
 
     def _fits(self, scales: Float[np.ndarray, "coefficients"]) -> Solver:
-        return Solver(self.design, self._loss, self._weights * ~self.held, self._offset, scales)
+        return Solver(self.design, self._loss, self._weights * ~self._held, self._offset, scales)
 
     def _tuned(
         self,
@@ -198,8 +198,8 @@ class Search:
             logger.info(f"Resuming the search from step {len(path)}, in {checkpoints.folder}.")
         else:
             fits.converge(10.0)
-        judged = self._weights * self.held
-        counted = (judged / self.held.sum(axis=1).max())[..., None]
+        judged = self._weights * self._held
+        counted = (judged / self._held.sum(axis=1).max())[..., None]
         for rate in np.linspace(_FIRST_RATE, _LAST_RATE, steps)[len(path) :]:
             by_coefficient = fits.scale_gradient(counted * self._loss.gradient(fits.logits, judged))
             gradient = np.add.reduceat(by_coefficient, self._starts) @ self._factors

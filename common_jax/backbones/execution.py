@@ -263,7 +263,7 @@ def fitting_row(
 def step_bytes(spec: Spec, dtype: str, mesh_shape: Mapping[str, int], row: Row) -> int:
     """An estimate of one device's memory in training, which errs on the high side."""
     size, is_classic = jnp.dtype(dtype).itemsize, isinstance(spec, ClassicSpec)
-    shapes = [spec.shape(name) for group in spec.matrix_groups.values() for name in group]
+    shapes = spec.layer_shapes
     weights = spec.vocab_size * spec.hidden + spec.depth * sum(a * b for a, b in shapes)
     parts = 1 if is_classic else mesh_shape["fsdp"] * mesh_shape["tensor"]
     # A layer stores about as many numbers a token as its matrices read and write.

@@ -54,6 +54,11 @@ class Spec(abc.ABC):
     def shape(self, matrix: str) -> tuple[int, int]:
         """A matrix's (outputs, inputs)."""
 
+    @property
+    def layer_shapes(self) -> list[tuple[int, int]]:
+        """The `shape` of each of a layer's matrices."""
+        return [self.shape(name) for group in self.matrix_groups.values() for name in group]
+
 
 def spaced_taps(depth: int, layers: int) -> tuple[int, ...]:
     """How deep the states lie that are pooled beside the last layer's, to make `layers` in all.

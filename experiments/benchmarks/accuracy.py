@@ -103,5 +103,4 @@ def _flops(model: CalmClassifier, training: pd.DataFrame, validation: pd.DataFra
     if encoder.lora.targets:
         read += sum(2 * epoch["computed_tokens"] + tokens(validation) for epoch in model.history_)
         read += tokens(training) if model.selected_epoch_ else 0
-    matrices = [name for group in spec.matrix_groups.values() for name in group]
-    return 2.0 * read * spec.depth * sum(int(np.prod(spec.shape(name))) for name in matrices)
+    return 2.0 * read * spec.depth * sum(rows * columns for rows, columns in spec.layer_shapes)
