@@ -10,22 +10,20 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 from scipy import sparse
 from threadpoolctl import threadpool_limits
 
 from calm_jax.columns import Columns
+from calm_jax.evaluation.features import Features, Mask, plain_words, stacked, tfidf_blocks
 from calm_jax.frozen.penalties import FOLDS, draw_folds
 from calm_jax.frozen.solver import penalised_logits
 from calm_jax.inputs import Labelled
-from calm_jax.model.blocks.phrases import Phrases
 from calm_jax.model.states import StateTable
 from calm_jax.outcomes import Outcome
 from calm_jax.outcomes.class_metrics import auc_pr, f1_threshold
 from calm_jax.outcomes.metrics import Predictions
-from common_jax.data.columns.column import Distinct
 from common_jax.errors import InputError
-from common_jax.words import WordReader
 
 logger = logging.getLogger(__name__)
 
@@ -40,11 +38,7 @@ RIVALS = {
 }
 
 Probabilities = Float[np.ndarray, "records classes"]
-Mask = Bool[np.ndarray, "records"]
 
-# scikit-learn's own pattern drops the sex "F" and the score "3", and cuts "38.5" in two.
-_WORD = r"\d+(?:\.\d+)+|\w+"
-_MIN_RECORDS_WITH_WORD = 2
 _INVERSE_PENALTIES = (0.1, 1.0, 10.0)
 # Settings are compared on as many folds as hold this many records.
 _TUNING_RECORDS = 2000
@@ -91,7 +85,7 @@ class Regressions:
     ) -> None:
         self._states = states
         known = training.joined(validation)
-        self._outcome, self._seed, self._columns = outcome, seed, columns.by_name
+        self._outcome, self._seed = outcome, seed
         self._texts = pd.concat([known.texts, test], ignore_index=True)
         self._labels = np.r_[known.labels, known.labels[np.zeros(len(test), int)]]
         self._weights = np.r_[known.counts, np.zeros(len(test))]
@@ -100,6 +94,7 @@ class Regressions:
         rows = np.arange(len(self._texts))
         self._training, self._test = rows < len(training.labels), rows >= len(known.labels)
         self._fitted = ~self._test if use_validation else self._training
+        self._features = Features(self._texts, self._fitted, columns.by_name)
         held = draw_folds(outcome.strata(known.labels), pd.factorize(known.groups)[0], seed)
         self._folds = list(np.pad(held, [(0, len(test)), (0, 0)]).T)
         self._tuning = self._folds[: -(-_TUNING_RECORDS * FOLDS // len(known.labels))]
@@ -120,72 +115,13 @@ class Regressions:
 
     def ridge(self) -> Predictions:
         """The predictions of a fit with a tuned penalty for each block of features."""
-        gains, _ = self._tuned_gains(self._blocks)
-        logits = self._regress(self._blocks, gains, self._fitted)
+        gains, _ = self._tuned_gains(self._features.blocks)
+        logits = self._regress(self._features.blocks, gains, self._fitted)
         known = (x[self._fitted] for x in (self._labels, logits, self._weights, self._groups))
         outcome = self._outcome.with_baseline(*known)
         return Predictions(outcome.probabilities(logits[self._test]))
 
     cox = ridge
-
-    @functools.cached_property
-    def _numbers(self) -> dict[str, Float[np.ndarray, "records"]]:
-        found = {}
-        for name, column in self._columns.items():
-            values = column.read(self._texts[name]) if column.has_numbers else None
-            if values and np.isfinite(numbers := values.numbers[values.codes])[self._fitted].any():
-                found[name] = numbers
-        return found
-
-    @functools.cached_property
-    def _blocks(self) -> dict[str, sparse.csr_matrix]:
-        from sklearn.preprocessing import OneHotEncoder, SplineTransformer
-
-        lines, curves, coded = [], [], dict(self._levels)
-        for name, values in self._numbers.items():
-            known = values[self._fitted & ~np.isnan(values)]
-            clipped = np.clip(values, *np.quantile(known, [0.005, 0.995]))[:, None]
-            clipped = np.nan_to_num(clipped, nan=np.median(known))
-            spread = clipped[self._fitted].std() or 1.0
-            lines += [(clipped - clipped[self._fitted].mean()) / spread, np.isnan(values)[:, None]]
-            if len(knots := np.unique(np.quantile(known, np.linspace(0.005, 0.995, 6)))) > 2:
-                splines = SplineTransformer(knots=knots[:, None]).fit_transform(clipped)
-                curves.append(sparse.csr_matrix(splines))
-            if len(np.unique(known)) <= 12:
-                coded[name] = self._texts[name]
-        if coded:
-            cells = pd.DataFrame(coded)
-            encoder = OneHotEncoder(handle_unknown="ignore").fit(cells[self._fitted])
-            curves.append(encoder.transform(cells))
-        texts = [self._texts[name] for name in self._of_kind("text")]
-        whole = [texts[0].str.cat(texts[1:], sep="\n")] if len(texts) > 1 else []
-        parts = {
-            "lines": (0.2, lines),
-            "curves": (0.4, curves),
-            "own words": (2, _tfidf_blocks(texts, self._fitted, _phrases)),
-            "all words": (4, _tfidf_blocks(whole, self._fitted, _phrases)),
-        }
-        blocks = {}
-        for name, (gain, some) in parts.items():
-            if some:
-                blocks[name] = sparse.hstack([sparse.csr_matrix(x) for x in some], format="csr")
-                blocks[name].data *= gain
-                some.clear()
-        return blocks
-
-    @functools.cached_property
-    def _levels(self) -> dict[str, pd.Series]:
-        """Each category's values, by the names that all their spellings share."""
-        read = {x: self._columns[x].read(self._texts[x]) for x in self._of_kind("category")}
-        return {name: pd.Series(values.levels[values.codes]) for name, values in read.items()}
-
-    def _of_kind(self, kind: str) -> list[str]:
-        """A few short answers are a category here, even where the model's backbone reads them."""
-        kinds = {name: column.kind for name, column in self._columns.items()}
-        for name in kinds:
-            if kinds[name] == "text" and Distinct.of(self._texts[name][self._fitted]).are_few:
-                kinds[name] = "category"
-        return [name for name, each in kinds.items() if each == kind]
 
     def _tuned_gains(self, blocks: dict[str, Any]) -> tuple[dict[str, float], Probabilities]:
         """Each block's best scale, found one block at a time, and the held-out predictions."""
@@ -213,7 +149,7 @@ class Regressions:
     def _regress(
         self, blocks: dict[str, Any], gains: dict[str, float], rows: Mask
     ) -> Probabilities:
-        features = _stacked(list(blocks.values()), len(rows))
+        features = stacked(list(blocks.values()), len(rows))
         sizes = [block.shape[1] for block in blocks.values()]
         features.data *= np.repeat([1, *map(gains.get, blocks)], [1, *sizes])[features.indices]
         return self._fit(features, rows)
@@ -239,7 +175,7 @@ class Classifiers(Regressions):
 
         rows, held = self._training, ~self._training & ~self._test
         columns = [column for _, column in self._texts.items()]
-        features = _stacked(_tfidf_blocks(columns, rows, _plain_words), len(rows))
+        features = stacked(tfidf_blocks(columns, rows, plain_words), len(rows))
         solver = "liblinear" if self._outcome.outputs == 1 else "lbfgs"  # liblinear has no softmax.
         candidates = []
         for c in _INVERSE_PENALTIES:
@@ -252,8 +188,10 @@ class Classifiers(Regressions):
 
     def logistic(self) -> Predictions:
         """The predictions of a logistic regression with a tuned penalty for each block."""
-        gains, held_out = self._tuned_gains(self._blocks)
-        return self._result(held_out, self._regress(self._blocks, gains, self._fitted)[self._test])
+        gains, held_out = self._tuned_gains(self._features.blocks)
+        return self._result(
+            held_out, self._regress(self._features.blocks, gains, self._fitted)[self._test]
+        )
 
     def boosted_trees(self) -> Predictions:
         """The predictions of the best size and number of trees, fitted to `_table`."""
@@ -321,12 +259,14 @@ class Classifiers(Regressions):
     @functools.cached_property
     def _table(self) -> tuple[Float[np.ndarray, "records features"], list[str]]:
         """Numbers, the text's out-of-fold log-probabilities and category codes, and their kinds."""
-        columns: list[np.ndarray] = [np.zeros(len(self._texts)), *self._numbers.values()]
-        text = {name: block for name, block in self._blocks.items() if name.endswith("words")}
+        columns: list[np.ndarray] = [np.zeros(len(self._texts)), *self._features.numbers.values()]
+        text = {
+            name: block for name, block in self._features.blocks.items() if name.endswith("words")
+        }
         if text:
             columns += list(self._held_out_scores(text).T)
         kinds = ["continuous"] * len(columns)
-        for levels in self._levels.values():
+        for levels in self._features.levels.values():
             common = levels[self._fitted].value_counts().index[:_MOST_LEVELS]
             columns.append(common.get_indexer(pd.Index(levels)) + 1)
             kinds.append("nominal")
@@ -369,40 +309,3 @@ class Classifiers(Regressions):
     def _result(self, held_out: Probabilities, test: Probabilities) -> Predictions:
         rows = self._tuning_rows
         return Predictions(test, f1_threshold(self._labels[rows], held_out, self._weights_of(rows)))
-
-
-def _tfidf_blocks(
-    columns: Sequence[pd.Series], fitted: Mask, count: Callable[[Sequence[str]], Any]
-) -> list[Any]:
-    """Each column's TF-IDF of what `count` finds in texts, as the `fitted` records weigh them."""
-    from sklearn.feature_extraction.text import TfidfTransformer
-
-    blocks = []
-    for column in columns:
-        # Answers repeat, and splitting them into words is most of the work.
-        codes, distinct = pd.factorize(column)
-        counts = count(distinct.tolist())[codes]
-        counts = counts[:, counts[fitted].getnnz(axis=0) >= _MIN_RECORDS_WITH_WORD]
-        if counts.shape[1]:
-            blocks.append(TfidfTransformer(sublinear_tf=True).fit(counts[fitted]).transform(counts))
-    return blocks
-
-
-def _plain_words(texts: Sequence[str]) -> sparse.csr_matrix:
-    """[texts, words]: the counts that scikit-learn gives."""
-    from sklearn.feature_extraction.text import CountVectorizer
-
-    try:
-        return CountVectorizer(token_pattern=_WORD).fit_transform(texts)
-    except ValueError:  # How scikit-learn says that there is no word at all.
-        return sparse.csr_matrix((len(texts), 0))
-
-
-def _phrases(texts: Sequence[str]) -> sparse.csr_matrix:
-    """[texts, phrases]: the counts of words and pairs as CALM reads them, with denials apart."""
-    return sparse.csr_matrix(Phrases.of(texts, WordReader()).counts)
-
-
-def _stacked(blocks: Sequence[Any], records: int) -> sparse.csr_matrix:
-    """The blocks side by side. An empty column lets an intercept be fitted where there are none."""
-    return sparse.hstack([sparse.csr_matrix((records, 1)), *blocks], format="csr")

@@ -4,7 +4,8 @@ import pytest
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 from calm_jax.columns import Columns
-from calm_jax.evaluation.rivals import Classifiers, _phrases, _plain_words, _tfidf_blocks
+from calm_jax.evaluation.features import phrases, plain_words, tfidf_blocks
+from calm_jax.evaluation.rivals import Classifiers
 from calm_jax.evaluation.summary import Judge
 from calm_jax.inputs import Labelled
 from calm_jax.outcomes import outcome_of
@@ -24,7 +25,7 @@ def scores_of(train, validation, test):
     return judge.metrics(rivals.predictions(["tfidf"])["tfidf"])
 
 
-@pytest.mark.parametrize(("longest", "count"), [(1, _plain_words), (2, _phrases)])
+@pytest.mark.parametrize(("longest", "count"), [(1, plain_words), (2, phrases)])
 def test_the_features_are_those_of_scikit_learns_vectorizer_fitted_on_training_texts(
     longest, count
 ):
@@ -32,7 +33,7 @@ def test_the_features_are_those_of_scikit_learns_vectorizer_fitted_on_training_t
     texts = [" ".join(row) for row in words] + ["rare", "unseen pain", "unseen rare"]
     vectorizer = TfidfVectorizer(sublinear_tf=True, min_df=2, ngram_range=(1, longest))
     expected = vectorizer.fit(texts[:61]).transform(texts)
-    [found] = _tfidf_blocks([pd.Series(texts)], np.arange(63) < 61, count)
+    [found] = tfidf_blocks([pd.Series(texts)], np.arange(63) < 61, count)
     # The columns may come in another order.
     np.testing.assert_allclose(
         *(sorted(x.toarray().T.round(9).tolist()) for x in (found, expected))
