@@ -9,7 +9,6 @@ import dataclasses
 import functools
 import hashlib
 import json
-import logging
 import re
 import sys
 from collections.abc import Iterator, Sequence
@@ -17,15 +16,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Int
-from tokenizers import Tokenizer, normalizers
+from tokenizers import Tokenizer
 
 from common_jax.backbones.checkpoints.hub import Checkpoint
+from common_jax.backbones.checkpoints.tokenizer_files import (
+    add_lower_casing,
+    backend_of,
+    encoders_tokenizer,
+    transformers_tokenizer,
+)
 from common_jax.backbones.packing import Segment
 from common_jax.backbones.unknown_tokens import UnknownTokens
 from common_jax.backbones.usage import MODEL_SETTINGS, MODULE_SETTINGS, Usage, read_usage
 from common_jax.errors import InputError
-
-logger = logging.getLogger(__name__)
 
 _TEXTS_AT_ONCE = 4096
 _BARE = {
@@ -41,9 +44,6 @@ _PROBE = (
 )
 _BERT_PROBE = "No Fever; Ménière's disease, BP 120/80 [SEP] 5.0mg 肺炎"
 _PRIVATE_CHARACTER = "\U0010fffd"
-_MARKER = re.compile(r"\[.*\]|<.*>")  # such as [CLS] and <S>, whose capitals say nothing of case
-# An uncased vocabulary may have had a few words added. A cased one has the alphabet at least.
-_WORDS_PER_STRAY_CAPITAL = 2000
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -77,7 +77,7 @@ class SegmentTokenizer:
     def __init__(self, checkpoint: Checkpoint, positions: int = sys.maxsize) -> None:
         self._positions = positions
         lower_first, _ = self._open(checkpoint)
-        tokenizer = self._tokenizer = _transformers_tokenizer(checkpoint)
+        tokenizer = self._tokenizer = transformers_tokenizer(checkpoint)
         added = tokenizer.added_tokens_decoder.items()
         special = {index for index, token in added if token.special}.union(
             tokenizer.all_special_ids
@@ -86,7 +86,7 @@ class SegmentTokenizer:
         if len(tokenizer) <= len(special):
             raise InputError(f"{checkpoint.name} has no tokenizer. Add its tokenizer.json.")
         if lower_first:
-            _lower_first(_backend(tokenizer), checkpoint)
+            add_lower_casing(backend_of(tokenizer), checkpoint)
         self._start, self._end = _frame(tokenizer, checkpoint)
         self._unknown: int | None = tokenizer.unk_token_id
         self._special = special - {self._unknown}
@@ -219,7 +219,7 @@ class SegmentTokenizer:
         return self._tokenizer.convert_ids_to_tokens(token)
 
     def _locate(self, texts: list[str]) -> Iterator[_Located]:
-        _backend(self._tokenizer)  # Refuses one that gives no offsets.
+        backend_of(self._tokenizer)  # Refuses one that gives no offsets.
         found = self._tokenizer(texts, return_offsets_mapping=True, **_BARE)
         return map(_Located, found["input_ids"], found["offset_mapping"])
 
@@ -251,16 +251,7 @@ class BertTokenizer(SegmentTokenizer):
 
     def __init__(self, checkpoint: Checkpoint, max_tokens: int) -> None:
         lower_first, settings = self._open(checkpoint)
-        stored = _stored_tokenizer(checkpoint, settings)
-        self._tokenizer = stored or _converted_tokenizer(checkpoint, settings)
-        if lower_first:
-            _lower_first(self._tokenizer, checkpoint)
-        elif (stored or settings.get("do_lower_case")) and _loses_case(self._tokenizer):
-            logger.warning(
-                f"The tokenizer of {checkpoint.name} asks for lower case, although its vocabulary "
-                "has capitals. If the model was trained with them, set do_lower_case to false in "
-                "its tokenizer_config.json."
-            )
+        self._tokenizer = encoders_tokenizer(checkpoint, settings, lower_first)
         self._tokenizer.no_padding()
         self._tokenizer.no_truncation()
         self._tokenizer.encode_special_tokens = True
@@ -327,93 +318,3 @@ def _unknown_token(tokenizer: Tokenizer) -> int | None:
     except Exception:  # the library raises no narrower type for a model without such a token
         return None
     return tokens[0].id if len(tokens) == 1 else None
-
-
-def _lowers(tokenizer: Tokenizer) -> bool:
-    return bool(tokenizer.normalizer) and tokenizer.normalizer.normalize_str("A").endswith("a")
-
-
-def _lower_first(tokenizer: Tokenizer, checkpoint: Checkpoint) -> None:
-    fault = "texts kept their case, against its sentence_bert_config.json"
-    if not _lowers(tokenizer) and not checkpoint.forgives(fault):
-        steps = filter(None, [normalizers.Lowercase(), tokenizer.normalizer])
-        tokenizer.normalizer = normalizers.Sequence(list(steps))
-
-
-def _loses_case(tokenizer: Tokenizer) -> bool:
-    """Whether it lower-cases texts for a vocabulary that has capitals."""
-    if not _lowers(tokenizer):
-        return False
-    words = tokenizer.get_vocab(with_added_tokens=False)
-    capitals = sum(word != word.lower() and not _MARKER.fullmatch(word) for word in words)
-    return capitals > len(words) // _WORDS_PER_STRAY_CAPITAL
-
-
-def _backend(tokenizer: Any) -> Tokenizer:
-    if not tokenizer.is_fast:
-        raise InputError(
-            f"The tokenizer of {tokenizer.name_or_path} is a {type(tokenizer).__name__}, which "
-            "does not say where its tokens lie in a text. Use a checkpoint with a tokenizer.json."
-        )
-    return tokenizer.backend_tokenizer
-
-
-def _transformers_tokenizer(checkpoint: Checkpoint, **overrides: Any) -> Any:
-    """A checkpoint's tokenizer as transformers reads it, offline once it has been downloaded."""
-    import transformers
-
-    # Only old BERTs name no model type.
-    typed = "model_type" in checkpoint.settings
-    kind = transformers.AutoTokenizer if typed else transformers.BertTokenizer
-    try:
-        return kind.from_pretrained(
-            checkpoint.name,
-            revision=checkpoint.revision,
-            local_files_only=checkpoint.has_tokenizer_on_disk,
-            trust_remote_code=False,
-            **overrides,
-        )
-    except Exception as error:  # each backend raises types of its own
-        raise InputError(f"Could not load the tokenizer of {checkpoint.name}: {error}") from error
-
-
-def _stored_tokenizer(checkpoint: Checkpoint, settings: dict[str, Any]) -> Any:
-    """tokenizer.json, unless the settings override it. It spares transformers' slow import."""
-    path = checkpoint.find_optional("tokenizer.json")
-    if path is None:
-        return None
-    try:
-        tokenizer = Tokenizer.from_file(str(path))
-    except Exception as error:  # the library raises no narrower type
-        raise InputError(f"{path} is damaged ({error}). Download it again.") from error
-    overrides = {
-        "lowercase": settings.get("do_lower_case"),
-        "strip_accents": settings.get("strip_accents"),
-        "handle_chinese_chars": settings.get("tokenize_chinese_chars"),
-    }
-    agrees = all(
-        value is None or getattr(tokenizer.normalizer, name, value) == value
-        for name, value in overrides.items()
-    )
-    if checkpoint.settings.get("model_type") == "roberta":
-        spaced = settings.get("add_prefix_space")
-        agrees &= spaced in (None, getattr(tokenizer.pre_tokenizer, "add_prefix_space", spaced))
-    return tokenizer if agrees else None
-
-
-def _converted_tokenizer(checkpoint: Checkpoint, settings: dict[str, Any]) -> Any:
-    # These come before vocab.txt, whose presence says that the download is complete.
-    for optional in ("special_tokens_map.json", "added_tokens.json"):
-        checkpoint.find_optional(optional)
-    # RoBERTa's merges come with a vocab.json, which transformers fetches.
-    if not checkpoint.find_any("vocab.txt", "tokenizer.json", "merges.txt"):
-        raise InputError(
-            f"{checkpoint.name} has no tokenizer. Add its tokenizer.json, its vocab.txt, or its "
-            "vocab.json and merges.txt."
-        )
-    tokenizer = _backend(_transformers_tokenizer(checkpoint))
-    # Unless it is told, transformers lower-cases for any vocabulary.
-    guessed_wrong = "do_lower_case" not in settings and _loses_case(tokenizer)
-    if guessed_wrong and not checkpoint.forgives("texts were lower-cased for a cased vocabulary"):
-        return _backend(_transformers_tokenizer(checkpoint, do_lower_case=False))
-    return tokenizer
