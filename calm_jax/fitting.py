@@ -15,6 +15,7 @@ from calm_jax.frozen.fit import FrozenFit, fit_frozen
 from calm_jax.inputs import Labelled
 from calm_jax.model.additive import AdditiveModel
 from calm_jax.model.channels import channels_of
+from calm_jax.model.states import StateTable
 from calm_jax.problem import Problem, TrainedModel
 from calm_jax.settings import is_auto, resolve
 from calm_jax.tuning.recipes import fine_tune, sampler_of, train_as_in_the_paper
@@ -88,19 +89,16 @@ def _in_stages(problem: Problem) -> TrainedModel:
         return fit_frozen(settings, empty, records, *known, earlier, searches)
 
     fit, history, resumed = fit_to(problem.training if tunes else used), None, 0
-    frozen = chosen = {"lora_targets": "none"} if is_auto(settings.lora_targets) else {}
+    frozen = {"lora_targets": "none"} if is_auto(settings.lora_targets) else {}
+    adapters = None
     if frozen and empty.encoder is not None:
-        chosen = problem.chosen_once("adapters", lambda: _chosen_adapters(problem, fit)) or frozen
-    if tunes or chosen != frozen:
-        tuning = dataclasses.replace(problem, settings=changed(settings, **chosen))
+        adapters = problem.chosen_once("adapters", lambda: _chosen_adapters(problem, fit))
+    if tunes or adapters:
         start = fit if fit.records is problem.training else fit_to(problem.training, earlier=fit)
-        if chosen != frozen:
-            adapted = dataclasses.replace(start.model, **tuning.encoder_and_adapters())
-            start = dataclasses.replace(start, model=adapted)
-        tuned = fine_tune(tuning, start, states, tuning.checkpoints(start.model.encoder))
+        tuned = _fine_tuned(problem, start, states, adapters)
         if tuned.selected_epoch:
             scores = fit.channel_scores(settings.score_channels)
-            return tuned._replace(channel_scores=scores, chosen=chosen)
+            return tuned._replace(channel_scores=scores, chosen=adapters or frozen)
         history, resumed = tuned.history, tuned.resumed_from_step
         if fit.records is not used:
             fit = fit_to(used, earlier=fit)
@@ -120,6 +118,17 @@ def _in_stages(problem: Problem) -> TrainedModel:
         learnt_from_validation=problem.use_validation,
         chosen=frozen,
     )
+
+
+def _fine_tuned(
+    problem: Problem, start: FrozenFit, states: StateTable, adapters: dict[str, Any] | None
+) -> TrainedModel:
+    """`adapters` are settings that were chosen after `start`, whose model has none yet."""
+    if adapters:
+        problem = dataclasses.replace(problem, settings=changed(problem.settings, **adapters))
+        model = dataclasses.replace(start.model, **problem.encoder_and_adapters())
+        start = dataclasses.replace(start, model=model)
+    return fine_tune(problem, start, states, problem.checkpoints(start.model.encoder))
 
 
 def _log_plan(problem: Problem, empty: AdditiveModel, everyone: Labelled) -> None:
