@@ -11,6 +11,7 @@ from ml_collections import ConfigDict
 from calm_jax import CalmClassifier
 from calm_jax.evaluation.summary import Judge
 from calm_jax.outcomes.class_metrics import ClassMetrics
+from calm_jax.settings import is_auto
 from common_jax.data.cohorts.cohort import Cohort
 from common_jax.data.splits import SPLITS
 from common_jax.errors import UserError
@@ -18,6 +19,7 @@ from experiments.benchmarks.reporting import columns, plots
 from experiments.benchmarks.reporting.report import Report, Section
 from experiments.calm.run import make_estimator, read_data
 from experiments.command_line.config_flag import load_config
+from experiments.configs.defaults import SMALL_BACKBONE
 from experiments.markdown import Column, Row
 
 logger = logging.getLogger(__name__)
@@ -44,6 +46,8 @@ def run(report: Report, deadline: float) -> None:
     settings = report.settings
     config = load_config(settings.data)
     config.seed = settings.seed
+    if is_auto(config.backbone.name):  # A depth means nothing until the backbone is known.
+        config.backbone.name = SMALL_BACKBONE
     cohort = read_data(config)
     report.subject = f"{config.backbone.name} on {Path(settings.data.partition(':')[0]).stem}"
     section = report.sections["accuracy"] = Section(_COLUMNS, _NOTES, {"accuracy": plots.accuracy})

@@ -8,7 +8,7 @@ import pytest
 
 from common_jax.backbones.decoder.spec import read_spec
 from common_jax.errors import InputError
-from experiments.benchmarks import accelerator
+from experiments.benchmarks import accelerator, accuracy
 from experiments.benchmarks.attention import suite as attention
 from experiments.benchmarks.calm import in_jax, scaling, throughput
 from experiments.benchmarks.model_configs import model_config
@@ -179,6 +179,19 @@ def test_accuracy_counts_more_flops_for_more_records_and_marks_a_failure(run, la
     assert whole["interval"][0] <= whole["auc_pr"] > 0.95
     assert [row["status"] for row in too_deep] == ["failed"] * 2
     assert plots(report) == {"accuracy"}
+
+
+def test_accuracy_reads_with_its_own_backbone_if_the_config_names_none(
+    run, labelled_config, tiny_checkpoint, monkeypatch
+):
+    config = Path(labelled_config.partition(":")[0])
+    config.write_text(config.read_text().replace(str(tiny_checkpoint), "auto"))
+    monkeypatch.setattr(accuracy, "SMALL_BACKBONE", str(tiny_checkpoint))
+    report, document = run(
+        "accuracy", data=labelled_config, depths=(1,), tuned_depths=(), shares=(1.0,)
+    )
+    assert report.subject.startswith(str(tiny_checkpoint))
+    assert [row["status"] for row in document["sections"]["accuracy"]["rows"]] == ["ok"]
 
 
 def test_all_readers_give_the_same_states_and_int8_shows_its_error(
