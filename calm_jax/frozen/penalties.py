@@ -31,6 +31,8 @@ _FEW_RECORDS = 200
 # Scales are rounded to this, so that another machine's arithmetic seldom changes them.
 _GRID = 0.05
 _INTERCEPT_SCALE = 1.0
+# A role that few records have would need huge weights to move the logit as much as the others.
+_LARGEST_GAIN = 10.0
 _PROBES = 16
 TOLERANCE = 1e-4
 
@@ -115,8 +117,8 @@ class Search:
             probe = np.zeros((len(mask), _PROBES, 1), np.float32)
             probe[mask] = random.choice([-1, 1], (mask.sum(), _PROBES, 1))
             squares = np.average((design.forward(probe) ** 2).mean(axis=(1, 2)), weights=weights)
-            size = max(float(squares) ** 0.5, 0.1)
-            self._base[inside] = 1.5 / np.sqrt(in_role.shape[1]) / size
+            gains = np.minimum(max(float(squares), 1e-12) ** -0.5, _LARGEST_GAIN * runs["room"])
+            self._base[inside] = 1.5 / np.sqrt(in_role.shape[1]) * gains[inside]
         self._base[is_wiggle] /= 4  # A curve is smooth until the data object.
         self._base[is_pair] = PAIR_SIZE
 

@@ -44,6 +44,22 @@ def test_a_denied_finding_scores_as_an_absent_one(denying, seed):
     assert found == pytest.approx(truth, abs=0.15)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("denying", [0.01, 0.05, 0.2, 0.5])
+def test_denials_score_as_absences_over_many_seeds(denying):
+    note = "Hurt at work. laceration"
+    notes = [f"{note}.", f"{note}, open fx, amputation.", *(f"{note}. {x}." for x in DENIALS)]
+    found = np.array([risks(injury_model(denying, seed), notes) for seed in range(12)])
+    absent, present, denied = found[:, 0], found[:, 1], found[:, 2:]
+    worst = np.abs(denied - absent[:, None]).max(axis=1)
+    print(
+        f"{denying:.0%} deny: absent {absent.mean():.1%}, present {present.mean():.1%}, denied "
+        f"{denied.mean():.1%}; the worst wording's distance, median {np.median(worst):.1%}, "
+        f"largest {worst.max():.1%}, over 5 points in {(worst > 0.05).sum()} fits"
+    )
+    assert denied.mean(axis=1) == pytest.approx(absent, abs=0.05)
+
+
 def test_a_denial_that_tells_something_is_learnt():
     random = np.random.default_rng(0)
     pulseless = random.random(400) < 0.2

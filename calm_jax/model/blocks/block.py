@@ -120,13 +120,18 @@ class Block(abc.ABC):
 
 
 class Run(NamedTuple):
-    """A run of a fit's coefficients that share a penalty, such as one curve's bends."""
+    """A run of a fit's coefficients that share a penalty, such as one curve's bends.
+
+    Attributes:
+        room: its share of the largest scale at which the search for penalties may start a run.
+    """
 
     role: str
     channel: str
     component: str  # "" for coefficients that components share
     size: int
     not_negative: bool = False
+    room: float = 1.0
 
 
 class Part(Protocol):

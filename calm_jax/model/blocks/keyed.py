@@ -19,12 +19,11 @@ from common_jax.words import WordReader
 
 Groups = Int[np.ndarray, "records"]
 
-# The search for penalties starts a role where it moves the logit as much as any other, up to a
-# limit on its scale. That would give a few denials large weights, all of them noise. With so small
-# a share they start at that limit, and at about half a word's scale, until the folds ask for more.
-_SHARE_OF_DENIED = 0.05
+# Denials start at about half a word's scale, until the folds ask for more. With the usual room, a
+# few of them would get large weights, all noise.
+_ROOM_OF_DENIED = 0.05
 # Where both fewer patients and a smaller part of them deny anything, the folds too follow chance,
-# so the share falls with their number.
+# so the room falls with their number.
 _FEW_DENYING, _SMALL_PART_DENYING = 200, 0.2
 
 
@@ -55,13 +54,10 @@ class KeyedBlock(SparseBlock):
         cells = shares[places >= 0], (rows[places >= 0], places[places >= 0])
         return Items(values, sparse.csr_array(cells, (values.shape[1], len(self.keys))))
 
-    def _part(
-        self, records: TypedRecords, runs: Mapping[Run, Keys], of_roles: Mapping[str, float]
-    ) -> SparsePart:
-        """Each key of each run is a coefficient. Its weight is all of it, or its role's share."""
+    def _part(self, records: TypedRecords, runs: Mapping[Run, Keys]) -> SparsePart:
+        """Each key of each run is a coefficient."""
         places = self.places(_all_of(runs))
-        shares = [of_roles.get(run.role, 1.0) for run in runs]
-        cells = np.repeat(shares, [run.size for run in runs]), (places, np.arange(len(places)))
+        cells = np.ones(len(places)), (places, np.arange(len(places)))
         prior = sparse.csr_array(cells, (len(self.keys), len(places)))
         return SparsePart(self, records, [run for run in runs if run.size], prior)
 
@@ -100,7 +96,7 @@ class Levels(KeyedBlock):
                 runs[Run(role, channel, name, int(common[items].sum()))] = keys[common[items]]
         keys = np.unique(_all_of(runs))
         block = cls(components=list(channels), channels=list(channels.values()), keys=keys)
-        return block._part(records, runs, {})
+        return block._part(records, runs)
 
     def items(self, stack: Stacked, records: TypedRecords | None = None) -> Items:
         channels = dict(zip(self.components, self.channels, strict=True))
@@ -168,8 +164,9 @@ class Words(KeyedBlock):
             block.rarity[block.places(kept[role])] = rarity
         denying = np.unique(np.concatenate([each.indices for _, each in shared["denied"]]))
         enough = min(_FEW_DENYING, _SMALL_PART_DENYING * (1 + groups.max()))
-        share = _SHARE_OF_DENIED * min(1, len(denying) / enough)
-        return block._part(records, runs, {"denied": share, "own denied": share})
+        room = _ROOM_OF_DENIED * min(1, len(denying) / enough)
+        runs = {x._replace(room=room) if "denied" in x.role else x: own for x, own in runs.items()}
+        return block._part(records, runs)
 
     def items(self, stack: Stacked, records: TypedRecords) -> Items:
         phrases = records.phrases(stack, self.reader)

@@ -10,6 +10,8 @@ from scipy.special import expit
 from sklearn.metrics import roc_auc_score
 
 from calm_jax import CalmClassifier, CalmRegressor, CalmSurvival
+from calm_jax.frozen.pairs import Side, Table
+from calm_jax.inputs import Labelled
 from calm_jax.model.blocks import Surfaces
 from common_jax.errors import InputError
 
@@ -192,3 +194,18 @@ def test_a_pairs_knots_and_levels_rest_on_several_patients():
     axes = model.model_.block(Surfaces).axes
     assert len(axes["unit"]["levels"]) == 4
     assert max(axes["lab0"]["knots"]) < np.sort(table.lab0)[-4]
+
+
+@pytest.mark.parametrize(("patients", "has_weight"), [(4, False), (5, True)])
+def test_two_levels_get_a_weight_together_only_if_five_patients_have_both(patients, has_weight):
+    random = np.random.default_rng(0)
+    table = pd.DataFrame({"unit": random.choice(list("ABC"), 900)})
+    table["drug"] = random.choice(list("xyz"), 900)
+    table = table.query("unit != 'A' or drug != 'x'")
+    groups = np.r_[np.arange(len(table)), 1000 + np.arange(patients).repeat(25)]
+    table = pd.concat([table, pd.DataFrame({"unit": ["A"] * 25 * patients, "drug": "x"})])
+    model = CalmClassifier(**PLAIN, pairs="none").fit(table, groups % 2, groups).model_
+    records = Labelled(table, groups % 2, groups)
+    read = model.read(table, model.states(table, None))
+    sides = [Side.of(name, "category", read, records) for name in table]
+    assert sum(Table.of(*sides, records.counts, pd.factorize(groups)[0]).sizes) == 8 + has_weight
