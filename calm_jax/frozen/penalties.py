@@ -96,11 +96,14 @@ class Search:
         in_component = pd.get_dummies(runs["component"].replace("", None).mask(is_pair))
         by_pair = pd.get_dummies((runs["role"] + ": " + runs["component"]).where(is_pair))
         by_wiggle = pd.get_dummies(runs["component"].where(is_wiggle))
+        # The layers mostly help or fail together. Moved one by one, each would be held back.
+        of_layers = pd.get_dummies(runs["channel"].where(runs["channel"] == "language"))
         kinds = {
             "role": (in_role.drop(columns="wiggle", errors="ignore"), _ROLE_SPREAD),
             "wiggle": (by_wiggle, _WIGGLE_SPREAD),
             "component": (in_component, _COMPONENT_SPREAD),
             "pair": (by_pair, _WIGGLE_SPREAD),
+            "channel": (of_layers, _ROLE_SPREAD),
         }
         names = [(kind, name) for kind, (inside, _) in kinds.items() for name in inside]
         self._names = pd.Index(names, tupleize_cols=False)
