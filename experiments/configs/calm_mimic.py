@@ -2,7 +2,7 @@
 
     python -m experiments.run --config=calm_mimic.py
 
-The demo: the default model, on a synthetic cohort. It takes about two minutes on two CPU cores;
+The demo: the default model, on a synthetic cohort. It takes a minute or two on two CPU cores;
 docs/results.md has its time and score.
 
     python -m experiments.run --config=calm_mimic.py:DIR
