@@ -16,6 +16,7 @@ from tests.denied_notes import BASE, EFFECTS, denial_forms, denied_notes
 
 QUICK = dict(channels=("numbers", "words"), bags=1, check_leaks=False, verbose=False)
 DENIALS = denial_forms(["open fx", "amputation"]) + denial_forms(["rash", "open fx", "amputation"])
+INJURED = ["Hurt at work. laceration.", "Hurt at home. sprain, head injury."]
 
 
 def fit(notes, labels, groups=None):
@@ -36,7 +37,7 @@ def injury_model(denying, seed=0):
 @pytest.mark.parametrize(("denying", "seed"), [(0, 0), (0.01, 4), (0.05, 0), (0.5, 0)])
 def test_a_denied_finding_scores_as_an_absent_one(denying, seed):
     model = injury_model(denying, seed)
-    for note in ("Hurt at work. laceration.", "Hurt at home. sprain, head injury."):
+    for note in INJURED:
         absent, *denied = risks(model, [note, *(f"{note} {x.upper()}." for x in DENIALS)])
         assert denied == pytest.approx([absent] * len(denied), abs=0.05)
     found = risks(model, [f"Hurt at work. laceration{x}." for x in ("", ", OPEN FX, AMPUTATION")])
@@ -47,11 +48,12 @@ def test_a_denied_finding_scores_as_an_absent_one(denying, seed):
 @pytest.mark.slow
 @pytest.mark.parametrize("denying", [0.01, 0.05, 0.2, 0.5])
 def test_denials_score_as_absences_over_many_seeds(denying):
-    note = "Hurt at work. laceration"
-    notes = [f"{note}.", f"{note}, open fx, amputation.", *(f"{note}. {x}." for x in DENIALS)]
+    endings = [".", ", open fx, amputation.", *(f". {x}." for x in DENIALS)]
+    notes = [note.removesuffix(".") + ending for note in INJURED for ending in endings]
     found = np.array([risks(injury_model(denying, seed), notes) for seed in range(12)])
-    absent, present, denied = found[:, 0], found[:, 1], found[:, 2:]
-    worst = np.abs(denied - absent[:, None]).max(axis=1)
+    found = found.reshape(12, len(INJURED), -1)
+    worst = np.abs(found[..., 2:] - found[..., :1]).max(axis=(1, 2))
+    absent, present, denied = found[:, 0, 0], found[:, 0, 1], found[:, 0, 2:]
     print(
         f"{denying:.0%} deny: absent {absent.mean():.1%}, present {present.mean():.1%}, denied "
         f"{denied.mean():.1%}; the worst wording's distance, median {np.median(worst):.1%}, "

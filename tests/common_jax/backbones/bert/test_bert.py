@@ -49,11 +49,13 @@ def test_packed_states_are_those_of_each_list_alone(folder, lists, layers):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["bert-base-uncased", "sentence-transformers/all-MiniLM-L6-v2"])
-def test_real_weights_and_tokens_match_transformers(name):
+@pytest.mark.parametrize(
+    ("name", "limit"), [("bert-base-uncased", 512), ("sentence-transformers/all-MiniLM-L6-v2", 256)]
+)
+def test_real_weights_and_tokens_match_transformers(name, limit):
     bert = load_backbone(name)
     tokenizer = transformers.AutoTokenizer.from_pretrained(bert.name)
-    ids = tokenizer(TEXTS, truncation=True, max_length=512, split_special_tokens=True).input_ids
+    ids = tokenizer(TEXTS, truncation=True, max_length=limit, split_special_tokens=True).input_ids
     assert [each.tolist() for each in bert.tokenizer.tokenize(TEXTS, 512)[0]] == ids
     error = np.abs(bert.embed(ids) - expected_states(bert.name, ids)).max()
     print(f"{name}: largest difference {error:.1e}")
