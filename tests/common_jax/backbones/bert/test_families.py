@@ -161,7 +161,8 @@ def test_real_weights_and_tokens_match_transformers(name):
     backbone = load_backbone(name)
     limit = min(backbone.spec.max_positions, 1024)
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
-    ids = tokenizer(TEXTS, truncation=True, max_length=limit).input_ids
+    prompt = "query: " if name.startswith("intfloat/e5") else ""
+    ids = tokenizer([prompt + text for text in TEXTS], truncation=True, max_length=limit).input_ids
     assert [each.tolist() for each in backbone.tokenizer.tokenize(TEXTS, 1024)[0]] == ids
     assert len(ids[-1]) >= 512
 
