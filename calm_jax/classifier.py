@@ -8,8 +8,9 @@ from sklearn.base import ClassifierMixin
 
 from calm_jax.estimator import CalmEstimator
 from calm_jax.inputs import RecordTable
-from calm_jax.labels import find_classes
+from calm_jax.labels import column_name, find_classes
 from calm_jax.outcomes import Outcome, outcome_of
+from common_jax.data.columns.flags import outcome_name
 
 
 class CalmClassifier(ClassifierMixin, CalmEstimator):
@@ -94,6 +95,8 @@ class CalmClassifier(ClassifierMixin, CalmEstimator):
             then read each text once, and a temporary file keeps their states until `fit` ends.
         score_channels: also refit without each channel, for `channel_scores_`.
         pooled_layers: how many of the backbone's layers feed the language channel.
+        outcome_name: what a report calls the outcome; by default, the name of `y`.
+        causes, times, time_unit: for `CalmSurvival`.
 
     Attributes:
         classes_: the sorted labels.
@@ -134,7 +137,9 @@ class CalmClassifier(ClassifierMixin, CalmEstimator):
         return self.classes_[most_probable]
 
     def _outcome_of(self, y: Any, records: int) -> Outcome:
-        return outcome_of(find_classes(y, records))
+        classes, name = find_classes(y, records), column_name(y)
+        name = outcome_name(name, classes[1]) if len(classes) == 2 else name
+        return outcome_of(classes, self.outcome_name or name)
 
     def _keep_classes(self, y: Any = None) -> None:
         classes = self.model_.outcome.classes

@@ -9,6 +9,7 @@ from typing import Any, Self
 import pandas as pd
 
 from common_jax.data.columns import kinds
+from common_jax.data.columns.bands import in_bands
 from common_jax.data.columns.column import Category, Cells, Column, Constant, Text, Values
 from common_jax.data.columns.dates import Date
 from common_jax.data.columns.flags import flag_spellings, respelt_flags
@@ -108,6 +109,8 @@ class Columns:
                 cells[:] = [unambiguous(text, mark) for text in cells]
             if isinstance(column, Date) and "date_order" in other:
                 cells[:] = column.in_iso(pd.Series(cells, dtype=object), other["date_order"])
+            if isinstance(column, Category) and column.bands:
+                cells[:] = in_bands(cells, column.bands)
             if column.flags:
                 cells[:] = respelt_flags(cells, column.flags)
         found = pd.DataFrame(spelt, texts.index, texts.columns, object, copy=False)

@@ -19,6 +19,7 @@ from calm_jax.model.additive import AdditiveModel, Errors, TermValues
 from calm_jax.model.blocks import Levels
 from calm_jax.model.blocks.block import TypedRecords
 from calm_jax.model.blocks.keyed import level_keys
+from calm_jax.model.calibration import recalibration
 from calm_jax.outcomes import Outcome
 from calm_jax.profile import Profile
 from common_jax.data.columns.column import Column
@@ -29,7 +30,11 @@ from common_jax.privacy import enough_patients
 logger = logging.getLogger(__name__)
 
 _TIMES = ("before", "after")
-_NOT_COMPARED = ("f1", "observed_")  # F1's threshold was chosen for the unedited model.
+_NOT_COMPARED = (
+    "f1",
+    "observed_rate",
+    "observed_mean",
+)  # F1's threshold was chosen for the unedited model.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,11 +45,11 @@ class Edit:
         number: its place in the log, from 1.
         action: "drop", "scale", "set", "recalibrate" or "undo".
         factor: what "drop" and "scale" multiply the component's term and its pairs by, and
-            "recalibrate" the whole logit.
+            "recalibrate" the whole logit. With competing causes, it may be one for each.
         value: that for which "set" fixes the component's own term, in any spelling. It is None if
             too few patients are known to share it, since it may then be one patient's text.
         key: in that case, the hash by which the value is known.
-        contribution: what "set" fixes it at: one log-odds, or a logit a class. Or what
+        contribution: what "set" fixes it at: one log-odds, or one a class or cause. Or what
             "recalibrate" then adds to the logit.
         undoes: the number of the edit that "undo" takes back.
         time: when it was made, in UTC.
@@ -59,7 +64,7 @@ class Edit:
     component: str
     time: str
     reason: str = ""
-    factor: float | None = None
+    factor: float | Sequence[float] | None = None
     value: str | None = None
     key: str | None = None
     contribution: Sequence[float] | None = None
@@ -79,13 +84,15 @@ class Edit:
     def describe(self, with_text: bool = True) -> str:
         """What it does, in words."""
         amounts = ", ".join(f"{amount:+.3f}" for amount in self.contribution or ())
+        factors = np.atleast_1d(self.factor or 0.0)
         if self.action == "recalibrate":
-            return f"Recalibrate with the slope {self.factor:.3f} and the shift {amounts}"
+            slopes = ", ".join(f"{slope:.3f}" for slope in factors)
+            return f"Recalibrate with the slope {slopes} and the shift {amounts}"
         if self.action == "set":
             value = f"“{self.value}”" if with_text and self.value is not None else "one value"
             return f"Set {value} of {self.component} to {amounts}"
         if self.action == "scale":
-            return f"Scale {self.component} by {self.factor:g}"
+            return f"Scale {self.component} by {', '.join(f'{x:g}' for x in factors)}"
         return f"Drop {self.component}" if self.action == "drop" else f"Undo edit {self.undoes}"
 
     def _repr_html_(self) -> str:
@@ -125,15 +132,41 @@ def to_undo(log: Sequence[Edit], number: int | None) -> Edit:
     return chosen
 
 
-def amounts(contribution: Any, outcome: Outcome) -> list[float]:
-    """A user's contribution, a number or a dict by class, as one for each output."""
+def amounts(contribution: Any, outcome: Outcome, name: str = "contribution") -> list[float]:
+    """A user's contribution, a number or a dict by class or cause, as one for each output."""
     if outcome.outputs == 1:
-        return [finite_number(contribution, "contribution")]
-    classes = list(outcome.classes)
-    if not isinstance(contribution, Mapping) or set(contribution) != set(classes):
-        raise InputError(f"contribution must be a dict with a number for each of {classes}.")
-    given = [finite_number(contribution[name], "contribution") for name in classes]
-    return outcome.contrast(np.array(given)).tolist()
+        return [finite_number(contribution, name)]
+    outputs = list(outcome.output_names)
+    if not isinstance(contribution, Mapping) or set(contribution) != set(outputs):
+        raise InputError(f"{name} must be a dict with a number for each of {outputs}.")
+    given = np.array([finite_number(contribution[output], name) for output in outputs])
+    return outcome.contrast(outcome.class_logits(given)).tolist()
+
+
+def scale_factor(factor: Any, outcome: Outcome) -> float | list[float]:
+    """A user's factor: a number, or a dict by competing cause."""
+    if outcome.has_causes and isinstance(factor, Mapping):
+        return amounts(factor, outcome, "factor")
+    return finite_number(factor, "factor")
+
+
+def recalibration_fields(log: Sequence[Edit], unedited: ScoredRecords) -> dict[str, Any]:
+    """The slope and the shift that suit these labelled records, for each cause if they compete."""
+    outcome, labels, counts = unedited.outcome, unedited.labels, unedited.counts
+    assert labels is not None
+    counted = (counts > 0) & outcome.plausible(labels)
+    logits, labels, counts = (x[counted] for x in (edited(log, unedited).logits(), labels, counts))
+    outcome.check(labels, "given")
+    if not outcome.has_causes:
+        slope, shift = recalibration(outcome, logits, labels, counts)
+        return {"factor": slope, "contribution": shift.tolist()}
+    found = [
+        recalibration(
+            outcome.of_output(at), z[:, None], outcome.labels_of_output(labels, at), counts
+        )
+        for at, z in enumerate(logits.T)
+    ]
+    return {"factor": [x.slope for x in found], "contribution": [x.shift.item() for x in found]}
 
 
 def value_fields(
@@ -191,8 +224,8 @@ def apply_edits(
 
 
 def intercept(
-    log: Sequence[Edit], trained: Float[np.ndarray, "outputs"]
-) -> Float[np.ndarray, "outputs"]:
+    log: Sequence[Edit], trained: Float[np.ndarray, "... outputs"]
+) -> Float[np.ndarray, "... outputs"]:
     """Only recalibration moves it."""
     for edit in in_force(log):
         if edit.action == "recalibrate":
@@ -209,13 +242,13 @@ def edited(log: Sequence[Edit], unedited: ScoredRecords) -> ScoredRecords:
 
 
 def factors(
-    log: Sequence[Edit], texts: pd.DataFrame, term: tuple[str, ...], columns: Columns
-) -> Float[np.ndarray, "records"]:
+    log: Sequence[Edit], texts: pd.DataFrame, term: tuple[str, ...], model: AdditiveModel
+) -> Float[np.ndarray, "records outputs"]:
     """What the edits multiply the trained term of these components by: 0 where one has set it."""
-    found = np.ones(len(texts))
+    found = np.ones((len(texts), model.outcome.outputs))
     for edit in in_force(log):
         if _reaches(edit, term):
-            rows = _have_value(edit, texts, columns) if edit.action == "set" else slice(None)
+            rows = _have_value(edit, texts, model.columns) if edit.action == "set" else slice(None)
             found[rows] *= edit.factor or 0.0
     return found
 
@@ -230,9 +263,18 @@ def edited_errors(
     outputs: slice,
 ) -> Errors:
     """`model.errors`, scaled as the edits scale the term."""
-    scales = factors(log, texts, list(model.terms.values())[place], model.columns)
+    scales = factors(log, texts, list(model.terms.values())[place], model)
     for some, errors in model.errors(records, place, rows, outputs):
-        yield some, errors * scales[some, None, None]
+        yield some, errors * scales[some, None, outputs]
+
+
+def intercept_errors(
+    log: Sequence[Edit], model: AdditiveModel
+) -> Float[np.ndarray, "bags outputs"] | None:
+    """Those of the model's bags, scaled as recalibration scales the logit."""
+    if model.intercept_bags is None:
+        return None
+    return intercept(log, model.intercept_bags) - intercept(log, np.zeros(model.outcome.outputs))
 
 
 def _reaches(edit: Edit, term: tuple[str, ...]) -> bool:

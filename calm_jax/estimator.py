@@ -36,8 +36,9 @@ from calm_jax.inputs import (
 )
 from calm_jax.labels import read_weights
 from calm_jax.model.additive import AdditiveModel, TermValues
-from calm_jax.model.calibration import recalibration
+from calm_jax.model_table import model_table
 from calm_jax.outcomes import Outcome
+from calm_jax.outcomes.intervals import LEVEL, LogitErrors
 from calm_jax.profile import Profile, findings_table
 from calm_jax.settings import (
     Folder,
@@ -49,7 +50,7 @@ from calm_jax.settings import (
     make_segmenter,
 )
 from common_jax.errors import InputError
-from common_jax.settings import setting_values
+from common_jax.settings import SHARE, setting_values
 from common_jax.stored_model import Base, StoredModel, read_model
 
 if TYPE_CHECKING:
@@ -115,6 +116,8 @@ class CalmEstimator(Settings, BaseEstimator):
         training, held_out = weighed(training, held_out, self.weights_are_counts)
         patients.warn_if_few(training.joined(held_out), self.weights_are_counts)
         use_validation = validation is None or self.learn_from_validation
+        known = training.joined(held_out) if use_validation else training
+        outcome.check_times(known.labels, known.groups)
         problem = Problem.of(self, outcome, columns, training, held_out, use_validation)
         self._fit(layout, problem)
         self._keep_classes(y)
@@ -135,7 +138,8 @@ class CalmEstimator(Settings, BaseEstimator):
         """What each term adds to the logit: a row's sum plus `intercept_` is its logit.
 
         The terms are the components, then any pairs, named "a & b". Before edits, each averages
-        zero over the training records. With more than two classes the columns are (term, class).
+        zero over the training records. With more than two classes the columns are (term, class),
+        and with competing causes (term, cause).
         """
         texts = self.texts(X)
         return self._tabulate(self._term_values(texts, watched=True), texts)
@@ -156,8 +160,9 @@ class CalmEstimator(Settings, BaseEstimator):
         """What each sentence, or with `by="word"` each word, adds to its component's term.
 
         Columns: `record` (X's index), `component`, `start`, `stop`, `text` and `contribution`; with
-        more than two classes, `class` too; by word, `denied`. `start` and `stop` index `texts(X)`.
-        One row with no text holds the rest, so a record's rows for a component sum to its term.
+        more than two classes, `class` too, or with competing causes `cause`; by word, `denied`.
+        `start` and `stop` index `texts(X)`. One row with no text holds the rest, so a record's rows
+        for a component sum to its term.
         """
         texts = self.texts(X)
         return span_table(self.model_, self.edits_, texts, self._term_values(texts), by)
@@ -166,6 +171,26 @@ class CalmEstimator(Settings, BaseEstimator):
         """Adds contributions up, for a caller that wants both without a second pass."""
         shape = len(contributions), len(self.terms_), *np.shape(self.intercept_)
         return contributions.to_numpy().reshape(shape).sum(axis=1) + self.intercept_
+
+    def predict_interval(
+        self, X: RecordTable, level: float = LEVEL
+    ) -> Float[np.ndarray, "records *classes 2"]:
+        """The low and high end of each record's risk, or of what `predict` gives for a quantity.
+
+        With more than two classes there is one for each class's probability. It comes from the
+        bags, and allows for the chance in the training records. It is no range of the outcome.
+        """
+        logits, errors = self._logits_and_errors(X, level)
+        ends = self.model_.outcome.interval(logits, errors, level)
+        return ends if ends.shape[1] > 1 else ends[:, 0]
+
+    def model_table(self) -> pd.DataFrame:
+        """The whole model, with its edits, as a table of knots and levels. It must read no text.
+
+        docs/studies.md says how to compute a prediction from it.
+        """
+        check_is_fitted(self)
+        return model_table(self.model_, self.edits_)
 
     def check(self, X: RecordTable) -> pd.DataFrame:
         """What scoring would have to guess in these records, or has never seen: a row for each.
@@ -256,7 +281,7 @@ class CalmEstimator(Settings, BaseEstimator):
                 regressor has "ridge", and a survival model "cox".
             sample_weight: how much each record counts in the metrics.
             thresholds: for two classes, the risks at which to give sensitivity and the like.
-            times: for survival, where to judge the risks; by default, the events' quartiles.
+            times: for survival, where to judge the risks; by default, the model's own.
         """
         from calm_jax.report.assessment import ReportOptions, assess
         from calm_jax.report.page import Study, write_report
@@ -288,17 +313,17 @@ class CalmEstimator(Settings, BaseEstimator):
     def scale_component(
         self,
         component: str,
-        factor: float,
+        factor: float | Mapping[Any, float],
         X: RecordTable | None = None,
         y: ArrayLike | None = None,
         *,
         groups: ArrayLike | None = None,
         reason: str = "",
     ) -> Edit:
-        """Multiplies a component's term and its pairs by `factor`."""
+        """Multiplies a component's term and its pairs by `factor`, or by a dict's for each cause."""
         self._check_editable(component)
-        factor = edits.finite_number(factor, "factor")
-        return self._log("scale", component, reason, self._unedited(X, y, groups), factor=factor)
+        times = edits.scale_factor(factor, self.model_.outcome)
+        return self._log("scale", component, reason, self._unedited(X, y, groups), factor=times)
 
     def set_contribution(
         self,
@@ -315,8 +340,8 @@ class CalmEstimator(Settings, BaseEstimator):
         """Fixes what a component's own term adds where it is `value`, however that is spelt.
 
         Give the `contribution` in log-odds, or a value `like` which it should score. With more
-        than two classes, `contribution` maps each class to a logit, and is then centred.
-        The component's pair terms stay as they are.
+        than two classes, `contribution` maps each class to a logit, and is then centred. With
+        competing causes it maps each cause to its own. The component's pair terms stay as they are.
         """
         self._check_editable(component)
         if (contribution is None) == (like is None):
@@ -342,16 +367,11 @@ class CalmEstimator(Settings, BaseEstimator):
     ) -> Edit:
         """Fits a slope for all the terms, and a new intercept, to another site's records.
 
-        Ranks stay as they are. The edit's `metrics` are those of the records that it was fitted to.
+        Each competing cause gets its own. Ranks stay as they are. The edit's `metrics` are those of
+        the records that it was fitted to.
         """
         scored = self._scored(X, y, groups, sample_weight, edited=False)
-        assert scored.labels is not None
-        counted, logits = scored.counts > 0, edits.edited(self.edits_, scored).logits()
-        counted &= scored.outcome.plausible(scored.labels)
-        scored.outcome.check(scored.labels[counted], "given")
-        known = logits[counted], scored.labels[counted], scored.counts[counted]
-        slope, shift = recalibration(scored.outcome, *known)
-        fields: dict[str, Any] = {"factor": slope, "contribution": shift.tolist()}
+        fields = edits.recalibration_fields(self.edits_, scored)
         return self._log("recalibrate", "", reason, scored, **fields)
 
     def undo_edit(
@@ -478,6 +498,19 @@ class CalmEstimator(Settings, BaseEstimator):
     def _logits(self, X: RecordTable) -> Float[np.ndarray, "records outputs"]:
         return self._term_values(self.texts(X), watched=True).sum(axis=1) + self.intercept_
 
+    def _logits_and_errors(
+        self, X: RecordTable, level: float
+    ) -> tuple[Float[np.ndarray, "records outputs"], LogitErrors]:
+        if not SHARE.holds(level):
+            raise InputError(f"level must lie between 0 and 1, as 0.95 does, not {level!r}.")
+        scored = self._scored(X, explained=False)
+        if (errors := scored.logit_errors()) is None:
+            raise InputError(
+                "This model has no intervals, which come from its bags. Train it with this "
+                "release, under recipe='auto' and with bags of 2 or more."
+            )
+        return scored.logits(), errors
+
     def _term_values(self, texts: pd.DataFrame, watched: bool = False) -> TermValues:
         values = self.model_.contributions(records := self.model_.read(texts))
         if watched and self.profile_ is not None:
@@ -500,7 +533,9 @@ class CalmEstimator(Settings, BaseEstimator):
         groups: ArrayLike | None = None,
         weights: ArrayLike | None = None,
         edited: bool = True,
+        explained: bool = True,
     ) -> ScoredRecords:
+        """If they are to be `explained`, the scores of their tokens are kept for the spans."""
         texts, labels = self.texts(X), None
         if texts.empty:
             raise InputError("X has no records to explain.")
@@ -509,7 +544,7 @@ class CalmEstimator(Settings, BaseEstimator):
         grouped = read_groups(aligned(groups, X, "groups"), len(texts))
         # A later edit or fit must not reach explanations that were made before it.
         fixed = copy.copy(self)
-        model = fixed.model_ = self.model_.noting_tokens() if edited else self.model_
+        model = fixed.model_ = self.model_.noting_tokens() if edited and explained else self.model_
         log = fixed.edits_ = self.edits_ if edited else ()
         counts = read_weights(aligned(weights, X, "sample_weight"), len(texts), "given")
         values = model.contributions(records := model.read(texts))
@@ -529,6 +564,7 @@ class CalmEstimator(Settings, BaseEstimator):
             labels=labels,
             black_box=self.variant_ == "black_box",
             errors=None if model.bag_centres is None else errors,
+            intercept_errors=edits.intercept_errors(log, model),
             unedited_logits=values.sum(axis=1) + model.intercept if edits.in_force(log) else None,
             confirmed=model.confirmed,
             columns=model.columns,

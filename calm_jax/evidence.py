@@ -32,11 +32,19 @@ def z_score(outcome: Outcome, records: Labelled, logits: Logits, term: Logits) -
     return float(gains.sum() / np.sqrt(variance)) if variance > 0 else 0.0
 
 
+def cause_z_scores(
+    outcome: Outcome, records: Labelled, logits: Logits, term: Logits
+) -> Float[np.ndarray, "*causes"]:
+    """A `z_score` for each competing cause, or else the one of all the outputs."""
+    parts = np.eye(outcome.outputs) if outcome.has_causes else np.ones(outcome.outputs)
+    return np.apply_along_axis(lambda own: z_score(outcome, records, logits, own * term), -1, parts)
+
+
 def credence(z: float) -> float:
     """By how much to multiply a whole model's terms: from 0.05 for noise, to 1 for clear signal."""
     return float(expit(max(z, 0) ** 2 - _EVEN_ODDS))
 
 
-def confirmed_shares(z_scores: Float[np.ndarray, "terms"]) -> Float[np.ndarray, "terms"]:
+def confirmed_shares(z_scores: Float[np.ndarray, "*terms"]) -> Float[np.ndarray, "*terms"]:
     """The low end of each term's 95% interval, as a share of the term; 0 if it reaches zero."""
     return 1 - _BEYOND_CHANCE / np.maximum(z_scores, _BEYOND_CHANCE)

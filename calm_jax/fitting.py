@@ -1,5 +1,6 @@
 """One model's training: the frozen fit and then fine-tuning, or else the paper's recipe."""
 
+import copy
 import dataclasses
 import functools
 import itertools
@@ -11,6 +12,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from calm_jax.choices import about, affordable_tuning, changed, reading_seconds
+from calm_jax.frozen.causes import CauseFits, fit_causes
 from calm_jax.frozen.fit import FrozenFit, fit_frozen
 from calm_jax.inputs import Labelled
 from calm_jax.model.additive import AdditiveModel
@@ -45,8 +47,8 @@ def train_model(problem: Problem) -> TrainedModel:
     else:
         outcome.check(validation.labels, "paper recipe's validation")  # They choose its epoch.
         trained = train_as_in_the_paper(problem)
-    if outcome.kind == "survival":  # A hazard ratio is against the mean training record.
-        origin = -float(trained.model.intercept[0])
+    # A hazard ratio is against the mean training record.
+    shift = -trained.model.intercept if outcome.kind == "survival" else origin
     records, logits = trained.known
     learnt = logits, trained.model.intercept, *(block.weights for block in trained.model.blocks)
     if not all(np.isfinite(each).all() for each in learnt):
@@ -54,14 +56,14 @@ def train_model(problem: Problem) -> TrainedModel:
             "The fit overflowed, so there is no model. Look for a component that gives the outcome "
             "away, and for extreme weights."
         )
-    logits = unit * logits + origin
+    logits = unit * logits + shift
     outcome = bounded.with_baseline(records.labels, logits, records.counts, records.groups)
-    model = trained.model.rescaled(unit, origin)
+    model = trained.model.rescaled(unit, shift)
     encoder = model.encoder and dataclasses.replace(model.encoder, lower=None)
     encoder = encoder and encoder.with_adapters(model.adapters)
     return trained._replace(
         model=dataclasses.replace(model, outcome=outcome, encoder=encoder),
-        validation_logits=unit * trained.validation_logits + origin,
+        validation_logits=unit * trained.validation_logits + shift,
     )
 
 
@@ -82,10 +84,12 @@ def _in_stages(problem: Problem) -> TrainedModel:
     held_out = empty.read(validation.texts, states.take(held))
     teacher = problem.teacher.logits(used.texts) if problem.teacher else None
 
-    def fit_to(records: Labelled, earlier: FrozenFit | None = None) -> FrozenFit:
+    def fit_to(records: Labelled, earlier: Any = None) -> FrozenFit | CauseFits:
         own = slice(len(records.labels))
-        known = states.take(own), None if teacher is None else teacher[own], problem.class_weights
         searches = functools.partial(problem.checkpoints, empty.encoder)
+        if outcome.has_causes:
+            return fit_causes(settings, empty, records, states.take(own), earlier, searches)
+        known = states.take(own), None if teacher is None else teacher[own], problem.class_weights
         return fit_frozen(settings, empty, records, *known, earlier, searches)
 
     fit, history, resumed = fit_to(problem.training if tunes else used), None, 0
@@ -121,13 +125,16 @@ def _in_stages(problem: Problem) -> TrainedModel:
 
 
 def _fine_tuned(
-    problem: Problem, start: FrozenFit, states: StateTable, adapters: dict[str, Any] | None
+    problem: Problem,
+    start: FrozenFit | CauseFits,
+    states: StateTable,
+    adapters: dict[str, Any] | None,
 ) -> TrainedModel:
     """`adapters` are settings that were chosen after `start`, whose model has none yet."""
     if adapters:
         problem = dataclasses.replace(problem, settings=changed(problem.settings, **adapters))
-        model = dataclasses.replace(start.model, **problem.encoder_and_adapters())
-        start = dataclasses.replace(start, model=model)
+        start = copy.copy(start)
+        start.model = dataclasses.replace(start.model, **problem.encoder_and_adapters())
     return fine_tune(problem, start, states, problem.checkpoints(start.model.encoder))
 
 
@@ -148,7 +155,7 @@ def _log_plan(problem: Problem, empty: AdditiveModel, everyone: Labelled) -> Non
     )
 
 
-def _chosen_adapters(problem: Problem, fit: FrozenFit) -> dict[str, Any] | None:
+def _chosen_adapters(problem: Problem, fit: FrozenFit | CauseFits) -> dict[str, Any] | None:
     """The settings that fine-tune the top layers, if that is quick enough and likely to help."""
     model, training, settings = fit.model, problem.training, problem.settings
     assert model.encoder is not None

@@ -8,9 +8,17 @@ import pandas as pd
 from jaxtyping import Float, Int, Shaped
 from numpy.typing import ArrayLike
 
-from common_jax.data.columns.flags import may_mark_censoring, read_flag
+from common_jax.data.columns.events import (
+    MOST_CAUSES,
+    Causes,
+    EventCodes,
+    UnclearEvents,
+    are_flags,
+)
+from common_jax.data.columns.flags import may_mark_censoring
 from common_jax.data.columns.kinds import read_numbers
 from common_jax.data.columns.numbers import LARGEST
+from common_jax.data.columns.time_units import shown_unit, unit_ratio
 from common_jax.data.columns.wild_values import WILD_VALUE, wild_values
 from common_jax.data.reading.cells import column_cells, component_text
 from common_jax.data.reading.table_file import Table
@@ -26,7 +34,7 @@ _MANY_CLASSES, _NAMED_RECORDS = 20, 5
 # In the structured arrays of scikit-survival, these names mark the events.
 _EVENT_FIELDS = ("cens", "censor")
 _USE_CLASSIFIER = "For classes, use CalmClassifier."
-_SURVIVAL = "y must give each record an event (0 or 1) and a time"
+_SURVIVAL = "y must give each record an event and a time"
 
 
 def find_classes(labels: ArrayLike, records: int) -> Shaped[np.ndarray, "classes"]:
@@ -90,21 +98,46 @@ def read_quantities(labels: ArrayLike, records: int, where: str) -> Float[np.nda
     return found
 
 
-def read_survival(labels: Any, records: int, where: str) -> Float[np.ndarray, "records 2"]:
-    """Events and times: a structured array as in scikit-survival, two columns, or a pair."""
-    columns = _two_columns(labels, records)
-    if columns is None:
-        raise InputError(f"{_SURVIVAL}: a structured array, two columns, or a pair of arrays.")
+def describe_survival(
+    labels: Any, records: int, causes: Causes | None
+) -> tuple[EventCodes, str, str]:
+    """How the training events are coded, their column's name, and the unit that the times show."""
+    events, times = _events_and_times(labels, records, "training")
+    cells = _label_list(events, records, "training")
+    try:
+        codes = EventCodes.found(cells) if causes is None else EventCodes.listed(causes)
+    except UnclearEvents as doubt:
+        raise InputError(
+            f"The event{_column(events)} {doubt}. For one kind of event, compare with its value, "
+            "as in status == 2 (in a config, data.positive=2). For competing ones, list their "
+            "values, as in causes=[1, 2]."
+        ) from None
+    return codes, column_name(events), _unit_of(times, _label_list(times, records, "training"))
+
+
+def read_survival(
+    labels: Any, records: int, where: str, codes: EventCodes, unit: str
+) -> Float[np.ndarray, "records 2"]:
+    """Events and times: a structured array as in scikit-survival, two columns, or a pair.
+
+    Times that show another unit are converted to this one.
+    """
+    columns = _events_and_times(labels, records, where)
     first, second = (_label_list(column, records, where) for column in columns)
-    if _events(first).hasnans and not _events(second).hasnans:  # Only one can be the event.
-        first, second, columns = second, first, columns[::-1]
-    _refuse_censoring(labels, columns[0], first)
-    if (events := _events(first)).hasnans:
-        odd = int(events.isna().argmax())
+    if not codes.values:
+        _refuse_censoring(labels, columns[0], first)
+    if len(codes.causes) > 1 and all(isinstance(event, bool | np.bool_) for event in first):
+        raise InputError(
+            f"The {where} events are True and False, but the model has the causes "
+            f"{list(codes.causes)}. Give each event's cause. If True is any of them, use "
+            "model.any_event()."
+        )
+    if (events := codes.numbers(first)).min(initial=0) < 0:
+        odd = int(events.argmin())
         raise InputError(
             f"The {where} event{_quoted(first, odd)}{_column(columns[0])} of record {odd} cannot "
-            f"be read. {_SURVIVAL}. If events have another code, compare with that, as in "
-            "status == 2."
+            f"be read. An event is 0 for a censored record, or one of {list(codes.causes)}. If "
+            "events have another code, compare with that, as in status == 2."
         )
     times = _numbers(second, f"{where} time", f"{_SURVIVAL}.", columns[1])
     if (negative := np.flatnonzero(times < 0)).size:
@@ -112,7 +145,16 @@ def read_survival(labels: Any, records: int, where: str) -> Float[np.ndarray, "r
             f"The {where} time{_quoted(second, negative[0])}{_column(columns[1])} of record "
             f"{negative[0]} is negative. Count times from the start of follow-up, or remove it."
         )
-    return np.c_[events, times]
+    if (ratio := unit_ratio(shown := _unit_of(columns[1], second), unit)) != 1:
+        logger.info(f"The {where} times are in {shown}, and are converted to {unit}.")
+    return np.c_[events, ratio * times]
+
+
+def column_name(values: Any) -> str:
+    """The name of the column which these values are, or ""."""
+    if isinstance(values, pd.DataFrame) and values.shape[1] == 1:
+        values = values.iloc[:, 0]
+    return name if isinstance(name := getattr(values, "name", None), str) else ""
 
 
 def read_weights(weights: ArrayLike | None, records: int, where: str) -> Weights | None:
@@ -148,10 +190,7 @@ def _numbers(
 
 def _column(values: Any) -> str:
     """Words that name the column which these values are, if it has a name."""
-    if isinstance(values, pd.DataFrame) and values.shape[1] == 1:
-        values = values.iloc[:, 0]
-    name = getattr(values, "name", None)
-    return f" in {name!r}" if isinstance(name, str) else ""
+    return f" in {name!r}" if (name := column_name(values)) else ""
 
 
 def _quoted(given: list[Any], place: int) -> str:
@@ -172,11 +211,20 @@ def _refuse_censoring(labels: Any, column: Any, given: list[Any]) -> None:
         )
 
 
-def _events(given: list[Any]) -> pd.Series:
-    """1 or 0, and NaN for a value that says neither."""
-    codes, distinct = pd.factorize(np.array(given, object))
-    flags = [read_flag(component_text(value), events=True) for value in distinct]
-    return pd.Series(np.array(flags, float)[codes])
+def _events_and_times(labels: Any, records: int, where: str) -> tuple[Any, Any]:
+    """The two columns, in the other order if only the second can be the event."""
+    if (columns := _two_columns(labels, records)) is None:
+        raise InputError(f"{_SURVIVAL}: a structured array, two columns, or a pair of arrays.")
+    first, second = (_label_list(column, records, where) for column in columns)
+    fewer = len(set(second)) <= MOST_CAUSES + 1 < len(set(first))
+    if column_name(columns[1]) != "time" and not are_flags(first) and (fewer or are_flags(second)):
+        return columns[1], columns[0]
+    return columns[0], columns[1]
+
+
+def _unit_of(column: Any, given: list[Any]) -> str:
+    cells = (component_text(x) for x in given if not isinstance(x, int | float))
+    return shown_unit(column_name(column), cells)
 
 
 def _two_columns(labels: Any, records: int) -> tuple[Any, ...] | None:

@@ -165,6 +165,7 @@ class Problem:
             "teacher": self.teacher and self.teacher.checksum,
             "init_from": self.start and self.start.checksum,
             "sections": None,  # the texts are already split
+            **dict.fromkeys(("causes", "times", "time_unit", "outcome_name")),  # they only describe
         }
         data = [x for part in (self.training, self.validation) for x in (part.texts, part.labels)]
         data += [x.weights for x in (self.training, self.validation) if x.weights is not None]

@@ -8,6 +8,7 @@ from sklearn.base import RegressorMixin
 
 from calm_jax.estimator import CalmEstimator
 from calm_jax.inputs import RecordTable
+from calm_jax.labels import column_name
 from calm_jax.outcomes import Outcome, Regression
 
 
@@ -29,4 +30,4 @@ class CalmRegressor(RegressorMixin, CalmEstimator):
         return self.model_.outcome.risks(logits)[:, 0]
 
     def _outcome_of(self, y: Any, records: int) -> Outcome:
-        return Regression()
+        return Regression(name=self.outcome_name or column_name(y))

@@ -20,6 +20,7 @@ from calm_jax.model.channels import CHANNELS, channels_of
 from calm_jax.model.segments import Segmenter
 from calm_jax.model.variants import VARIANTS, Form, PairNames, choose_form, named_pairs
 from common_jax.cache_folder import cache_folder
+from common_jax.data.columns.events import Causes
 from common_jax.data.columns.kinds import KINDS
 from common_jax.data.notes.headings import HeadingSpec
 from common_jax.errors import InputError
@@ -55,6 +56,8 @@ _RECIPES = {"auto": (CHANNELS, "mean", 16), "paper": (("language",), "eos", 1)}
 _PROMPTS = or_none(Rule("a dict from a component to the text before it", _is_prompts))
 _SAVED = or_none(Rule("a folder that `save` wrote", lambda x: isinstance(x, str | os.PathLike)))
 _BY_CLASS = or_none(Rule("'balanced' or a dict by class", lambda x: isinstance(x, str | Mapping)))
+_NAME = or_none(Rule("text", lambda x: isinstance(x, str)))
+_CAUSES = or_none(Rule("a list of values, or a dict of names", lambda x: isinstance(x, Collection)))
 _WEIGHT = number("from 0 to 1", lambda x: 0 <= x <= 1)
 
 
@@ -123,6 +126,10 @@ class Settings:
     tuned_layers: int | None = setting(None, "lora.tuned_layers", or_none(whole(1)))
     score_channels: bool = setting(False, "model.score_channels", SWITCH)
     pooled_layers: int = setting(3, "backbone.pooled_layers", whole(1))
+    outcome_name: str | None = setting(None, rule=_NAME)
+    causes: Causes | None = setting(None, rule=_CAUSES)
+    times: Any = setting(None)
+    time_unit: str | None = setting(None, rule=_NAME)
 
 
 class Recipe(NamedTuple):
@@ -183,7 +190,10 @@ def check_settings(settings: Settings) -> None:
 
 
 def check_outcome(settings: Settings, kind: str) -> None:
-    """Refuses what only classes can have."""
+    """Refuses what only another outcome can have."""
+    for name in () if kind == "survival" else ("causes", "times", "time_unit"):
+        if getattr(settings, name) is not None:
+            raise InputError(f"{name} has no effect without a survival outcome. Unset it.")
     if kind != "classes" and (settings.variant == "distill" or settings.teacher is not None):
         raise InputError(
             "Distillation softens classes' probabilities. Unset teacher, and use 'calm'."

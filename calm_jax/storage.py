@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 Estimator = TypeVar("Estimator", bound="CalmEstimator")
 
-_MODEL_ARRAYS = ("intercept", "centres", "bag_centres", "spreads", "confirmed")
+_MODEL_ARRAYS = ("intercept", "centres", "bag_centres", "intercept_bags", "spreads", "confirmed")
 # The fitted attributes that are JSON values, without their last underscore.
 _ATTRIBUTES = ("history", "selected_epoch", "channel_scores", "learnt_from_validation", "leaks")
 
@@ -87,13 +87,16 @@ def stored_settings(settings: Settings, layout: Layout, has_base: bool) -> dict[
         if isinstance(value, os.PathLike):
             return os.fspath(value)
         if isinstance(value, Mapping):
-            return dict(value)
+            return {str(key): plain(x) for key, x in value.items()}
+        if isinstance(value, np.generic):
+            return value.item()
         if isinstance(value, list | tuple | set | np.ndarray):
             return [plain(x) for x in value]
         return value
 
     splitting = {"text_column": layout.text_column, "sections": layout.sections or "general"}
     values = setting_values(settings, machine=False) | splitting
+    values["times"] = None  # The outcome holds them, as numbers.
     if isinstance(by_class := settings.class_weight, Mapping):  # JSON's keys are text.
         values["class_weight"] = ", ".join(f"{name}={x}" for name, x in by_class.items())
     return {name: plain(x) for name, x in values.items() if name != "backbone" or not has_base}

@@ -183,7 +183,7 @@ def _calm_in_blocks(stored: Model, options: Mapping[str, Any]) -> Model:
         changes.append(_EDITS)
     if "baseline" in old:
         changes.append(_SURVIVAL)
-    replaced = ("components", "model_components", "spellings", "groups", "features")
+    replaced = ("components", "model_components", "spellings", "groups", "features", "baseline")
     description = _without(old, replaced) | {
         "inputs": old["components"],
         "columns": _calm_columns(old, options),
@@ -192,7 +192,11 @@ def _calm_in_blocks(stored: Model, options: Mapping[str, Any]) -> Model:
         "blocks": {name: _without(x, new["blocks"][name]) for name, x in blocks.items()},
         "profile": profile,
         "edits": old["edits"]["log"],
+        "outcome_name": "",
     }
+    if baseline := old.get("baseline"):
+        limits = {name: baseline[name] for name in ("horizon", "times")}
+        description["survival"] = limits | {"codes": {}, "baselines": [_without(baseline, limits)]}
     return Model(description, new, tuple(changes))
 
 

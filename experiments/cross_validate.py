@@ -2,7 +2,8 @@
 
 python -m experiments.cross_validate --config=calm_table.py:FILE [--folds=5] [--workdir=DIR]
 
-The same command goes on where it stopped: finished folds are skipped.
+The same command goes on where it stopped: finished folds are skipped. For CALM, it also writes one
+report on all the out-of-fold predictions.
 """
 
 import logging
@@ -15,7 +16,7 @@ from common_jax.errors import InputError
 from experiments.command_line.command import run_command
 from experiments.command_line.config_flag import ConfigFlag
 from experiments.command_line.idle_keys import warn_of_idle_keys
-from experiments.command_line.outputs import check_folder
+from experiments.command_line.outputs import OUR_METRICS, OUR_PAGE, check_folder
 
 logger = logging.getLogger(__name__)
 
@@ -36,7 +37,14 @@ def main() -> None:
     if taken := {"fold", "folds", "data.split"} & set(_CONFIG.given_keys):
         raise InputError(f"--config.{taken.pop()} has no effect: the folds make the splits.")
     warn_of_idle_keys(_CONFIG.given_keys, [config])
-    check_folder(folder, OUTPUTS, config.data.path)
+    pooled = (
+        {"report.html": OUR_PAGE, "metrics.json": OUR_METRICS} if config.method == "calm" else {}
+    )
+    check_folder(folder, OUTPUTS | pooled, config.data.path)
+    if (folder / "config.json").exists():
+        raise InputError(
+            f"{folder} holds a run, whose report this would overwrite. Choose another --workdir."
+        )
     close_if_empty(folder)
     folds = _FOLDS.value
     with caching_in(folder, cohorts=True):
@@ -44,7 +52,13 @@ def main() -> None:
             run_trial(config, {"fold": fold, "folds": folds}, config.seed, folder / f"fold-{fold}")
             for fold in range(1, folds + 1)
         ]
+        if pooled:
+            from experiments.calm.pooled import write_pooled_report
+
+            write_pooled_report(config, runs, folder)
     logger.info(f"Over the folds:\n{write_tables(runs, folder)}")
+    if pooled:
+        logger.info(f"The report on all the folds is {folder / 'report.html'}")
 
 
 if __name__ == "__main__":

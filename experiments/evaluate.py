@@ -22,7 +22,6 @@ _TEXT = flags.DEFINE_bool("include_text", True, "False leaves record text out of
 _RECORDS = flags.DEFINE_integer("records", 20, "How many the report explains.", lower_bound=0)
 _FOR_CALM = [
     flags.DEFINE_string("thresholds", None, "CALM: risks at which to give sensitivity and so on."),
-    flags.DEFINE_string("times", None, "CALM: the times at which to judge a survival model."),
     flags.DEFINE_string("figures", None, "CALM: any of svg,pdf,png,csv, for files of the figures."),
 ]
 
@@ -47,7 +46,7 @@ def _check_folder(folder: Path, kind: str, records: Path) -> None:
         raise InputError(
             f"{folder} holds a run, which this would overwrite. Choose another --workdir."
         )
-    written = OUTPUTS[kind] | {"metrics.json": outputs.begins(r'\{\s*"test": \{')}
+    written = OUTPUTS[kind] | {"metrics.json": outputs.OUR_METRICS}
     outputs.check_folder(folder, written, records)
     if any(folder.glob("figures/*")) and not (folder / "metrics.json").exists():
         raise outputs.foreign_file(folder / "figures", "--workdir")

@@ -22,9 +22,10 @@ _CHUNK = flags.DEFINE_integer("chunk_rows", None, "The input rows held at once."
 _GRAPHS = flags.DEFINE_string("graphs", None, "THCM-CAL: a folder for the patients' graphs.")
 
 _PREDICTED = ("probability", "logit", "prediction", "log_hazard_ratio", "risk_by")
+_INTERVALS = ("low", "high", "low_by", "high_by")
 # What may follow the column of ids in a file that this command wrote, up to any colon.
 _COLUMNS = {
-    "id": {*_PREDICTED, "intercept", "contribution", "check"},
+    "id": {*_PREDICTED, *_INTERVALS, "intercept", "contribution", "check"},
     "patient_id": {"ranked_codes", "set_codes", "ranked_probabilities"},
 }
 

@@ -1,6 +1,42 @@
 """Trains a model, scores it on the test records, and writes a run folder with a report.
 
 python -m experiments.run --config=calm_mimic.py[:DATA] [--config.KEY=VALUE] [--workdir=DIR]
+
+The keys that you are likely to need, each as --config.KEY=VALUE. docs/reference.md has them all.
+
+With calm_table.py:FILE, your own table
+  data.label         the column to predict: a class, a quantity or an event
+  data.positive      the label, or the labels, that count as the outcome
+  data.group         the column of patients, which keeps each one's rows in one split
+  data.id            the column of records' ids
+  data.exclude       columns to leave out, such as those that are not known in time
+  data.components    the only columns to read, in place of all the others
+  data.text          a column of whole notes, to split into sections
+  data.subgroups     columns to break the results down by
+  data.split         a column that says train, validation or test
+  data.where         COLUMN=VALUE keeps only those rows
+  data.weight        the column of weights
+  data.outcome       regression, for a quantity
+  data.time          the column of follow-up times, for a time to an event
+  data.time_unit     their unit, such as days
+  data.causes        names for competing events, as in 1=relapse,2=death
+With any CALM config
+  report.outcome     what the report calls the outcome
+  report.times       when to give a survival model's risks, as in 365,1826 or 1y,5y
+  report.figures     any of svg,pdf,png,csv, for files of the figures
+  report.rivals      none skips the baselines
+  model.monotone     curves that keep one direction, as in age=increasing
+  model.kinds        how to read a column, as in ward=category
+  lora.targets       none keeps the backbone frozen, and all fine-tunes it
+With thcm_table.py:FILE, a table of admissions
+  data.patient       the column of patients
+  data.time          the column of admission times
+  data.codes         the column of ICD codes
+  data.note          the column of notes
+With any config
+  backbone.name      the language model: a name on the Hub, or a folder
+  report.include_text  false leaves records' text out of the report
+  seed               fixes every random choice
 """
 
 import logging

@@ -1,5 +1,6 @@
 """The models that a user would otherwise try, each tuned on the records that CALM was given."""
 
+import copy
 import functools
 import importlib.util
 import itertools
@@ -114,9 +115,15 @@ class Regressions:
         return found
 
     def ridge(self) -> Predictions:
-        """The predictions of a fit with a tuned penalty for each block of features."""
-        gains, _ = self._tuned_gains(self._features.blocks)
-        logits = self._regress(self._features.blocks, gains, self._fitted)
+        """The predictions of a fit with a tuned penalty for each block of features and cause."""
+        by_output = []
+        for output in range(self._outcome.outputs):
+            own = copy.copy(self)
+            own._outcome = self._outcome.of_output(output)
+            own._labels = self._outcome.labels_of_output(self._labels, output)
+            gains, _ = own._tuned_gains(self._features.blocks)
+            by_output.append(own._regress(self._features.blocks, gains, self._fitted))
+        logits = np.hstack(by_output)
         known = (x[self._fitted] for x in (self._labels, logits, self._weights, self._groups))
         outcome = self._outcome.with_baseline(*known)
         return Predictions(outcome.probabilities(logits[self._test]))

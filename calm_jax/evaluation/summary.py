@@ -139,23 +139,26 @@ def _subgroup(
     labels, groups, outcome = judge.labels[inside], judge.groups[inside], judge.outcome
     weights = None if judge.weights is None else judge.weights[inside]
     own = Judge(labels, groups, judge.seed, weights, outcome)
-    flags = [x for x in outcome.reporting.characteristics(labels).values() if x.dtype == bool]
-    # One flag marks the events. Several mark the classes, of which none may have nearly everyone.
-    sides = flags if len(flags) == 1 else [~flag for flag in flags]
-    few_events = any(own.patients(side) < FEWEST_IN_A_SUMMARY for side in sides)
+    by_class = [labels == at for at in range(len(outcome.classes))]
+    events = outcome.reporting.events(labels)
+    # By how its metrics' keys end, whether a kind of event is too rare, or a class too common.
+    few = {each.suffix: own.patients(each.marks) < FEWEST_IN_A_SUMMARY for each in events}
+    few[""] = any(few.values()) or any(own.patients(~x) < FEWEST_IN_A_SUMMARY for x in by_class)
     metrics, intervals = dict[str, float](), dict[str, list[float]]()
     if own.patients() >= FEWEST_IN_A_SUMMARY:
         predicted = Predictions(model.probabilities[inside], model.threshold)
         metrics, intervals = own.estimate(outcome.statistics(labels, predicted, False))
-    for name in list(metrics) if few_events else ():
+    for name in [name for name in metrics if few["".join(name.partition(":")[1:])]]:
         if not name.startswith(_PREDICTED) if shared else name.startswith(_RANKING):
             del metrics[name]
-    by_class = [labels == at for at in range(len(outcome.classes))]
-    withheld = shared and (few_events or any(map(own.singles_out, by_class)))
+    marks = [*by_class, *(each.marks for each in events)]
+    marks += [np.any(marks[len(by_class) :], axis=0)] if events else []
+    withheld = shared and (few[""] or any(map(own.singles_out, marks)))
     return {
         "records": len(labels),
         "patients": own.patients(),
         "records_by_class": [None if withheld else int(marks.sum()) for marks in by_class],
+        "events": {each.name: None if withheld else int(each.marks.sum()) for each in events},
         "metrics": metrics,
         "intervals": {name: ends for name, ends in intervals.items() if name in metrics},
     }

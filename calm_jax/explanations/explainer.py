@@ -3,7 +3,16 @@
 from collections.abc import Iterable
 from typing import Any
 
-from calm_jax.explanations import gains, influence, pairs, phrases, record, values, wording
+from calm_jax.explanations import (
+    effects,
+    gains,
+    influence,
+    pairs,
+    phrases,
+    record,
+    values,
+    wording,
+)
 from calm_jax.explanations.explanation import Explanation
 from calm_jax.explanations.scored import ScoredRecords, check_component, check_count
 from common_jax.errors import InputError
@@ -13,7 +22,8 @@ class Explainer:
     """What `CalmClassifier.explain` returns. Each method gives an `Explanation`.
 
     `show` limits a figure's rows, never a table's. With more than two classes, `of_class` chooses
-    the class to explain; each method says what it does without one.
+    the class to explain; each method says what it does without one. With competing causes it
+    chooses the cause, which by default is the first; or all, where a method takes a mean.
     """
 
     def __init__(self, scored: ScoredRecords, seed: int = 0) -> None:
@@ -28,9 +38,20 @@ class Explainer:
         records bore out in training, and so 0 for a component that they did not tell from chance.
         """
         check_count("show", show)
-        return influence.influence(self.scored, of_class, show, self.seed)
+        return influence.influence(self._of(of_class, default=None), of_class, show, self.seed)
 
-    def gains(self, *, show: int = 50) -> Explanation:
+    def effects(self, *, of_class: Any = None, show: int = 30) -> Explanation:
+        """Odds ratios for two classes, hazard ratios for survival, and otherwise differences.
+
+        A number's 10th and 90th percentiles are compared with its median, and a category's values
+        with its commonest. They are of a component's own term, without its pairs.
+
+        Columns: `component`, `value`, `reference`, `effect`, and its 95% interval `low` and `high`.
+        """
+        check_count("show", show)
+        return effects.effects(self._of(of_class), of_class, show)
+
+    def gains(self, *, of_class: Any = None, show: int = 50) -> Explanation:
         """What each component adds beside the others, in AUC-PR, R² or concordance. It needs `y`.
 
         A gain estimates what a refit without the component, and without its pairs, would lose on
@@ -41,7 +62,9 @@ class Explainer:
         `without`, the measure without the component.
         """
         check_count("show", show)
-        return gains.gains(self.scored, show, self.seed)
+        if of_class is not None and not self.scored.outcome.has_causes:
+            raise InputError("Gains are of all the classes. of_class is for competing causes.")
+        return gains.gains(self._of(of_class, default=None), show, self.seed)
 
     def risk_by_value(self, component: str, *, of_class: Any = None, show: int = 20) -> Explanation:
         """What a component's own term adds for each of its values.
@@ -51,11 +74,12 @@ class Explainer:
         highest and lowest scoring. The class is by default the one that the component moves most.
 
         Columns: `value`, `number` (for a curve), `records`, `contribution`, `risk` (if every other
-        term is zero), `observed_rate` (given labels), and `shown`: why the figure has the value.
-        A model with bags adds `low` and `high`, a 95% band for the chance in training.
+        term is zero), `observed_rate` and `events` (given labels), and `shown`: why the figure has
+        the value. A model with bags adds `low` and `high`, a 95% band for the chance in training.
+        Two classes add `odds_ratio`, and long texts an `excerpt` of their deciding sentences.
         """
         check_count("show", show, least=2)
-        return values.risk_by_value(self.scored, component, of_class, show)
+        return values.risk_by_value(self._of(of_class), component, of_class, show)
 
     def record(self, label: Any, *, of_class: Any = None, show: int = 15) -> Explanation:
         """A waterfall for the record with this index label, by default to its likeliest class.
@@ -64,17 +88,15 @@ class Explainer:
         its `contribution`, and the running `logit` and `probability`.
         """
         check_count("show", show)
-        return record.waterfall(self.scored, self.scored.row(label), of_class, show, label)
+        return record.waterfall(self._of(of_class), self.scored.row(label), of_class, show, label)
 
     def highlights(self, label: Any, *, of_class: Any = None) -> phrases.Highlights:
         """The texts of the record with this index label, each word shaded by what it adds.
 
         A notebook shows it. Its `table` has the record's `spans`, by word.
         """
-        row = self.scored.row(label)
-        return phrases.Highlights.of(
-            self.scored, phrases.word_spans(self.scored, [row]), row, of_class
-        )
+        row, scored = self.scored.row(label), self._of(of_class)
+        return phrases.Highlights.of(scored, phrases.word_spans(scored, [row]), row, of_class)
 
     def phrases(self, component: str, *, of_class: Any = None, show: int = 16) -> Explanation:
         """The phrases of up to three words that raise and lower a component's term most.
@@ -85,12 +107,12 @@ class Explainer:
         counted apart, and its name ends in "(denied)".
         """
         check_count("show", show, least=2)
-        return phrases.leading_phrases(self.scored, None, component, of_class, show)
+        return phrases.leading_phrases(self._of(of_class), None, component, of_class, show)
 
     def pairs(self, *, of_class: Any = None, show: int = 20) -> Explanation:
         """Pair terms ranked by their mean absolute contribution, as in `influence`."""
         check_count("show", show)
-        return pairs.pair_ranking(self.scored, of_class, show, self.seed)
+        return pairs.pair_ranking(self._of(of_class, default=None), of_class, show, self.seed)
 
     def pair_matrix(self) -> Explanation:
         """The strengths of `pairs` as a heatmap, with a row and a column for each component."""
@@ -103,7 +125,7 @@ class Explainer:
         that the pair moves most. A cell may join two texts that no record has together.
         """
         check_count("show", show, least=2)
-        return pairs.pair_heatmap(self.scored, first, second, of_class, show)
+        return pairs.pair_heatmap(self._of(of_class), first, second, of_class, show)
 
     def what_if(
         self, label: Any, component: str, texts: Any, *, of_class: Any = None
@@ -118,7 +140,7 @@ class Explainer:
             raise InputError('Give at least one new text; "" leaves the component empty.')
         check_component(component, self.scored.components)
         changes = [(row, component, self.scored.columns.cell(component, text)) for text in new]
-        return record.what_if(self.scored, [changes], of_class)[0]
+        return record.what_if(self._of(of_class), [changes], of_class)[0]
 
     def wording_audit(self, *, least_gap: float = wording.LEAST_GAP, show: int = 20) -> Explanation:
         """Values that nearly match a commoner one, but whose contribution is `least_gap` from its.
@@ -132,14 +154,24 @@ class Explainer:
     def curves(self) -> dict[str, Explanation]:
         """The "roc", "precision_recall", "calibration" and "decision" curves.
 
-        A regressor has "predictions", "residuals" and "errors", and a survival model
-        "kaplan_meier" and "calibration".
+        A regressor has "predictions", "residuals" and "errors". A survival model has "kaplan_meier",
+        "calibration", "decision" and "proportional_hazards". With competing causes it has the last
+        three and "incidence" for each, as in "incidence:relapse".
         """
         scored = self.scored
         if scored.labels is None:
             raise InputError("Curves need outcomes: call explain(X, y).")
         models = {"Model": scored.probabilities()}
         return scored.outcome.reporting.curves(scored.labels, models, scored.counts, scored.groups)
+
+    def _of(self, cause: Any, default: int | None = 0) -> ScoredRecords:
+        """The records under one competing cause. Without causes, or a choice, they are as they are."""
+        scored = self.scored
+        if not scored.outcome.has_causes or (cause is None and default is None):
+            return scored
+        return scored.of_cause(
+            default or 0 if cause is None else scored.output(cause, scored.intercept)
+        )
 
     def __repr__(self) -> str:
         return f"Explainer(records={len(self.scored.texts)}, terms={len(self.scored.terms)})"

@@ -11,7 +11,7 @@ import pandas as pd
 from common_jax.reporting import figures
 from common_jax.reporting.spreadsheet import write_csv
 
-NO_TEXT = "(no text)"
+MISSING = "missing"
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -9,8 +9,9 @@ import pandas as pd
 from jaxtyping import Float
 
 from calm_jax.explanations.explanation import Explanation, truncated_title
-from calm_jax.explanations.scored import ScoredRecords, half_width
+from calm_jax.explanations.scored import ScoredRecords
 from calm_jax.explanations.stand_ins import StandIns
+from calm_jax.outcomes.intervals import half_width
 from common_jax.errors import InputError
 from common_jax.reporting import figures
 from common_jax.reporting.bootstrap import resample_batches
@@ -49,8 +50,9 @@ def gains(scored: ScoredRecords, show: int, seed: int) -> Explanation:
         rows = {free_text_label(scored): row(*scored.free_text)} | rows
     names = pd.Index(list(rows), dtype=object, name="component")
     table = pd.DataFrame(list(rows.values()), names, ["gain", "low", "high", "without"])
+    title = "What each component adds beside the others"
     draw = functools.partial(_draw, measure=measure, show=show)
-    return Explanation("What each component adds beside the others", table, draw)
+    return Explanation(scored.titled(title, 0) if scored.single else title, table, draw)
 
 
 def free_text_label(scored: ScoredRecords) -> str:

@@ -9,7 +9,8 @@ import pandas as pd
 from jaxtyping import Float
 
 from calm_jax.explanations.explanation import Explanation, truncated_title
-from calm_jax.explanations.scored import NOT_CONFIRMED, ScoredRecords, half_width
+from calm_jax.explanations.scored import NOT_CONFIRMED, ScoredRecords
+from calm_jax.outcomes.intervals import half_width
 from common_jax.reporting import figures
 from common_jax.reporting.bootstrap import mean_intervals
 from common_jax.reporting.row_figure import Row, row_figure
@@ -54,9 +55,9 @@ def influence_table(
         training = np.array([_training_half_width(scored, place, outputs) for place in places])
         low = np.maximum(size - np.hypot(size - low, training), 0)
         high = size + np.hypot(high - size, training)
-    if scored.confirmed is not None:
+    if scored.confirmed_shares is not None:
         # A term that was fitted to noise has a size in every refit and on any records.
-        borne_out = scored.confirmed[list(places)] * size
+        borne_out = scored.confirmed_shares[list(places)] * size
         low = np.where(borne_out > 0, np.minimum(low, borne_out), 0.0)
         # Without bags, only that test says how uncertain training left the term.
         high = np.where(training > 0, high, np.maximum(high, 2 * size - borne_out))
@@ -68,7 +69,7 @@ def ranking(
     title: str, scored: ScoredRecords, sizes: pd.DataFrame, of_class: Any, show: int
 ) -> Explanation:
     """An `influence_table`, largest first, as bars with whiskers."""
-    if of_class is not None:
+    if of_class is not None or scored.cause is not None:
         title = scored.titled(title, scored.output(of_class, scored.intercept))
     table = sizes.sort_values("influence", ascending=False, kind="stable")
     draw = functools.partial(_draw, unit=scored.unit, show=show, unconfirmed=scored.unconfirmed)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, Shaped
 
-from calm_jax.explanations.explanation import NO_TEXT, Explanation
+from calm_jax.explanations.explanation import MISSING, Explanation
 from calm_jax.explanations.influence import influence_table, ranking, term_sizes
 from calm_jax.explanations.scored import ScoredRecords, check_component
 from calm_jax.explanations.values import (
@@ -154,4 +154,4 @@ def _draw_heatmap(title: str, table: pd.DataFrame, unit: str) -> "figures.Figure
 
 
 def _labels(texts: Sequence[str] | pd.Index, inches: float, lines: int) -> list[str]:
-    return [figures.wrapped(text or NO_TEXT, inches, 7, lines) for text in texts]
+    return [figures.wrapped(text or MISSING, inches, 7, lines) for text in texts]

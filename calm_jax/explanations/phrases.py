@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from calm_jax.explanations.excerpts import GAP, Bounds, with_gaps
 from calm_jax.explanations.explanation import Explanation
 from calm_jax.explanations.scored import ScoredRecords
 from common_jax.errors import InputError
@@ -58,6 +59,21 @@ class Highlights:
             stretches={str(name): each for name, each in stretches.items()},
             terms=dict(zip(scored.components, scored.values[row, :, output], strict=False)),
         )
+
+    def excerpts(self, deciding: Mapping[str, Bounds]) -> dict[str, list[Stretch]]:
+        """By component, the stretches of the sentences that stand for its long text."""
+        found = dict[str, list[Stretch]]()
+        for name, bounds in deciding.items():
+            stretches, found[name] = self.stretches[name], []
+            starts = np.cumsum([0, *(len(each.text) for each in stretches)])
+            for part in with_gaps("".join(each.text for each in stretches), bounds):
+                if part is None:
+                    found[name].append(Stretch(GAP))
+                    continue
+                for each, start in zip(stretches, starts, strict=False):
+                    if text := each.text[slice(*np.maximum(np.subtract(part, start), 0))]:
+                        found[name].append(each._replace(text=text))
+        return found
 
     def _repr_html_(self) -> str:
         return render_page("calm_jax", "highlights.html", found=self)
@@ -146,7 +162,8 @@ def _phrases(words: pd.DataFrame) -> pd.DataFrame:
 
 
 def _of_output(scored: ScoredRecords, spans: pd.DataFrame, output: int) -> pd.DataFrame:
-    return spans[spans["class"] == scored.class_of(output)] if "class" in spans else spans
+    kind = scored.outcome.output_kind
+    return spans[spans[kind] == scored.class_of(output)] if kind in spans else spans
 
 
 def _stretches(text: str, words: pd.DataFrame) -> list[Stretch]:

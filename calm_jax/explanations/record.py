@@ -1,14 +1,15 @@
 """One record's way from the intercept to its prediction, and its risk if it read otherwise."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from calm_jax.explanations.explanation import NO_TEXT, Explanation
+from calm_jax.explanations.excerpts import Bounds, excerpt, record_sentences
+from calm_jax.explanations.explanation import MISSING, Explanation
 from calm_jax.explanations.scored import ScoredRecords
 from calm_jax.outcomes import Outcome
 from common_jax.reporting import figures
@@ -18,8 +19,18 @@ from common_jax.reporting.row_figure import Row, row_figure
 Change = tuple[int, str, str]  # A record's place, a component, and its new text.
 
 
-def waterfall(scored: ScoredRecords, row: int, of_class: Any, show: int, name: Any) -> Explanation:
-    """The intercept, then each term of one record, largest first, with running totals."""
+def waterfall(
+    scored: ScoredRecords,
+    row: int,
+    of_class: Any,
+    show: int,
+    name: Any,
+    deciding: Mapping[str, Bounds] | None = None,
+) -> Explanation:
+    """The intercept, then each term of one record, largest first, with running totals.
+
+    `deciding` has the sentences that stand for each long text, if they have been found already.
+    """
     scored.require_terms()
     values, texts = scored.values[row], scored.texts.iloc[row].to_dict()
     output = scored.output(of_class, values.sum(axis=0) + scored.intercept)
@@ -36,6 +47,10 @@ def waterfall(scored: ScoredRecords, row: int, of_class: Any, show: int, name: A
             scored.outcome.reporting.column: scored.outcome.risks(totals)[:, output],
         }
     )
+    deciding = record_sentences(scored, [row], output)[0] if deciding is None else deciding
+    if deciding:
+        excerpts = {name: excerpt(texts[name], bounds) for name, bounds in deciding.items()}
+        table["excerpt"] = ["", *(excerpts.get(names[i], "") for i in order)]
     if scored.problems is not None:
         found = scored.problems[scored.problems.index == row].groupby("component")["problem"]
         said = found.agg("; ".join).to_dict()
@@ -48,11 +63,12 @@ def waterfall(scored: ScoredRecords, row: int, of_class: Any, show: int, name: A
 
 def condensed(table: pd.DataFrame, keep: pd.Series) -> pd.DataFrame:
     """The terms of a waterfall that `keep` marks, then the sum of the other ones of each kind."""
-    columns, terms = ["term", "kind", "text", "contribution"], table["kind"] != "intercept"
-    rows = list(table.loc[terms & keep, columns].itertuples(index=False, name=None))
+    columns = ["term", "kind", "text", "excerpt", "contribution"]
+    table, terms = table.reindex(columns=columns, fill_value=""), table["kind"] != "intercept"
+    rows = list(table[terms & keep].itertuples(index=False, name=None))
     for kind, rest in table[terms & ~keep].groupby("kind")["contribution"]:
         noun = kind if len(rest) == 1 else f"{kind}s"
-        rows.append((f"{len(rest):,} other {noun}", "rest", "", rest.sum()))
+        rows.append((f"{len(rest):,} other {noun}", "rest", "", "", rest.sum()))
     return pd.DataFrame(rows, columns=columns)
 
 
@@ -65,10 +81,10 @@ def _draw_waterfall(
     rows = [Row(["Intercept", f"{name} {before}"], None, origin, signed(origin))]
     checked = table.loc[table["check"] != "", "term"].tolist() if "check" in table else []
     steps, total = condensed(table, pd.Series(table.index <= show)), origin
-    for _, term, kind, text, step in steps.itertuples():
+    for _, term, kind, text, short, step in steps.itertuples():
         labels = [
             f"{term} (check)" if term in checked else term,
-            text or NO_TEXT if kind == "component" else "",
+            short or text or MISSING if kind == "component" else "",
         ]
         rows.append(Row(labels, total, total + step, signed(step)))
         total += step
@@ -133,7 +149,7 @@ def _draw_changes(title: str, table: pd.DataFrame, outcome: Outcome) -> "figures
         return Row(labels, start, scale * risk, words.format_prediction(risk))
 
     for component, changes in table.groupby("component", sort=False):
-        rows.append(row([str(component), "is", changes["text"].iloc[0] or NO_TEXT], None, now))
+        rows.append(row([str(component), "is", changes["text"].iloc[0] or MISSING], None, now))
         for text, risk in changes[["new_text", f"new_{words.column}"]].to_numpy():
-            rows.append(row(["", "if", text or NO_TEXT], scale * now, risk))
+            rows.append(row(["", "if", text or MISSING], scale * now, risk))
     return row_figure(title, axis, rows, line_at=scale * now)

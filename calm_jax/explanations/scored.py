@@ -3,16 +3,16 @@
 import dataclasses
 import difflib
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int, Shaped
-from scipy.special import stdtrit
 
 from calm_jax.columns import Columns
 from calm_jax.model.additive import Errors, TermValues
 from calm_jax.outcomes import Labels, Outcome
+from calm_jax.outcomes.intervals import LogitErrors
 from common_jax.errors import InputError
 
 NOT_CONFIRMED = "not told from chance"
@@ -36,7 +36,10 @@ class ScoredRecords:
         groups: each record's patient.
         errors: for a model with bags, how far each bag's `values` lie from these, given a term's
             place, some records' places and the outputs. All at once would be many times `values`.
+        intercept_errors: likewise for the intercept.
+        cause: the one competing cause that these are of, if they are.
         confirmed: the model's, if it has that.
+        predicted: their `probabilities`, if several models gave them and so no one intercept does.
         unedited_logits: if any edit is in force, the logits without edits.
         spans: `span_table` for the model, if it reads any text in parts.
         weights: how much each record counts in every mean, metric and curve.
@@ -55,7 +58,10 @@ class ScoredRecords:
     labels: Labels | None = None
     black_box: bool = False
     errors: Callable[[int, Int[np.ndarray, "rows"], slice], Errors] | None = None
-    confirmed: Float[np.ndarray, "terms"] | None = None
+    intercept_errors: Float[np.ndarray, "bags outputs"] | None = None
+    cause: Any = None
+    confirmed: Float[np.ndarray, "terms *causes"] | None = None
+    predicted: Float[np.ndarray, "records all"] | None = None
     unedited_logits: Float[np.ndarray, "records outputs"] | None = None
     spans: Callable[..., pd.DataFrame] | None = None
     weights: Float[np.ndarray, "records"] | None = None
@@ -72,9 +78,16 @@ class ScoredRecords:
         return self.counts / self.counts.sum()
 
     @property
+    def confirmed_shares(self) -> Float[np.ndarray, "terms"] | None:
+        """`confirmed`, for the cause that confirms each term most."""
+        if self.confirmed is None:
+            return None
+        return self.confirmed.reshape(len(self.terms), -1).max(axis=1)
+
+    @property
     def unconfirmed(self) -> frozenset[str]:
         """The names of the terms that held-out records did not tell from chance."""
-        shares = () if self.confirmed is None else self.confirmed
+        shares = () if self.confirmed_shares is None else self.confirmed_shares
         return frozenset(name for name, x in zip(self.terms, shares, strict=False) if x <= 0)
 
     @property
@@ -109,6 +122,48 @@ class ScoredRecords:
         """The intercept plus the terms, of these records or of others."""
         return (self.values if values is None else values).sum(axis=1) + self.intercept
 
+    def logit_errors(self, rows: Int[np.ndarray, "rows"] | None = None) -> LogitErrors | None:
+        """Those of all the records, or of some. None if the model has no intervals."""
+        if self.errors is None or self.intercept_errors is None:
+            return None
+        rows = np.arange(len(self.texts)) if rows is None else rows
+        total = np.tile(self.intercept_errors.astype(np.float64), (len(rows), 1, 1))
+        for place in range(len(self.terms)):
+            done = 0
+            for some, errors in self.errors(place, rows, slice(None)):
+                total[done : (done := done + len(some))] += errors
+        return total
+
+    def of_cause(self, output: int) -> Self:
+        """The records as the model of one competing cause alone would give them."""
+        own, outcome, errors, spans = (
+            slice(output, output + 1),
+            self.outcome,
+            self.errors,
+            self.spans,
+        )
+        known = self.labels if self.outcome.reporting.tells_causes else None
+
+        def own_spans(texts: pd.DataFrame, values: TermValues, *choices: Any) -> pd.DataFrame:
+            assert spans is not None
+            return spans(texts, values.repeat(outcome.outputs, axis=2), *choices[:2], own)
+
+        return dataclasses.replace(
+            self,
+            values=self.values[..., own],
+            intercept=self.intercept[own],
+            outcome=outcome.of_output(output),
+            labels=None if known is None else outcome.labels_of_output(known, output),
+            score=lambda texts: self.score(texts)[..., own],
+            errors=errors and (lambda place, rows, _: errors(place, rows, own)),
+            spans=spans and own_spans,
+            confirmed=None if self.confirmed is None else self.confirmed[:, output],
+            cause=outcome.output_names[output],
+            intercept_errors=None,
+            predicted=None,
+            unedited_logits=None,
+        )
+
     def total_of(self, components: Collection[str]) -> Float[np.ndarray, "records outputs"]:
         """The sum of the terms that read any of these components, pairs included."""
         total = np.zeros((len(self.values), self.outcome.outputs))
@@ -119,6 +174,8 @@ class ScoredRecords:
 
     def probabilities(self, values: TermValues | None = None) -> Float[np.ndarray, "records all"]:
         """The predictions that metrics are computed from, of these records or of others."""
+        if values is None and self.predicted is not None:
+            return self.predicted
         return self.outcome.probabilities(self.logits(values))
 
     def distinct(
@@ -171,22 +228,20 @@ class ScoredRecords:
 
     def titled(self, title: str, output: int) -> str:
         """`title`, with the class that it concerns where there is a choice."""
-        noun = self.outcome.reporting.output.capitalize()
-        return title if self.single else f"{noun} “{self.class_of(output)}” · {title}"
+        if self.single and self.cause is None:
+            return title
+        return f"{self.outcome.output_kind.capitalize()} “{self.class_of(output)}” · {title}"
 
     def term_title(self, title: str, place: int, output: int) -> str:
         """The `titled` title of one term's figure, which says if the term may be chance."""
-        doubtful = self.confirmed is not None and self.confirmed[place] <= 0
+        doubtful = list(self.terms)[place] in self.unconfirmed
         return self.titled(f"{title}, {NOT_CONFIRMED}" if doubtful else title, output)
 
     def with_class(self, table: pd.DataFrame, output: int) -> pd.DataFrame:
         """`table`, with a column for the class that it concerns where there is a choice."""
-        return table if self.single else table.assign(**{"class": self.class_of(output)})
-
-
-def half_width(errors: Float[np.ndarray, "... bags"]) -> Float[np.ndarray, "..."]:
-    """Half the width of an estimate's 95% interval, from each bag's deviation from it."""
-    return stdtrit(errors.shape[-1] - 1, 0.975) * np.sqrt(np.mean(errors**2, axis=-1))
+        if self.single and self.cause is None:
+            return table
+        return table.assign(**{self.outcome.output_kind: self.class_of(output)})
 
 
 def check_component(name: str, components: Sequence[str]) -> None:

@@ -62,7 +62,7 @@ def span_table(
     bounds, amounts = [np.zeros((0, 2), np.int64)], [np.zeros((0, outputs))]
     for name in list(texts) if components is None else components:
         place, cells, parts = list(texts).index(name), texts[name].tolist(), {}
-        factors = edits.factors(log, texts, (name,), model.columns)
+        factors = edits.factors(log, texts, (name,), model)[:, chosen]
         if model.reads_in_parts(name):
             distinct = [text for text in map(str, dict.fromkeys(cells)) if text]
             parts = dict(zip(distinct, _text_spans(model, name, distinct, by, chosen), strict=True))
@@ -96,7 +96,7 @@ def span_table(
     if by == "word":
         table["denied"] = np.array(denied, bool)[order]
     if model.outcome.outputs > 1:
-        table["class"] = classes * len(rows)
+        table[model.outcome.output_kind] = classes * len(rows)
     return table
 
 

@@ -8,8 +8,10 @@ import pandas as pd
 from jaxtyping import Int
 
 from calm_jax.columns import Columns
-from calm_jax.explanations.explanation import NO_TEXT, Explanation
-from calm_jax.explanations.scored import ScoredRecords, half_width
+from calm_jax.explanations.excerpts import deciding_sentences, excerpt
+from calm_jax.explanations.explanation import MISSING, Explanation
+from calm_jax.explanations.scored import ScoredRecords
+from calm_jax.outcomes.intervals import half_width
 from common_jax.data.columns.column import Column
 from common_jax.reporting import figures
 from common_jax.reporting.page import signed
@@ -33,13 +35,19 @@ def risk_by_value(scored: ScoredRecords, component: str, of_class: Any, show: in
         half = np.concatenate([half_width(some[..., 0]) for _, some in errors])
         table["low"], table["high"] = table["contribution"] - half, table["contribution"] + half
     predicted, observed = scored.outcome.reporting.value_columns
+    if scored.outcome.reporting.ratio == "odds ratio":
+        table["odds_ratio"] = np.exp(table["contribution"])
     table[predicted] = scored.outcome.risks(by_value + scored.intercept)[:, output]
     if scored.labels is not None:
         targets = scored.outcome.targets(scored.labels)[:, output]
         sums = pd.DataFrame({"observed": scored.counts * targets, "all": scored.counts})
         sums = sums.groupby(scored.texts[component].to_numpy()).sum()
         table[observed] = table["value"].map(sums["observed"] / sums["all"])
+        if events := scored.outcome.reporting.events(scored.labels):
+            counts = pd.Series(events[0].marks).groupby(scored.texts[component].to_numpy()).sum()
+            table["events"] = table["value"].map(counts)
 
+    ratio = scored.outcome.reporting.ratio
     axis = f"Contribution, {scored.unit}"
     numbers, column = curve_numbers(scored, component, table["value"])
     if numbers is not None:
@@ -47,9 +55,13 @@ def risk_by_value(scored: ScoredRecords, component: str, of_class: Any, show: in
         table["shown"] = np.where(table["number"].notna(), "curve", "")
         table.loc[table.index[table["number"].isna()][:_MOST_LEVELS], "shown"] = "common"
         table = table.sort_values("number", kind="stable")
-        draw = functools.partial(_draw_curve, axis=axis, column=column)
+        draw = functools.partial(
+            _draw_curve, axis=ratio.capitalize() or axis, column=column, ratios=bool(ratio)
+        )
     else:
         table["shown"] = _choose(table, show)
+        if found := deciding_sentences(scored, component, rows[table["shown"] != ""], output):
+            table["excerpt"] = [excerpt(text, found.get(text)) for text in table["value"]]
         table = table.sort_values("contribution", ascending=False, kind="stable")
         draw = functools.partial(_draw_rows, axis=axis)
     table = scored.with_class(table.reset_index(drop=True), output)
@@ -127,14 +139,18 @@ def selection_note(table: pd.DataFrame) -> str:
 
 def _draw_rows(title: str, table: pd.DataFrame, axis: str) -> "figures.Figure":
     shown = table.loc[table["shown"] != "", ["value", "records", "contribution"]]
+    if "excerpt" in table:
+        shown["value"] = table["excerpt"].where(table["excerpt"] != "", table["value"])
     rows = [
-        Row([value or NO_TEXT, f"n = {records:,}"], 0, contribution, signed(contribution))
+        Row([value or MISSING, f"n = {records:,}"], 0, contribution, signed(contribution))
         for _, value, records, contribution in shown.itertuples()
     ]
     return row_figure(f"{title} ({selection_note(table)})", axis, rows)
 
 
-def _draw_curve(title: str, table: pd.DataFrame, axis: str, column: Column) -> "figures.Figure":
+def _draw_curve(
+    title: str, table: pd.DataFrame, axis: str, column: Column, ratios: bool
+) -> "figures.Figure":
     from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
     from matplotlib.ticker import MaxNLocator
 
@@ -163,10 +179,12 @@ def _draw_curve(title: str, table: pd.DataFrame, axis: str, column: Column) -> "
         described = levels[["value", "records", "contribution"]].itertuples(index=False)
         for colour, (value, count, level) in zip(figures.SERIES[1:], described, strict=False):
             lines += axes.plot(x[[0, -1]], [level] * 2, "--", color=colour, lw=1)
-            names.append(f"{figures.wrapped(value or NO_TEXT, 0.7, 7, 1)} n = {count:,}")
+            names.append(f"{figures.wrapped(value or MISSING, 0.7, 7, 1)} n = {count:,}")
         if lines:
             axes.legend(lines, names, loc=(-0.1, 1.01), ncols=2, fontsize=7, columnspacing=0.8)
         axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+        if ratios:
+            figures.in_ratios(axes.yaxis)
         area = "; larger dots have more records" if title and len(x) <= 150 else ""
         axes.set_xlabel(figures.printable(axis_name) + area)
         axes.set_ylabel(axis)

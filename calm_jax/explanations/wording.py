@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterator, Sequence
 import numpy as np
 import pandas as pd
 
-from calm_jax.explanations.explanation import NO_TEXT, Explanation, truncated_title
+from calm_jax.explanations.explanation import MISSING, Explanation, truncated_title
 from calm_jax.explanations.scored import ScoredRecords
 from calm_jax.explanations.values import distinct_values
 from common_jax.data.notes.negation import DENYING_VERB, NEGATION
@@ -120,7 +120,7 @@ def _spelling_keys(words: dict[int, tuple[str, ...]]) -> Iterator[tuple[int, Has
 def _draw(title: str, table: pd.DataFrame, unit: str, show: int) -> "figures.Figure":
     rows = [
         Row(
-            [found["component"], found["usual"] or NO_TEXT, found["variant"] or NO_TEXT],
+            [found["component"], found["usual"] or MISSING, found["variant"] or MISSING],
             found["usual_contribution"],
             found["variant_contribution"],
             signed(found["gap"]),

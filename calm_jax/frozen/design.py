@@ -18,7 +18,10 @@ from calm_jax.model.blocks.block import Part, Run, TypedRecords
 from calm_jax.model.blocks.keyed import Groups
 from calm_jax.model.channels import channels_of
 from calm_jax.settings import Recipe
+from common_jax.data.columns.column import MOST_CATEGORIES
 from common_jax.training.mesh import make_mesh
+
+_MOST_UNLISTED = 0.05
 
 
 class Design:
@@ -61,11 +64,12 @@ def block_parts(
     used = {name: channels_of(kind, channels) for name, kind in model.columns.kinds.items()}
     parts: list[Part] = []
     if first := {name: own[0] for name, own in used.items() if own}:
-        parts.append(Levels.part(records, first, groups, monotone))
+        named = [name for name in first if model.columns.kinds[name] != "text"]
+        parts.append(Levels.part(records, first, groups, monotone, named))
     if curves := {name: monotone.get(name, 0) for name, own in used.items() if "numbers" in own}:
         parts.append(Curves.part(records, curves, groups, weights))
     if worded := [name for name, own in used.items() if "words" in own]:
-        parts.append(Words.part(records, worded, groups))
+        parts.append(Words.part(records, worded, groups, _listed_levels(model, records, parts)))
     if (records.states.index[:, list(form.headed)] >= 0).any():
         # Each host solves the whole problem, so none waits for another that rounds otherwise.
         devices = model.encoder and model.encoder.backbone.execution.mesh.local_devices
@@ -73,3 +77,22 @@ def block_parts(
         layers = 1 + len(model.encoder.taps) if model.encoder else 1
         parts.append(LanguagePart(records.states, form, weights, mesh, layers))
     return parts
+
+
+def _listed_levels(
+    model: AdditiveModel, records: TypedRecords, parts: Sequence[Part]
+) -> dict[str, Sequence[str]]:
+    """In a model without text, each category's common values, which alone then have words.
+
+    A table of those holds the whole model. A column with many rare codes keeps all its words, since
+    a code's letters are then all that the model has to go by.
+    """
+    kinds, levels, found = model.columns.kinds, parts[0].block, {}
+    assert isinstance(levels, Levels) and levels.names is not None
+    for name, common in () if "text" in kinds.values() else levels.names.items():
+        values = records.values[name]
+        unlisted = ~np.isin(values.levels, ["", *common])[values.codes]
+        few = len(set(values.levels)) <= MOST_CATEGORIES or unlisted.mean() <= _MOST_UNLISTED
+        if kinds[name] == "category" and few:
+            found[name] = common
+    return found

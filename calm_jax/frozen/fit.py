@@ -20,6 +20,7 @@ from calm_jax.model.additive import AdditiveModel
 from calm_jax.model.blocks import Block, Curves, Levels, Surfaces, Words
 from calm_jax.model.blocks.block import TypedRecords
 from calm_jax.model.blocks.curves import SMOOTH_ROLES
+from calm_jax.model.blocks.keyed import level_keys
 from calm_jax.model.calibration import calibrate
 from calm_jax.model.states import StateTable
 from calm_jax.outcomes import Outcome
@@ -42,7 +43,7 @@ _SHARES_OF_PAIRS = (1.0, 0.9, 0.8, 0.7)
 _CLEAR_GAIN, _REAL_GAIN = 2.0, 0.02
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass
 class FrozenFit:
     """A fitted model, with what cross-validation found on the way.
 
@@ -185,13 +186,16 @@ def fit_frozen(
         "seconds": time.perf_counter() - started,
     }
     confirmed = confirmed_shares(folds.z_scores)
-    model = dataclasses.replace(empty, blocks=tuple(blocks), confirmed=confirmed)
+    model = dataclasses.replace(empty, blocks=_levels_on_curves(blocks), confirmed=confirmed)
     model = model.centred(typed, records.counts)
     # The design is centred, so its first coefficient is the mean record's logit.
     level = slope * (bags.coefficients[0].mean(axis=0) + offset) + folds.shift
     # A found pair averages zero on held-out scores, so its centre must move no logit.
     assert model.centres is not None
     level += model.centres[len(empty.segmenter.form.terms) :].sum(axis=0)
+    moved = folds.slope * (bags.logits - bags.logits.mean(axis=1, keepdims=True)) / _BAG_SPREAD
+    errors = np.average(moved, axis=0, weights=counts) - outcome.absorbed(labels, moved, counts)
+    model = dataclasses.replace(model, intercept_bags=errors if recipe.bags > 1 else None)
     return FrozenFit(
         model=dataclasses.replace(model, intercept=level),
         records=records,
@@ -330,6 +334,27 @@ def _blocks(
         weights = mean.astype(np.float32)
         blocks.append(dataclasses.replace(block, weights=weights, bags=bags))
     return blocks
+
+
+def _levels_on_curves(blocks: list[Block]) -> tuple[Block, ...]:
+    """Moves each coded number's level into its knot, which changes nothing for that number.
+
+    A grade of 1 then scores as the nearest that training had, and not as that grade less its level.
+    """
+    if len(blocks) < 2 or not isinstance(curves := blocks[1], Curves):
+        return tuple(blocks)
+    levels = blocks[0]
+    assert isinstance(levels, Levels) and levels.names is not None
+    written = {
+        x: list(map(repr, own)) for x, own in zip(curves.components, curves.knots, strict=True)
+    }
+    places = levels.places(np.concatenate([level_keys(name, own) for name, own in written.items()]))
+    for name in ("weights", "bags"):
+        if (of_levels := getattr(levels, name)) is not None:
+            getattr(curves, name)[places >= 0] += of_levels[places[places >= 0]]
+            of_levels[places[places >= 0]] = 0
+    names = {x: [y for y in own if y not in written.get(x, ())] for x, own in levels.names.items()}
+    return dataclasses.replace(levels, names=names), *blocks[1:]
 
 
 def _curve_centres(

@@ -135,11 +135,7 @@ class PairPart:
     def __init__(self, sides: Mapping[Pair, tuple[Side, Side]], records: Labelled) -> None:
         groups, pairs = pd.factorize(records.groups)[0], list(sides)
         tables = [Table.of(*both, records.counts, groups) for both in sides.values()]
-        axes = {
-            name: side.axis._asdict()
-            for pair, both in sides.items()
-            for name, side in zip(pair, both, strict=True)
-        }
+        axes = [[side.axis._asdict() for side in both] for both in sides.values()]
         self.block: Block = Surfaces(pairs=pairs, axes=axes)
         self.terms = {pair_name(pair): pair for pair in pairs}
         self.runs: Sequence[Run] = [

@@ -43,9 +43,10 @@ class AdditiveModel:
         centres: the mean over the training records of what the blocks add to each term, which is
             taken off it. A constant could otherwise move between a term and the intercept.
         bag_centres: the same for the bags, if there are any. CALM²'s pairs have none.
+        intercept_bags: each bag's error in the intercept.
         spreads: each term's standard deviation in training, and then the logit's.
         confirmed: the share of each term's size that held-out records bear out, at the least. It is
-            0 for a term that they do not tell from chance.
+            0 for a term that they do not tell from chance. Each competing cause has its own.
         cache: a folder that keeps the states of the texts that it scores.
     """
 
@@ -59,8 +60,9 @@ class AdditiveModel:
     blocks: tuple[Block, ...] = ()
     centres: Float[np.ndarray, "terms outputs"] | None = None
     bag_centres: Float[np.ndarray, "first_terms bags outputs"] | None = None
+    intercept_bags: Float[np.ndarray, "bags outputs"] | None = None
     spreads: Float[np.ndarray, "terms+1 outputs"] | None = None
-    confirmed: Float[np.ndarray, "terms"] | None = None
+    confirmed: Float[np.ndarray, "terms *causes"] | None = None
     cache: Path | None = None
 
     @property
@@ -196,7 +198,7 @@ class AdditiveModel:
         """The model whose logits are `slope * logits + shift`."""
         sizes = {
             name: slope * x.astype(x.dtype if 1e-15 < slope < 1e15 else np.float64)
-            for name in ("centres", "bag_centres", "spreads")
+            for name in ("centres", "bag_centres", "intercept_bags", "spreads")
             if (x := getattr(self, name)) is not None
         }
         blocks = tuple(block.scaled(slope) for block in self.blocks)
@@ -215,7 +217,7 @@ class AdditiveModel:
 
     def _with_own_terms(self, records: TypedRecords) -> TypedRecords:
         """The records with the texts' own terms, if a found pair reads any."""
-        if (surfaces := self.block(Surfaces)) is None or not surfaces.scored_components:
+        if (surfaces := self.block(Surfaces)) is None or not surfaces.reads_terms:
             return records
         by_term = dataclasses.replace(self, centres=None).contributions(records).swapaxes(0, 1)
         own_terms = dict(zip(self.columns.by_name, by_term, strict=False))

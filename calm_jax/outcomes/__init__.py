@@ -16,8 +16,9 @@ __all__ = ["Classes", "Labels", "Outcome", "Regression", "Survival", "outcome_of
 
 def stored_outcome(described: Mapping[str, Any]) -> Outcome:
     """The outcome whose `description` a stored model holds."""
+    name = described["outcome_name"]
     if "outcome" not in described:
-        return outcome_of(described["classes"])
-    if "baseline" in described:
-        return Survival(**described["baseline"])
-    return Regression(floor=described.get("floor"))
+        return outcome_of(described["classes"], name)
+    if "survival" in described:
+        return Survival.restored(described["survival"] | {"name": name})
+    return Regression(name=name, floor=described.get("floor"))

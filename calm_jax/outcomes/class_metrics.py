@@ -9,7 +9,8 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from calm_jax.labels import Weights
-from calm_jax.outcomes.metrics import Counts, Values, point_estimates, running_sums
+from calm_jax.outcomes.intervals import log_odds
+from calm_jax.outcomes.metrics import Counts, Values, mean_of_defined, point_estimates, running_sums
 from calm_jax.outcomes.protocol import ByClass, Labels
 from common_jax.errors import InputError
 
@@ -61,8 +62,7 @@ class CalibrationFit:
     def __init__(
         self, positive: Bool[np.ndarray, "records"], risk: Float[np.ndarray, "records"]
     ) -> None:
-        risk = np.clip(risk, 1e-15, 1 - 1e-15)
-        self._logits, self._positive = np.log(risk) - np.log1p(-risk), positive
+        self._logits, self._positive = log_odds(risk), positive
         ones = np.ones((len(risk), 1))
         self._level = _LogisticFit(positive, ones, self._logits)
         centred = self._logits - self._logits.mean()
@@ -74,13 +74,18 @@ class CalibrationFit:
         self, weights: Float[np.ndarray, "batch records"], remember: bool = False
     ) -> Float[np.ndarray, "2 batch"]:
         """The slopes and the intercepts. NaN where there is no finite fit."""
+        both_classes = (weights @ self._positive > 0) & (weights @ ~self._positive > 0)
+        intercepts = self._level.fit(weights, both_classes, remember)[:, 0]
+        return np.stack([self.slopes(weights, remember), intercepts])
+
+    def slopes(
+        self, weights: Float[np.ndarray, "batch records"], remember: bool = False
+    ) -> Float[np.ndarray, "batch"]:
         (least, most), (least_other, most_other) = (
             self._range(weights, side) for side in (self._positive, ~self._positive)
         )
-        both_classes = (least <= most) & (least_other <= most_other)
         overlapping = (least < most_other) & (least_other < most)
-        slopes = self._line.fit(weights, overlapping, remember)[:, 1]
-        return np.stack([slopes, self._level.fit(weights, both_classes, remember)[:, 0]])
+        return self._line.fit(weights, overlapping, remember)[:, 1]
 
     def _range(
         self, weights: Float[np.ndarray, "batch records"], side: Bool[np.ndarray, "records"]
@@ -165,14 +170,14 @@ class ClassMetrics:
         self._fits = [CalibrationFit(*side) for side in sides if calibration]
 
     def __call__(self, weights: Counts) -> Values:
-        pr, roc = _mean_of_defined([ranking.areas(weights) for ranking in self._rankings])
+        pr, roc = mean_of_defined([ranking.areas(weights) for ranking in self._rankings])
         seen = weights @ self._true_and_flagged
-        f1 = _mean_of_defined((2 * (weights @ self._hits) / np.where(seen > 0, seen, np.nan)).T)
+        f1 = mean_of_defined((2 * (weights @ self._hits) / np.where(seen > 0, seen, np.nan)).T)
         total = np.where(weights.any(axis=1), weights.sum(axis=1), np.nan)
         values = {"auc_pr": pr, "auc_roc": roc, "f1": f1}
         values |= {name: weights @ each / total for name, each in self._averaged.items()}
         if self._fits:
-            slope, intercept = _mean_of_defined([fit(weights) for fit in self._fits])
+            slope, intercept = mean_of_defined([fit(weights) for fit in self._fits])
             values |= {"calibration_slope": slope, "calibration_intercept": intercept}
         return values
 
@@ -218,8 +223,3 @@ def check_predictions(labels: Labels, probabilities: ByClass) -> None:
         )
     if labels.min() < 0 or labels.max() >= probabilities.shape[1]:
         raise InputError(f"Labels must be class indices from 0 to {probabilities.shape[1] - 1}.")
-
-
-def _mean_of_defined(by_class: np.ndarray | list[np.ndarray]) -> np.ndarray:
-    defined = np.isfinite(by_class).sum(axis=0)
-    return np.nansum(by_class, axis=0) / np.where(defined > 0, defined, np.nan)

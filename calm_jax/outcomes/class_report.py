@@ -2,7 +2,7 @@
 
 import functools
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,11 +17,15 @@ from calm_jax.outcomes.metrics import Counts, Predictions, Values, point_estimat
 from calm_jax.outcomes.protocol import ByClass, Labels, Logits
 from calm_jax.outcomes.reporting import (
     SHARED_METRICS,
+    Events,
     Models,
     Reporting,
     Rows,
     bin_means,
+    in_a_hundred,
+    level_of_risks,
     risk_bins,
+    spread_of_risks,
 )
 from common_jax.errors import InputError
 from common_jax.privacy import FEWEST_IN_A_SUMMARY, Groups, pooling_cuts
@@ -93,9 +97,31 @@ class _ClassReporting(Reporting):
 class TwoClassReporting(_ClassReporting):
     in_subgroups = "auc", "brier", "mean_risk", "observed_rate"
     heading, total, raised = "Risk", "log-odds", "the risk"
+    ratio = "odds ratio"
+
+    def events(self, labels: Labels) -> list[Events]:
+        return [Events("with the outcome", labels == 1)]
+
+    def plain_ranking(self, metrics: Mapping[str, Any]) -> Iterator[str]:
+        if often := in_a_hundred(metrics, "auc_roc"):
+            yield (
+                "Of two patients, one with the outcome and one without, the first gets the higher "
+                f"risk {often}."
+            )
+
+    def plain_calibration(
+        self, metrics: Mapping[str, Any], judge: Judge, predicted: ByClass
+    ) -> Iterator[str]:
+        test, intervals = metrics["test"], metrics["intervals"]
+        yield (
+            f"It predicted {percent(test['mean_risk'])} on average, and "
+            f"{percent(test['observed_rate'])} had the outcome: "
+            f"{level_of_risks(intervals.get('calibration_intercept'), 0)}."
+            + spread_of_risks(intervals.get("calibration_slope"))
+        )
 
     def _curves(
-        self, labels: Labels, models: Models, weights: Weights, groups: Groups
+        self, labels: Labels, models: Models, weights: Weights, groups: Groups, shared: bool
     ) -> dict[str, Explanation]:
         """Each model has a line."""
         lines = {name: (labels == 1, each[:, 1]) for name, each in models.items()}
@@ -123,8 +149,36 @@ class ManyClassReporting(_ClassReporting):
     raised = "the logit of the predicted class, relative to the average class"
     total_note = ", given the other classes\N{RIGHT SINGLE QUOTATION MARK} totals"
 
+    def plain_ranking(self, metrics: Mapping[str, Any]) -> Iterator[str]:
+        if often := in_a_hundred(metrics, "auc_roc"):
+            yield (
+                "Of two patients, one in a class and one outside it, the first gets the higher "
+                f"probability of that class {often}, on average over the classes."
+            )
+
+    def plain_calibration(
+        self, metrics: Mapping[str, Any], judge: Judge, predicted: ByClass
+    ) -> Iterator[str]:
+        gaps, said = self.outcome.targets(judge.labels) - predicted, False
+        common = {
+            str(name): gaps[:, at]
+            for at, name in enumerate(self.outcome.classes)
+            if judge.patients(judge.labels == at) >= FEWEST_IN_A_SUMMARY
+        }
+        _, intervals = judge.estimate(lambda counts: {x: counts @ y for x, y in common.items()})
+        for sign, fault in ((1, "low"), (-1, "high")):
+            if names := [f"“{x}”" for x, ends in intervals.items() if min(sign * np.r_[ends]) > 0]:
+                said = True
+                yield f"Its probabilities are too {fault} for {', '.join(names)}."
+        if common and not said:
+            yield "For each common class, its average probability is within chance of the true share."
+        if spread := spread_of_risks(
+            metrics["intervals"].get("calibration_slope"), "probabilities"
+        ):
+            yield spread.strip()
+
     def _curves(
-        self, labels: Labels, models: Models, weights: Weights, groups: Groups
+        self, labels: Labels, models: Models, weights: Weights, groups: Groups, shared: bool
     ) -> dict[str, Explanation]:
         """Each class that occurs has a line against the rest, the commonest first."""
         risks, names = next(iter(models.values())), self.outcome.classes

@@ -9,12 +9,12 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 from jaxtyping import Float, Int
 from scipy.special import expit, logsumexp, softmax
 
 from calm_jax.labels import Weights, class_indices
 from calm_jax.outcomes.class_metrics import ClassMetrics, auc_pr, check_predictions
+from calm_jax.outcomes.intervals import LogitErrors, risk_interval
 from calm_jax.outcomes.metrics import Predictions, Statistics
 from calm_jax.outcomes.protocol import ByClass, ByFit, Labels, Logits, Outcome
 from common_jax.errors import InputError
@@ -48,6 +48,11 @@ class Classes(Outcome):
     def targets(self, labels: Labels) -> Float[np.ndarray, "records outputs"]:
         return np.eye(len(self.classes))[labels][:, -self.outputs :]
 
+    def interval(
+        self, logits: Logits, errors: LogitErrors, level: float
+    ) -> Float[np.ndarray, "records outputs 2"]:
+        return risk_interval(self.risks, logits, errors, level)
+
     def score(self, labels: Labels, logits: Logits, weights: Weights | None = None) -> float:
         return auc_pr(labels, self.probabilities(logits), weights)
 
@@ -63,7 +68,7 @@ class Classes(Outcome):
         return TwoClassReporting(self) if self.outputs == 1 else ManyClassReporting(self)
 
     def description(self) -> dict[str, Any]:
-        return {"classes": list(self.classes)}
+        return {"classes": list(self.classes), "outcome_name": self.name}
 
     @staticmethod
     def training_loss(
@@ -117,15 +122,8 @@ class _ManyClasses(Classes):
         risks = self.risks(logits).astype(np.float32)
         return lambda step: risks * (step - np.einsum("...o,...o->...", risks, step)[..., None])
 
-    def squeeze(self, values: Logits) -> Any:
-        return values
 
-    def columns(self, terms: Sequence[str]) -> pd.Index:
-        levels = [pd.Index(list(terms), dtype=object), list(self.classes)]
-        return pd.MultiIndex.from_product(levels, names=["component", "class"])
-
-
-def outcome_of(classes: Sequence[Any] | np.ndarray) -> Classes:
+def outcome_of(classes: Sequence[Any] | np.ndarray, name: str = "") -> Classes:
     """The outcome with these classes, in this order."""
     names = tuple(classes.tolist() if isinstance(classes, np.ndarray) else classes)
-    return _TwoClasses(names) if len(names) == 2 else _ManyClasses(names)
+    return _TwoClasses(names, name) if len(names) == 2 else _ManyClasses(names, name)

@@ -35,3 +35,9 @@ def running_sums(counts: Counts, order: Int[np.ndarray, "taken"]) -> Float[np.nd
     sums = np.zeros((len(counts), len(order) + 1))
     np.cumsum(counts.take(order, axis=1), axis=1, out=sums[:, 1:])
     return sums
+
+
+def mean_of_defined(by_output: np.ndarray | list[np.ndarray]) -> np.ndarray:
+    """The mean over classes or causes, which is NaN only where all are."""
+    defined = np.isfinite(by_output).sum(axis=0)
+    return np.nansum(by_output, axis=0) / np.where(defined > 0, defined, np.nan)

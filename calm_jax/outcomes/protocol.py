@@ -12,6 +12,7 @@ import pandas as pd
 from jaxtyping import Bool, Float, Int, Shaped
 
 from calm_jax.labels import Weights
+from calm_jax.outcomes.intervals import LogitErrors, half_width
 from calm_jax.outcomes.metrics import Counts, Predictions, Statistics, point_estimates
 from common_jax.errors import InputError
 from common_jax.privacy import Groups
@@ -36,15 +37,19 @@ class Outcome(abc.ABC):
 
     Attributes:
         classes: empty unless the outcome is a class.
+        name: what is predicted, in the user's words; or "".
         kind: "classes", "regression" or "survival".
         unit: the logit's.
         measure: the key and the name of the metric by which models are chosen.
+        output_kind: what each of several outputs is of.
     """
 
     classes: tuple[Any, ...] = ()
+    name: str = ""
     kind: ClassVar[str]
     unit: ClassVar[str]
     measure: ClassVar[tuple[str, str]]
+    output_kind: ClassVar[str] = "class"
 
     @abc.abstractmethod
     def read(self, given: Any, records: int, where: str) -> Labels:
@@ -53,6 +58,10 @@ class Outcome(abc.ABC):
     @abc.abstractmethod
     def check(self, labels: Labels, where: str) -> None:
         """Refuses labels from which nothing can be learnt or judged."""
+
+    def check_times(self, labels: Labels, groups: Groups) -> None:
+        """Refuses, before any training, times that these records would support no risk at."""
+        return
 
     def plausible(self, labels: Labels) -> Bool[np.ndarray, "records"]:
         """Marks the labels that a fit may learn from. `read` warns of the others."""
@@ -69,6 +78,13 @@ class Outcome(abc.ABC):
     def probabilities(self, logits: Logits) -> ByClass:
         """The predictions that metrics are computed from, such as each class's probability."""
         return self.risks(logits)
+
+    def interval(
+        self, logits: Logits, errors: LogitErrors, level: float
+    ) -> Float[np.ndarray, "records outputs 2"]:
+        """That of each logit, or of each probability if the outcome is a class."""
+        half = half_width(errors.swapaxes(1, 2), level)
+        return np.stack([logits - half, logits + half], axis=-1)
 
     def targets(self, labels: Labels) -> Float[np.ndarray, "records _"]:
         """The labels in the form that `losses`, `residuals` and `curvature` take."""
@@ -113,7 +129,7 @@ class Outcome(abc.ABC):
 
     def description(self) -> dict[str, Any]:
         """The JSON values from which `stored_outcome` rebuilds it."""
-        return {"outcome": self.kind}
+        return {"outcome": self.kind, "outcome_name": self.name}
 
     @staticmethod
     @abc.abstractmethod
@@ -152,6 +168,23 @@ class Outcome(abc.ABC):
         """The shift that calibrates the logits, if the loss does not depend on a shift."""
         return 0.0
 
+    def absorbed(self, labels: Labels, changes: Logits, weights: Weights) -> Logits | float:
+        """What `with_baseline` would take back of some changes to the training records' logits."""
+        return 0.0
+
+    @property
+    def has_causes(self) -> bool:
+        """Whether its outputs are competing causes, each with a fit and a calibration of its own."""
+        return False
+
+    def of_output(self, output: int) -> Self:
+        """The outcome of one competing cause alone. Without causes, it is this one."""
+        return self
+
+    def labels_of_output(self, labels: Labels, output: int) -> Labels:
+        """The labels as `of_output` takes them."""
+        return labels
+
     @property
     def output_names(self) -> tuple[Any, ...]:
         """What each output is of, such as its class."""
@@ -162,17 +195,23 @@ class Outcome(abc.ABC):
         return len(self.output_names)
 
     def contrast(self, by_class: ByClass) -> Logits:
-        """The outputs, from a network's logits. With one output a network has two logits."""
+        """The outputs, from a network's logits. A network has one more, unless they are classes."""
         return by_class[..., 1:] - by_class[..., :1]
 
     def class_logits(self, logits: Logits) -> ByClass:
         """A logit a class, of which `contrast` gives `logits` back."""
-        return logits * [0, 1]
+        return np.insert(logits, 0, 0, axis=-1)
 
     def squeeze(self, values: Logits) -> Any:
         """`values` as users get them: without the last axis, if it has one place."""
+        if self.outputs > 1:
+            return values
         return values[..., 0] if values.ndim > 1 else float(values[0])
 
     def columns(self, terms: Sequence[str]) -> pd.Index:
         """The columns of a table with a value for each term and output."""
-        return pd.Index(list(terms), dtype=object)
+        names = pd.Index(list(terms), dtype=object)
+        if self.outputs == 1:
+            return names
+        levels = [names, list(self.output_names)]
+        return pd.MultiIndex.from_product(levels, names=["component", self.output_kind])

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from calm_jax.labels import Weights, read_quantities
+from calm_jax.outcomes.intervals import LogitErrors
 from calm_jax.outcomes.metrics import Counts, Predictions, Statistics, Values
 from calm_jax.outcomes.protocol import SCORED_PARTS, ByFit, Labels, Logits, Outcome
 from common_jax.data.columns.wild_values import wild_values
@@ -47,6 +48,11 @@ class Regression(Outcome):
 
     def risks(self, logits: Logits) -> Logits:
         return logits if self.floor is None else np.maximum(logits, self.floor)
+
+    def interval(
+        self, logits: Logits, errors: LogitErrors, level: float
+    ) -> Float[np.ndarray, "records outputs 2"]:
+        return self.risks(super().interval(logits, errors, level))
 
     def bounded(self, labels: Labels) -> Self:
         # The least label would be a closer bound, but it is one patient's.

@@ -1,13 +1,15 @@
 """How a quantity is reported: its residuals, its rival and its wording."""
 
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from calm_jax.evaluation.summary import Judge
 from calm_jax.explanations.explanation import Explanation
 from calm_jax.labels import Weights
-from calm_jax.outcomes.protocol import Labels, Logits
+from calm_jax.outcomes.protocol import ByClass, Labels, Logits
 from calm_jax.outcomes.regression import Regression
 from calm_jax.outcomes.reporting import (
     SHARED_METRICS,
@@ -16,7 +18,9 @@ from calm_jax.outcomes.reporting import (
     Rows,
     bin_means,
     curve,
+    level_of_risks,
     risk_bins,
+    spread_of_risks,
 )
 from common_jax.privacy import Groups
 from common_jax.reporting import figures
@@ -46,8 +50,26 @@ class RegressionReporting(Reporting):
         if outcome.floor is not None:
             self.total_note = f", which is never below {outcome.floor:g}"
 
+    def plain_ranking(self, metrics: Mapping[str, Any]) -> Iterator[str]:
+        test = metrics["test"]
+        yield f"A prediction misses by {significant(test['mae'])} on average."
+        if "r2" in test:
+            yield f"It explains {max(test['r2'], 0):.0%} of the variation between patients."
+
+    def plain_calibration(
+        self, metrics: Mapping[str, Any], judge: Judge, predicted: ByClass
+    ) -> Iterator[str]:
+        test, errors = metrics["test"], judge.labels - predicted[:, 0]
+        _, intervals = judge.estimate(lambda counts: {"gap": counts @ errors})
+        yield (
+            f"It predicted {significant(test['mean_prediction'])} on average, and "
+            f"{significant(test['observed_mean'])} was observed: "
+            f"{level_of_risks(intervals.get('gap'), 0, 'predictions')}."
+            + spread_of_risks(metrics["intervals"].get("calibration_slope"), "predictions")
+        )
+
     def _curves(
-        self, labels: Labels, models: Models, weights: Weights, groups: Groups
+        self, labels: Labels, models: Models, weights: Weights, groups: Groups, shared: bool
     ) -> dict[str, Explanation]:
         predicted = next(iter(models.values()))[:, 0]
         errors, bins = labels - predicted, risk_bins(predicted, groups, _MOST_BINS, 0)

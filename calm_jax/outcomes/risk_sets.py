@@ -6,7 +6,7 @@ Nothing here depends on the scale of the weights, and a record of weight 0 count
 from collections.abc import Callable
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from scipy import sparse
 
 # A column is a fit or a resample.
@@ -29,7 +29,7 @@ class RiskSets:
     """
 
     def __init__(self, labels: Float[np.ndarray, "records 2"]) -> None:
-        events = labels[:, 0] > 0
+        self._events, events = labels[:, 0], labels[:, 0] > 0
         self.times, self.places = np.unique(labels[:, 1], return_inverse=True)
         failing = np.flatnonzero(events)
         self.failing = failing[np.argsort(self.places[failing], kind="stable")]
@@ -55,16 +55,58 @@ class RiskSets:
         """The sum over the times that each record is known to outlast."""
         return np.insert(np.cumsum(values, axis=0), 0, 0, axis=0)[self._outlasts]
 
-    def survival(self, weights: ByRecord) -> ByTime:
-        """Kaplan-Meier's estimate, just after each time."""
-        hazards = ratio_or_zero(self.tied(weights[self.failing]), self.at_risk(weights))
-        return np.cumprod(1 - hazards, axis=0)
+    def incidence_at(
+        self, weights: ByRecord, times: Float[np.ndarray, "asked"], cause: int | None = None
+    ) -> ByTime:
+        """Aalen and Johansen's estimate for a cause. For any event, it is 1 less Kaplan-Meier's.
 
-    def survival_at(self, weights: ByRecord, times: Float[np.ndarray, "asked"]) -> ByTime:
-        """Kaplan-Meier's estimate. It is NaN beyond the follow-up, unless it has reached 0."""
-        found = stepwise(self.times, self.survival(weights), times, 1)
+        It is NaN beyond the follow-up, unless every record has had an event by then.
+        """
+        free, steps, _ = self._incidence(weights, cause)
+        found = stepwise(self.times, np.cumsum(steps, axis=0), times, 0).clip(0, 1)
         longest = np.where(weights > 0, self.times[self.places, None], -np.inf).max(axis=0)
-        return np.where((times[:, None] <= longest) | (found == 0), found, np.nan)
+        return np.where((times[:, None] <= longest) | (free[-1] == 0), found, np.nan)
+
+    def incidence_errors(
+        self,
+        weights: Float[np.ndarray, "records"],
+        patients: Int[np.ndarray, "records"],
+        times: Float[np.ndarray, "asked"],
+        cause: int | None = None,
+    ) -> Float[np.ndarray, "asked"]:
+        """The standard error of `incidence_at`, from how far each patient's weight moves it.
+
+        With one record a patient and no weights, that of Kaplan-Meier's estimate is Greenwood's.
+        """
+        free, steps, hazards = (x[:, 0] for x in self._incidence(weights[:, None], cause))
+        reached, at_risk = np.cumsum(steps), self.at_risk(weights)
+        is_own, is_event = self._of_cause(cause), self._events > 0
+        direct = ratio_or_zero(free[:-1], at_risk)
+        expected = ratio_or_zero(steps, at_risk)
+        through_survival, by_patient = ratio_or_zero(1, self.surviving(weights)), _adder(patients)
+        errors = np.zeros(len(times))
+        for at, passed in enumerate(np.searchsorted(self.times, times, "right")):
+            counted = np.arange(len(self.times)) < passed
+            # An event leaves fewer records for this cause's later events.
+            lost = counted * (reached[passed - 1] - reached) * through_survival
+            moves = is_own * (counted * direct)[self.places] - is_event * lost[self.places]
+            moves += np.cumsum(lost * hazards - counted * expected)[self.places]
+            errors[at] = np.linalg.norm(by_patient @ (weights * moves))
+        return errors
+
+    def _incidence(self, weights: ByRecord, cause: int | None) -> tuple[ByTime, ByTime, ByTime]:
+        """Survival before each time and after the last, the cause's steps, and all the hazard."""
+        failing, at_risk = weights[self.failing], self.at_risk(weights)
+        hazards = own = ratio_or_zero(self.tied(failing), at_risk)
+        if cause is not None:
+            own = ratio_or_zero(
+                self.tied(failing * self._of_cause(cause)[self.failing, None]), at_risk
+            )
+        free = np.insert(np.cumprod(1 - hazards, axis=0), 0, 1, axis=0)
+        return free, free[:-1] * own, hazards
+
+    def _of_cause(self, cause: int | None) -> Bool[np.ndarray, "records"]:
+        return self._events > 0 if cause is None else self._events == cause
 
     def uncensored(self, weights: ByRecord) -> ByTime:
         """Kaplan-Meier's estimate of being uncensored just before each time, and after the last."""
@@ -166,7 +208,7 @@ def event_pull(exposures: Float[np.ndarray, "*shape"]) -> Float[np.ndarray, "*sh
     return x / np.expm1(x)
 
 
-def ratio_or_zero(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
+def ratio_or_zero(part: np.ndarray | float, whole: np.ndarray) -> np.ndarray:
     return part / np.where(whole > 0, whole, np.inf)
 
 
@@ -177,7 +219,7 @@ def stepwise(
     return np.insert(values, 0, first, axis=0)[np.searchsorted(times, at, side="right")]
 
 
-def _adder(places: Int[np.ndarray, "members"], size: int) -> sparse.csr_array:
+def _adder(places: Int[np.ndarray, "members"], size: int | None = None) -> sparse.csr_array:
     """The matrix that adds up the members at each place."""
     cells = np.ones(len(places)), (places, np.arange(len(places)))
-    return sparse.csr_array(cells, shape=(size, len(places)))
+    return sparse.csr_array(cells, shape=(size or places.max() + 1, len(places)))

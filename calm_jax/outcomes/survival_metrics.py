@@ -1,50 +1,85 @@
 """The metrics of censored times."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 
-from calm_jax.outcomes.metrics import Counts, Values, running_sums
+from calm_jax.outcomes.class_metrics import CalibrationFit, Ranking
+from calm_jax.outcomes.metrics import Counts, Values, mean_of_defined, running_sums
 from calm_jax.outcomes.risk_sets import RiskSets, ratio_or_zero
 
 _TIED_DIGITS = 8
 
 
-class SurvivalMetrics:
-    """Harrell's concordance and, at each of `times`, the Brier score and the mean risk.
+def metric_key(name: str, time: float | None = None, cause: Any = None) -> str:
+    """As in "concordance", "auc_at_365" and, with competing causes, "auc_at_365:relapse"."""
+    return name + ("" if time is None else f"_at_{time:g}") + ("" if cause is None else f":{cause}")
 
-    `predicted` holds a log hazard ratio, and then the risk by each time. The Brier score weighs
-    each record whose state at that time is known. The weight is the inverse of the chance, which
-    these records estimate, of being uncensored just before its event or else just before that time.
+
+class SurvivalMetrics:
+    """For each cause, Harrell's concordance, and how good its risks are at each of `times`.
+
+    `predicted` is in the form of `Survival.probabilities`. The AUC, the Brier score and the
+    calibration slope weigh each record whose state at the time is known. The weight is the inverse
+    of the chance, which these records estimate, of being uncensored just before its event or else
+    just before that time. A record whose event had another cause counts as free of this one.
     """
 
     def __init__(
         self,
         labels: Float[np.ndarray, "records 2"],
-        predicted: Float[np.ndarray, "records 1+times"],
+        predicted: Float[np.ndarray, "records causes+causes*times"],
+        causes: Sequence[Any],
         times: Sequence[float],
+        with_slopes: bool,
     ) -> None:
-        self._labels, self._risks, self._times = labels, predicted[:, 1:], times
-        self._sets = RiskSets(labels)
-        self._concordance = Concordance(labels[:, 0] > 0, labels[:, 1], predicted[:, 0])
+        self._labels, self._sets, self._times = labels, RiskSets(labels), times
+        self._causes: Sequence[Any] = causes or [None]
+        count, (events, ends) = len(self._causes), labels.T
+        self._risks = predicted[:, count:].T.reshape(count, len(times), len(labels))
+        self._concordances = [
+            Concordance(np.c_[events == 1 + at, ends], predicted[:, at]) for at in range(count)
+        ]
+        self._cases, self._rankings, self._fits = {}, {}, {}
+        for cell in np.ndindex(count, len(times)):
+            self._cases[cell] = cases = (events == 1 + cell[0]) & (ends <= times[cell[1]])
+            if not np.isnan(risks := self._risks[cell]).any():
+                self._rankings[cell] = Ranking(cases, risks)
+                if with_slopes:
+                    self._fits[cell] = CalibrationFit(cases, risks)
 
     def __call__(self, counts: Counts) -> Values:
-        values, sets = {"concordance": self._concordance(counts)}, self._sets
-        shares = (counts / counts.sum(axis=1, keepdims=True)).T
-        uncensored = sets.uncensored(shares)
-        at_own_time = ratio_or_zero(shares, uncensored[sets.places])
-        observed = 1 - sets.survival_at(shares, np.array(self._times, float))
-        events, ends = self._labels[:, 0] > 0, self._labels[:, 1]
-        for time, risk, rate in zip(self._times, self._risks.T, observed, strict=True):
-            died = events & (ends <= time)
-            survivors = (risk**2 * ((ends >= time) & ~died)) @ shares
-            brier = ratio_or_zero(survivors, uncensored[np.searchsorted(sets.times, time)])
-            brier += ((1 - risk) ** 2 * died) @ at_own_time
-            values[f"brier_at_{time:g}"] = np.where(np.isnan(rate), np.nan, brier)
-            values[f"mean_risk_at_{time:g}"] = risk @ shares
-            values[f"observed_rate_at_{time:g}"] = rate
+        sets, shares = self._sets, counts / counts.sum(axis=1, keepdims=True)
+        concordances = [each(counts) for each in self._concordances]
+        values = {"concordance": mean_of_defined(concordances)}
+        known = self._known(shares)
+        for place, cause in enumerate(self._causes):
+            values[metric_key("concordance", None, cause)] = concordances[place]
+            observed = sets.incidence_at(shares.T, np.array(self._times, float), 1 + place)
+            for at, (time, rate) in enumerate(zip(self._times, observed, strict=True)):
+                cell, followed = (place, at), np.where(np.isnan(rate), np.nan, 1)
+                risks, found = self._risks[cell], {}
+                if cell in self._rankings:
+                    found["auc"] = followed * self._rankings[cell].areas(known[at])[1]
+                found["brier"] = followed * (known[at] @ (self._cases[cell] - risks) ** 2)
+                found["mean_risk"], found["observed_rate"] = (mean := shares @ risks), rate
+                found["observed_expected"] = rate / np.where(mean > 0, mean, np.nan)
+                if cell in self._fits:
+                    found["calibration_slope"] = followed * self._fits[cell].slopes(known[at])
+                values |= {metric_key(name, time, cause): x for name, x in found.items()}
         return values
+
+    def _known(self, shares: Counts) -> list[Counts]:
+        """For each time, the weights of the records whose state at it is known."""
+        sets, (events, ends) = self._sets, self._labels.T
+        inverse, found = ratio_or_zero(1, sets.uncensored(shares.T)), []
+        for time in self._times:
+            ended = (events > 0) & (ends <= time)
+            places = np.where(ended, sets.places, np.searchsorted(sets.times, time))
+            found.append(shares * (ended | (ends >= time)) * inverse[places].T)
+        return found
 
 
 class Concordance:
@@ -56,11 +91,9 @@ class Concordance:
     """
 
     def __init__(
-        self,
-        events: Bool[np.ndarray, "records"],
-        times: Float[np.ndarray, "records"],
-        risks: Float[np.ndarray, "records"],
+        self, labels: Float[np.ndarray, "records 2"], risks: Float[np.ndarray, "records"]
     ) -> None:
+        events, times = labels[:, 0] > 0, labels[:, 1]
         self._defined = not np.isnan(risks).any()
         lateness = 2 * np.unique(times, return_inverse=True)[1] + ~events
         ranks = np.unique(risks.round(_TIED_DIGITS), return_inverse=True)[1]

@@ -22,7 +22,7 @@ from calm_jax.inputs import Labelled, RecordsAndLabels, aligned, read_split, unn
 from calm_jax.outcomes import Outcome, outcome_of
 from calm_jax.patients import repeats_between
 from calm_jax.report import opening
-from calm_jax.report.characteristics import characteristics, withheld_rows
+from calm_jax.report.characteristics import characteristics, event_counts, withheld_rows
 from calm_jax.report.findings import MODEL_NAMES, Findings, gather_findings
 from calm_jax.settings import states_cache
 from calm_jax.token_cache import remembered
@@ -44,7 +44,7 @@ class ReportOptions:
     include_text: bool = True
     rivals: str | Sequence[str] = "all"
     thresholds: Sequence[float] = THRESHOLDS
-    times: Sequence[float] = ()
+    times: Any = ()
 
     def __post_init__(self) -> None:
         choose_rivals(self.rivals)
@@ -61,16 +61,20 @@ class Assessment:
     Attributes:
         leaks: a sentence for each leak that may flatter the test scores.
         withheld_classes: the places of the classes whose own figures are withheld.
+        folds: how many models scored the test records, if they are a cross-validation's.
     """
 
     model: CalmEstimator
     test: ScoredRecords
+    judge: Judge
+    others: Mapping[str, Predictions]
     metrics: dict[str, Any]
     findings: Findings
     split_sizes: Mapping[str, int]
     characteristics: pd.DataFrame
     leaks: Sequence[str] = ()
     withheld_classes: Sequence[int] = ()
+    folds: int = 0
 
 
 def assess(
@@ -117,11 +121,10 @@ def assess(
     if model.profile_ is None:  # It stored nothing of its cells, so these must show their kinds.
         cells = pd.concat([*(split.texts for split in splits.values()), scored.texts])
         columns = Columns.fit(cells, typed=False, measured=False)
-    judge = Judge(scored.labels, scored.groups, model.seed, scored.weights, outcome)
-    named = outcome_of(class_names) if class_names else outcome
+    named = outcome_of(class_names, outcome.name) if class_names else outcome
     named.check(scored.labels[scored.counts > 0], "test")
-    scored, reporting = dataclasses.replace(scored, outcome=named), outcome.reporting
-    shared = not options.include_text
+    judge = Judge(scored.labels, scored.groups, model.seed, scored.weights, outcome)
+    reporting, shared = outcome.reporting, not options.include_text
     if shared and judge.patients() < FEWEST_IN_A_SUMMARY:
         raise InputError(
             f"A report without text summarises {FEWEST_IN_A_SUMMARY} patients or more, and the "
@@ -152,8 +155,38 @@ def assess(
             metrics["validation"] = chooser.metrics(Predictions(predicted, threshold))
             if caution := _validation_caution(model, from_fit, threshold):
                 cautions["validation"] = caution
-    ours = Predictions(scored.probabilities(), threshold)
-    metrics |= evaluate(judge, ours, others, subgroups, shared) | {"f1_threshold": threshold}
+    unnamed = len(test) < 3 or test[2] is None
+    groups = unnamed_groups("test", len(scored.texts)) if unnamed else scored.groups
+    splits["test"] = Labelled(scored.texts, judge.labels, groups, named=not unnamed)
+    leaks = [*model.leaks_, *(repeats_between(splits, outcome) if leaks is None else leaks)]
+    scored = dataclasses.replace(scored, outcome=named)
+    found = judged(model, scored, splits, subgroups, others, threshold, options, leaks, columns)
+
+    metrics |= found.metrics
+    if not scored.black_box and outcome.measure[0] in metrics["test"]:
+        found.findings.gains = _gains(model, scored, judge, shared, metrics)
+    if model.channel_scores_:
+        metrics["channels"], cautions["channels"] = model.channel_scores_, _CHANNELS_CAUTION
+    return dataclasses.replace(found, metrics=metrics | {"optimistic": cautions})
+
+
+def judged(
+    model: CalmEstimator,
+    scored: ScoredRecords,
+    splits: Mapping[str, Labelled],
+    subgroups: pd.DataFrame,
+    others: Mapping[str, Predictions],
+    threshold: float | None,
+    options: ReportOptions,
+    leaks: Sequence[str],
+    columns: Columns | None = None,
+) -> Assessment:
+    """All of an assessment that takes only the test records' terms and the others' predictions."""
+    assert scored.labels is not None
+    outcome, shared = scored.outcome, not options.include_text
+    judge = Judge(scored.labels, scored.groups, model.seed, scored.weights, outcome)
+    ours, reporting = Predictions(scored.probabilities(), threshold), outcome.reporting
+    metrics = evaluate(judge, ours, others, subgroups, shared) | {"f1_threshold": threshold}
     metrics |= reporting.further_metrics(judge, ours, options.thresholds)
     for row in metrics.get("thresholds", ()) if shared else ():
         if judge.singles_out(ours.probabilities[:, -1] >= row["threshold"]):
@@ -162,37 +195,41 @@ def assess(
         drift = without_figures(scored.drift) if shared else scored.drift
         metrics["drift"] = drift.to_dict("records")
     withheld = _rare_terms(scored, judge) if shared and not scored.black_box else []
-    if not scored.black_box:
+    if not scored.black_box and scored.predicted is None:
         shifts = shift_table(list(scored.terms), scored.values, scored.weights)
         metrics["shift"] = shifts.drop(withheld).to_dict()
-    model_name, (key, measure), gains = MODEL_NAMES[model.variant_], outcome.measure, None
-    if verdict := opening.verdict(model_name, metrics, key, measure):
+    by_term = zip(
+        () if scored.black_box else scored.terms, scored.values.swapaxes(0, 1), strict=False
+    )
+    terms = {name: values for name, values in by_term if name not in withheld}
+    metrics |= reporting.checks(judge, terms, scored.logits())
+    if verdict := opening.verdict(MODEL_NAMES[model.variant_], metrics, *outcome.measure):
         metrics["verdict"] = verdict
-    if not scored.black_box and key in metrics["test"]:
-        gains = Explainer(scored, model.seed).gains()
-        gains = _shareable(gains, scored, judge) if shared else gains
-        rows = {name: row.dropna().to_dict() for name, row in gains.table.iterrows()}
-        metrics["gains"] = {"measure": key, "components": rows}
-        if text := rows.pop(free_text_label(scored), None):
-            metrics["gains"]["free_text"] = text | {"components": scored.free_text}
-            metrics["text_verdict"] = opening.text_verdict(model_name, text, measure)
-    if model.channel_scores_:
-        metrics["channels"], cautions["channels"] = model.channel_scores_, _CHANNELS_CAUTION
-    unnamed = len(test) < 3 or test[2] is None
-    groups = unnamed_groups("test", len(scored.texts)) if unnamed else scored.groups
-    splits["test"] = Labelled(scored.texts, judge.labels, groups, named=not unnamed)
-    leaks = [*model.leaks_, *(repeats_between(splits, outcome) if leaks is None else leaks)]
-    metrics |= {"leaks": leaks, "optimistic": cautions}
+    metrics["events"] = {name: event_counts(x, outcome, shared) for name, x in splits.items()}
+    metrics |= {"leaks": list(leaks), "optimistic": {}}
 
     findings = gather_findings(
         scored, model.seed, model.variant_, others, options.records, options.include_text, withheld
     )
-    findings.gains = gains
     sizes = {name: len(split.labels) for name, split in splits.items()}
-    table = characteristics(splits, named, columns, shared)
+    table = characteristics(splits, outcome, columns or scored.columns, shared)
     classes = [judge.labels == at for at in range(len(outcome.classes))]
     rare = withheld_rows(classes, judge.groups) if shared else []
-    return Assessment(model, scored, metrics, findings, sizes, table, tuple(leaks), rare)
+    return Assessment(model, scored, judge, others, metrics, findings, sizes, table, leaks, rare)
+
+
+def _gains(
+    model: CalmEstimator, scored: ScoredRecords, judge: Judge, shared: bool, metrics: dict[str, Any]
+) -> Explanation:
+    """The components' gains, which it also enters in `metrics`."""
+    (key, measure), gains = scored.outcome.measure, Explainer(scored, model.seed).gains()
+    gains = _shareable(gains, scored, judge) if shared else gains
+    rows = {name: row.dropna().to_dict() for name, row in gains.table.iterrows()}
+    metrics["gains"] = {"measure": key, "components": rows}
+    if text := rows.pop(free_text_label(scored), None):
+        metrics["gains"]["free_text"] = text | {"components": scored.free_text}
+        metrics["text_verdict"] = opening.text_verdict(MODEL_NAMES[model.variant_], text, measure)
+    return gains
 
 
 def _validation_caution(model: CalmEstimator, from_fit: bool, threshold: float | None) -> str:
@@ -211,8 +248,9 @@ def _validation_caution(model: CalmEstimator, from_fit: bool, threshold: float |
 
 def _rare_terms(scored: ScoredRecords, judge: Judge) -> list[str]:
     """The terms that are the same for all but a few patients, whose means would describe those."""
-    by_term = zip(scored.terms, scored.values[..., 0].T, strict=True)
-    return [name for name, values in by_term if _few_differ(values, judge)]
+    own = scored.values if scored.outcome.has_causes else scored.values[..., :1]
+    by_term = zip(scored.terms, own.transpose(1, 2, 0), strict=True)
+    return [name for name, values in by_term if any(_few_differ(x, judge) for x in values)]
 
 
 def _few_differ(values: Float[np.ndarray, "records"], judge: Judge) -> bool:

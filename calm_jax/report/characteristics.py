@@ -88,6 +88,13 @@ def characteristics(
     return pd.DataFrame(table, columns=["characteristic", "measure", *splits])
 
 
+def event_counts(part: Labelled, outcome: Outcome, shared: bool) -> dict[str, int | None]:
+    """The records with each kind of event. If they are `shared`, a count of a few is None."""
+    events = outcome.reporting.events(part.labels)
+    hidden = withheld_rows([each.marks for each in events], part.groups) if shared else ()
+    return {x.name: None if at in hidden else int(x.marks.sum()) for at, x in enumerate(events)}
+
+
 def _component_rows(cells: pd.Series, column: Column, each: _Splits) -> Iterator[tuple[str, Cells]]:
     values, texts = column.read(cells), cells.to_numpy(object)
     if column.are_levels and not each.shared:

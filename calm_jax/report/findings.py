@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +11,14 @@ import numpy as np
 import pandas as pd
 
 from calm_jax.evaluation.rivals import RIVALS
+from calm_jax.explanations.excerpts import Bounds, record_sentences
 from calm_jax.explanations.explainer import Explainer
 from calm_jax.explanations.explanation import Explanation
 from calm_jax.explanations.phrases import Highlights, leading_phrases, word_spans
 from calm_jax.explanations.record import Change, waterfall, what_if
 from calm_jax.explanations.scored import ScoredRecords, check_count
 from calm_jax.outcomes.metrics import Predictions
+from common_jax.files import write_text
 
 MODEL_NAMES = RIVALS | {
     "calm": "CALM",
@@ -30,7 +32,9 @@ _MOST_COMPONENTS, _VALUES, _HEATMAPS, _HEATMAP_SIDE, _TERMS = 50, 9, 3, 6, 15
 # Spans take another pass of the backbone, so phrases are counted in at most this many records.
 PHRASE_RECORDS, _PHRASE_COMPONENTS, _PHRASES = 2000, 12, 12
 _CHANGES, _CANDIDATES = 3, 20
-_FILE_NAME = re.compile(
+_LONGEST_FILE_NAME = 80
+_WRITTEN = ".written"  # lists the files of `Findings.save`, which are all that it may remove
+_NUMBERED_FILE = re.compile(
     r"(gains|influence|pairs|pair-matrix|wording-audit|curve-\w+|"
     r"(values|phrases|pair|record|what-if)-\d+)\.(svg|pdf|png|csv)"
 )
@@ -45,18 +49,23 @@ class Example:
     waterfall: Explanation | None = None
     what_if: Explanation | None = None
     highlights: Highlights | None = None
+    deciding: Mapping[str, Bounds] = dataclasses.field(default_factory=dict)
 
 
 @dataclasses.dataclass
 class Findings:
-    """What does not apply to the model is empty, as is what needs text if `include_text` is off."""
+    """What does not apply to the model is empty, as is what needs text if `include_text` is off.
+
+    With competing causes, the explanations of terms and records are in `by_cause`.
+    """
 
     scored: ScoredRecords
     include_text: bool
-    curves: Mapping[str, Explanation]
+    curves: Mapping[str, Explanation] = dataclasses.field(default_factory=dict)
     examples: Sequence[Example] = ()
     gains: Explanation | None = None
     influence: Explanation | None = None
+    effects: Explanation | None = None
     withheld: Sequence[str] = ()
     values: Mapping[str, Explanation] = dataclasses.field(default_factory=dict)
     phrases: dict[str, Explanation] = dataclasses.field(default_factory=dict)
@@ -64,35 +73,60 @@ class Findings:
     pair_matrix: Explanation | None = None
     heatmaps: Sequence[Explanation] = ()
     wording_audit: Explanation | None = None
+    by_cause: Sequence["Findings"] = ()
+
+    @property
+    def parts(self) -> Sequence["Findings"]:
+        """Those that hold the explanations of terms and records."""
+        return self.by_cause or [self]
 
     def save(self, folder: Path, formats: Sequence[str]) -> None:
-        """Writes each explanation in each format. Those of an earlier call are removed first.
+        """Writes each explanation in each format, named after what it shows.
 
-        Files are numbered in the report's order, since a name or an id may not suit a file.
+        The files of an earlier call are removed first. Without a list, they are the numbered ones.
         """
+        listed = folder / _WRITTEN
+        earlier = listed.read_text("utf-8").splitlines() if listed.is_file() else None
         for old in folder.glob("*"):
-            if _FILE_NAME.fullmatch(old.name):
+            if (
+                _NUMBERED_FILE.fullmatch(old.name)
+                if earlier is None
+                else old.name in (*earlier, _WRITTEN)
+            ):
                 old.unlink()
+        files = dict[str, Explanation]()
+        for name, found in self._named():
+            stem = re.sub(r"\W+", "-", name.casefold()).strip("-")
+            stem = stem.encode()[:_LONGEST_FILE_NAME].decode(errors="ignore")
+            free = (
+                x
+                for x in (stem if n == 1 else f"{stem}-{n}" for n in itertools.count(1))
+                if x not in files
+            )
+            files[next(free)] = found
+        if names := [f"{stem}.{ending}" for stem in files for ending in formats]:
+            write_text(listed, "\n".join(names))
+        for name in names:
+            files[name.rpartition(".")[0]].save(folder / name)
+
+    def _named(self) -> Iterator[tuple[str, Explanation]]:
         named = {f"curve-{name}": curve for name, curve in self.curves.items()} | {
             "gains": self.gains,
             "influence": self.influence,
+            "effects": self.effects,
             "pairs": self.pairs,
             "pair-matrix": self.pair_matrix,
             "wording-audit": self.wording_audit,
         }
-        numbered: dict[str, Sequence[Explanation | None]] = {
-            "values": list(self.values.values()),
-            "phrases": list(self.phrases.values()),
-            "pair": self.heatmaps,
-            "record": [example.waterfall for example in self.examples],
-            "what-if": [example.what_if for example in self.examples],
-        }
-        for kind, each in numbered.items():
-            named |= {f"{kind}-{number:02}": found for number, found in enumerate(each, 1)}
-        for name, found in named.items():
-            if found is not None:
-                for ending in formats:
-                    found.save(folder / f"{name}.{ending}")
+        named |= {f"values-{name}": each for name, each in self.values.items()}
+        named |= {f"phrases-{name}": each for name, each in self.phrases.items()}
+        named |= {f"pair-{x.table.index.name}-{x.table.columns.name}": x for x in self.heatmaps}
+        for example in self.examples:
+            label = self.scored.texts.index[example.row]
+            named |= {f"record-{label}": example.waterfall, f"what-if-{label}": example.what_if}
+        yield from ((name, found) for name, found in named.items() if found is not None)
+        for part in self.by_cause:
+            yield from ((f"{name}-{part.scored.cause}", found) for name, found in part._named())
 
 
 def gather_findings(
@@ -107,24 +141,53 @@ def gather_findings(
     """The explanations of labelled records, but for the sizes of the `withheld` terms.
 
     `records` is how many to take singly, or which. Without text none is, since a record's outcome
-    and terms can tell who it is.
+    and terms can tell who it is. Records that several models scored have only their influence.
     """
-    labels = scored.labels
+    labels, with_values = scored.labels, include_text and scored.predicted is None
     assert labels is not None
-    chosen, explainer = _choose_examples(scored, records), Explainer(scored, seed)
-    if not include_text:
-        # What the page is not given, it cannot leak.
-        blank = pd.DataFrame("", range(len(labels)), scored.texts.columns, dtype=object)
-        scored, chosen = dataclasses.replace(scored, texts=blank), {}
-
+    chosen = _choose_examples(scored, records)
     models = {MODEL_NAMES[variant]: scored.probabilities()}
     models |= {other_name(name, variant): each.probabilities for name, each in others.items()}
-    curves = scored.outcome.reporting.curves(labels, models, scored.counts, scored.groups)
-    found = Findings(scored, include_text, curves)
-    if scored.black_box:
-        found.examples = _examples(scored, chosen, {})
+    words = scored.outcome.reporting
+    curves = words.curves(labels, models, scored.counts, scored.groups, not include_text)
+
+    def explained(own: ScoredRecords) -> Findings:
+        found = Findings(own if include_text else _without_texts(own), include_text)
+        if own.black_box:
+            found.examples = _examples(own, chosen if with_values else {}, {})
+            return found
+        _add_sizes(found, Explainer(own, seed), withheld)
+        if with_values:
+            _add_values(found, Explainer(own, seed), chosen)
         return found
 
+    found = _by_cause(scored, explained, include_text)
+    found.curves = curves
+    if with_values and not scored.black_box:
+        found.wording_audit = Explainer(scored, seed).wording_audit()
+    return found
+
+
+def _by_cause(
+    scored: ScoredRecords, explained: Callable[[ScoredRecords], Findings], include_text: bool
+) -> Findings:
+    if not scored.outcome.has_causes:
+        return explained(scored)
+    parts = [explained(scored.of_cause(output)) for output in range(scored.outcome.outputs)]
+    return Findings(
+        scored if include_text else _without_texts(scored), include_text, by_cause=parts
+    )
+
+
+def _without_texts(scored: ScoredRecords) -> ScoredRecords:
+    """What the page is not given, it cannot leak."""
+    blank = pd.DataFrame("", range(len(scored.texts)), scored.texts.columns, dtype=object)
+    return dataclasses.replace(scored, texts=blank)
+
+
+def _add_sizes(found: Findings, explainer: Explainer, withheld: Sequence[str]) -> None:
+    """The influence of the components and of the pairs."""
+    scored = explainer.scored
     found.influence, found.withheld = _without(explainer.influence(), withheld), withheld
     if scored.pairs:
         found.pairs = _without(explainer.pairs(), withheld)
@@ -132,15 +195,18 @@ def gather_findings(
         for first, second in (parts for name in withheld if (parts := scored.terms[name])[1:]):
             found.pair_matrix.table.loc[first, second] = np.nan
             found.pair_matrix.table.loc[second, first] = np.nan
-        if found.pairs.table.empty:
+        of_other_causes = scored.cause is not None and not found.pairs.table["influence"].any()
+        if found.pairs.table.empty or of_other_causes:
             found.pairs = found.pair_matrix = None
-    if not include_text:
-        return found
 
-    unconfirmed = scored.unconfirmed
+
+def _add_values(found: Findings, explainer: Explainer, chosen: Mapping[int, str]) -> None:
+    """All that quotes a record: values, effects, phrases and the `chosen` records."""
+    assert found.influence is not None
+    scored, unconfirmed = explainer.scored, explainer.scored.unconfirmed
     ranked = confirmed_first(found.influence.table, scored).index
     found.values = {x: explainer.risk_by_value(x, show=_VALUES) for x in ranked[:_MOST_COMPONENTS]}
-    found.wording_audit = explainer.wording_audit()
+    found.effects = explainer.effects() if scored.single else None
     if found.pairs:
         table = found.pairs.table.drop(list(unconfirmed), errors="ignore")
         strongest = table.query("influence > 0")[["first", "second"]][:_HEATMAPS]
@@ -148,19 +214,18 @@ def gather_findings(
     confirmed = {name: each for name, each in found.values.items() if name not in unconfirmed}
     changes = _opposite_changes(scored, list(chosen), confirmed)
     changed = dict(zip(changes, what_if(scored, list(changes.values())), strict=True))
-    sample = np.sort(np.random.default_rng(seed).permutation(len(labels))[:PHRASE_RECORDS])
-    worded = _worded_components(scored)
+    order = np.random.default_rng(explainer.seed).permutation(len(scored.texts))
+    sample, worded = np.sort(order[:PHRASE_RECORDS]), _worded_components(scored)
     for name in [name for name in ranked if name in worded][:_PHRASE_COMPONENTS]:
         if len((each := leading_phrases(scored, sample, name, None, _PHRASES)).table):
             found.phrases[name] = each
     found.examples = _examples(scored, chosen, changed)
-    return found
 
 
 def record_findings(scored: ScoredRecords) -> Findings:
     """Every record's own explanation, and nothing of them as a cohort."""
     rows = dict.fromkeys(range(len(scored.texts)), "")
-    return Findings(scored, True, {}, _examples(scored, rows, {}))
+    return _by_cause(scored, lambda own: Findings(own, True, {}, _examples(own, rows, {})), True)
 
 
 def confirmed_first(table: pd.DataFrame, scored: ScoredRecords) -> pd.DataFrame:
@@ -191,7 +256,7 @@ def _choose_examples(scored: ScoredRecords, records: int | Iterable[Any]) -> dic
     assert labels is not None
     counted = np.flatnonzero(scored.counts > 0)
     distinct = counted[~pd.DataFrame(np.c_[logits, labels][counted]).duplicated()]
-    height = logits[:, 0] if scored.single else scored.outcome.risks(logits).max(axis=1)
+    height = scored.outcome.reporting.heights(logits)
     down = distinct[np.argsort(-height[distinct], kind="stable")]
     ends = scored.outcome.reporting.extremes(labels, logits, down)
     chosen: dict[int, str] = {}
@@ -236,13 +301,18 @@ def _examples(
         return [Example(row, reason) for row, reason in reasons.items()]
     worded = _worded_components(scored)
     spans = word_spans(scored, reasons, worded) if worded and reasons else None
+    deciding, likeliest = {}, scored.logits().argmax(axis=1)
+    for output in {likeliest[row] for row in reasons}:
+        rows = [row for row in reasons if likeliest[row] == output]
+        deciding |= dict(zip(rows, record_sentences(scored, rows, output), strict=True))
     return [
         Example(
             row,
             reason,
-            waterfall=waterfall(scored, row, None, _TERMS, scored.texts.index[row]),
+            waterfall=waterfall(scored, row, None, _TERMS, scored.texts.index[row], deciding[row]),
             what_if=what_ifs.get(row),
             highlights=None if spans is None else Highlights.of(scored, spans, row, None),
+            deciding=deciding[row],
         )
         for row, reason in reasons.items()
     ]

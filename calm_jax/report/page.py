@@ -13,25 +13,25 @@ from calm_jax.estimator import CalmEstimator
 from calm_jax.evaluation import summary
 from calm_jax.explanations.explanation import Explanation
 from calm_jax.explanations.gains import free_text_label
-from calm_jax.explanations.record import condensed
 from calm_jax.explanations.scored import NOT_CONFIRMED, ScoredRecords
 from calm_jax.explanations.values import selection_note
 from calm_jax.inputs import RecordTable
 from calm_jax.model.blocks import Curves
 from calm_jax.model.channels import channels_of
+from calm_jax.report import opening
 from calm_jax.report.assessment import Assessment
 from calm_jax.report.findings import (
     MODEL_NAMES,
     PHRASE_RECORDS,
-    Example,
     Findings,
     confirmed_first,
     other_name,
     record_findings,
 )
+from calm_jax.report.records import record_panels
 from calm_jax.settings import resolve
 from common_jax.privacy import FEWEST_IN_A_SUMMARY
-from common_jax.reporting.bars import bars_from_zero, waterfall
+from common_jax.reporting.bars import bars_from_zero
 from common_jax.reporting.bootstrap import RESAMPLES
 from common_jax.reporting.figures import figure_uri, history_image
 from common_jax.reporting.page import write_page
@@ -45,8 +45,7 @@ _VARIANT_SETTINGS = {
 }
 _DISTILLATION_SETTINGS = ["distill_temperature", "distill_alpha"]
 _TITLES = {False: "CALM: a risk model that explains itself", True: "A black-box risk model"}
-_SHIFTS, _PAIRS, _WORDINGS = 15, 15, 20
-_COMPONENTS_OF_RECORD, _PAIRS_OF_RECORD = 60, 5
+_SHIFTS, _PAIRS, _WORDINGS, _EFFECTS = 15, 15, 20, 15
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,7 +72,8 @@ def write_report(path: Path, found: Assessment, study: Study) -> None:
     """Writes the page of an assessment."""
     model, findings, metrics = found.model, found.findings, found.metrics
     scored, variant = findings.scored, model.variant_
-    history = [row for row in model.history_ if row.get("step") != 0]  # Without the frozen fit.
+    # Without the frozen fit, and not one fold's for all.
+    history = [row for row in model.history_ if row.get("step") != 0 and not found.folds]
     words, (measure, measure_name) = scored.outcome.reporting, scored.outcome.measure
     history_columns = {
         "step": ("Step", 0),
@@ -83,11 +83,17 @@ def write_report(path: Path, found: Assessment, study: Study) -> None:
         "tokens_per_second": ("Tokens a second", 0),
     }
     keys = list(metrics["test"])
+    leading, title = words.leading(keys), _TITLES[scored.black_box]
+    if scored.outcome.name or scored.outcome.has_causes:
+        title = f"{'A black box' if scored.black_box else 'A model'} that predicts {words.subject}"
+    data_warnings = [warning for warning in study.warnings if warning not in found.leaks]
     write_page(
         path,
         "calm_jax",
         "report.html",
-        **vars(study) | {"title": study.title or _TITLES[scored.black_box]},
+        **vars(study) | {"title": study.title or title},
+        summary=opening.summary(found, len(data_warnings)),
+        folds=found.folds,
         model=MODEL_NAMES[variant],
         split_sizes=found.split_sizes,
         kinds=_kinds(model),
@@ -99,15 +105,13 @@ def write_report(path: Path, found: Assessment, study: Study) -> None:
         headline=metrics["test"].get(measure),
         leaks=found.leaks,
         withheld_classes=found.withheld_classes,
-        compared=[key for key in keys if key.startswith(words.compared)],
-        subgroup_keys=[
-            key for start in words.in_subgroups for key in keys if key.startswith(start)
-        ],
+        compared=[key for key in leading if key.startswith(words.compared)],
+        subgroup_keys=[key for key in leading if key.startswith(words.in_subgroups)],
         shifts=_shifts(metrics.get("shift", {})),
         patients=len(pd.unique(scored.groups)),
         components=len(scored.components),
         metrics=metrics,
-        metric_names={key: _metric_name(key, words.metrics) for key in [*words.metrics, *keys]},
+        metric_names={key: words.metric_name(key) for key in [*words.metrics, *keys]},
         other_names={key: other_name(key, variant) for key in metrics["baselines"]},
         resamples=RESAMPLES,
         fewest_patients=FEWEST_IN_A_SUMMARY,
@@ -159,12 +163,6 @@ def _small_edits(log: Sequence[edits.Edit]) -> list[int]:
     ]
 
 
-def _metric_name(key: str, names: Mapping[str, tuple[str, str]]) -> tuple[str, str]:
-    plain, _, time = key.partition("_at_")
-    name, meaning = names[plain]
-    return f"{name} by {time}" if time else name, meaning
-
-
 def _shifts(by_term: Mapping[str, float]) -> list[dict[str, Any]]:
     """Rows for the largest shifts, and one for the sum of the others."""
     items = list(by_term.items())
@@ -211,35 +209,61 @@ def _shown_settings(model: CalmEstimator, has_epochs: bool) -> dict[str, Any]:
 
 def _explanation_parts(found: Findings) -> dict[str, Any]:
     """The values that the templates of explanations read; None for a part that is left out."""
-    audit, pairs = found.wording_audit, found.pairs
-    scored, words = found.scored, found.scored.outcome.reporting
+    audit, scored = found.wording_audit, found.scored
     return {
         "scored": scored,
-        "words": words,
+        "words": scored.outcome.reporting,
         "black_box": scored.black_box,
         "include_text": found.include_text,
-        "single": scored.single,
+        "single": found.parts[0].scored.single,
         "unit": scored.unit,
         "tested": len(scored.texts),
         "long_names": np.median([len(name) for name in scored.components]) > 24,
+        "not_confirmed": NOT_CONFIRMED,
+        "phrase_records": PHRASE_RECORDS,
+        "has_bands": scored.errors is not None,
+        "pair_count": len(scored.pairs),
+        "by_cause": [_term_parts(part, found, at) for at, part in enumerate(found.parts)],
+        "audit": audit and {"title": audit.title, "count": len(audit.table)},
+        "wordings": audit and _with_bars(audit.table[:_WORDINGS], "gap"),
+        "records": record_panels(found),
+    }
+
+
+def _term_parts(found: Findings, whole: Findings, place: int) -> dict[str, Any]:
+    """The values that the template of terms reads, for one cause if they compete."""
+    scored, words = found.scored, whole.scored.outcome.reporting
+    return {
+        "of": "" if scored.cause is None else f": {words.cause_name(scored.cause)}",
+        "id": f"-{place + 1}" if place else "",
         "influences": found.influence and _ranked(found.influence.table, scored),
+        "effects": _effect_rows(found),
         "withheld": [name for name in found.withheld if name in scored.components],
         "unconfirmed": scored.unconfirmed,
-        "not_confirmed": NOT_CONFIRMED,
         "cards": [_card(name, each, words.output) for name, each in found.values.items()],
         "phrases": [
             _phrase_card(name, each.table, words.output) for name, each in found.phrases.items()
         ],
-        "phrase_records": PHRASE_RECORDS,
-        "has_bands": scored.errors is not None,
-        "pairs": pairs and _ranked(pairs.table, scored, _PAIRS),
-        "pair_count": len(scored.pairs),
+        "pairs": found.pairs and _ranked(found.pairs.table, scored, _PAIRS),
         "pair_matrix": found.pair_matrix and figure_uri(found.pair_matrix.figure()),
         "heatmaps": [{"label": h.title, "image": figure_uri(h.figure())} for h in found.heatmaps],
-        "audit": audit and {"title": audit.title, "count": len(audit.table)},
-        "wordings": audit and _with_bars(audit.table[:_WORDINGS], "gap"),
-        "records": [_record(found, example) for example in found.examples],
     }
+
+
+def _effect_rows(found: Findings) -> list[dict[str, Any]]:
+    """Those of the leading components that are told from chance."""
+    if found.effects is None:
+        return []
+    table = found.effects.table
+    names = [x for x in table["component"].unique() if x not in found.scored.unconfirmed]
+    table = table[table["component"].isin(names[:_EFFECTS])]
+    sizes = table[["effect", "low", "high"]].astype(float)
+    sizes = np.log(sizes) if found.scored.outcome.reporting.ratio else sizes
+    return (
+        _with_bars(table.assign(size=sizes["effect"]), "size", sizes[["low", "high"]])
+        if names
+        else []
+    )
 
 
 def _with_bars(table: pd.DataFrame, column: str, intervals: Any = None) -> list[dict[str, Any]]:
@@ -270,33 +294,3 @@ def _phrase_card(name: str, table: pd.DataFrame, output: str) -> dict[str, Any]:
     shown = table[table["shown"]].sort_values("contribution", ascending=False)
     rows = _with_bars(shown.rename(columns={"phrase": "value"}), "contribution")
     return {"name": name, "note": note, "rows": rows, "long": False}
-
-
-def _record(found: Findings, example: Example) -> dict[str, Any]:
-    scored, row, problems = found.scored, example.row, found.scored.problems
-    outcome, words = scored.outcome, scored.outcome.reporting
-    logits = scored.logits(scored.values[[row]])
-    (risks,) = outcome.risks(logits)
-    name = str(scored.texts.index[row])
-    truth = [] if scored.labels is None else [words.format_label(scored.labels[row])]
-    changes = example.what_if.table if example.what_if else pd.DataFrame()
-    names = {words.column: "prediction", f"new_{words.column}": "new_prediction"}
-    record = {
-        "name": name,
-        "group": example.reason,
-        "label": " · ".join([words.format_prediction(risks.max()), f"record {name}", *truth]),
-        "prediction": risks.max(),
-        "explained_class": scored.class_of(int(risks.argmax())),
-        "details": [*words.format_details(outcome.probabilities(logits)[0]), *truth],
-        "shaded": example.highlights.stretches if example.highlights else {},
-        "problems": [] if problems is None else problems[problems.index == row].to_dict("records"),
-        "changes": changes.rename(columns=names).to_dict("records"),
-    }
-    if example.waterfall is None:
-        return record | {"texts": scored.texts.iloc[row].to_dict()}
-    table = example.waterfall.table.rename(columns=names)
-    limits = np.where(table["kind"] == "pair", _PAIRS_OF_RECORD, _COMPONENTS_OF_RECORD)
-    steps = condensed(table, table.groupby("kind").cumcount() < limits)
-    steps["bar"] = waterfall(table["logit"].iloc[0], steps["contribution"])  # type: ignore
-    ends = {"first": table.iloc[0].to_dict(), "last": table.iloc[-1].to_dict()}
-    return record | ends | {"steps": steps.to_dict("records")}

@@ -14,11 +14,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from common_jax.errors import InputError
 from common_jax.files import write_bytes
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.axis import Axis
     from matplotlib.figure import Figure
 
 ACCENT = "#1f6391"
@@ -159,6 +162,26 @@ def figure_uri(figure: "Figure") -> str:
 def image_uri(axes: "Axes") -> str:
     """The `figure_uri` of the figure that `axes` are in."""
     return figure_uri(figure_of(axes))
+
+
+def in_percent(*each: "Axis") -> None:
+    """Writes the shares on these axes as percentages."""
+    for axis in each:
+        axis.set_major_formatter(lambda share, _: f"{100 * share:.3g}%")
+
+
+def in_ratios(axis: "Axis") -> None:
+    """Writes an axis of logarithms as the ratios that they stand for. Set its limits first."""
+    from matplotlib.ticker import MaxNLocator
+
+    low, high = np.clip(sorted(axis.get_view_interval()), -200, 200)
+    if high - low < 1.5:
+        ticks = MaxNLocator(4, steps=[1, 2, 5, 10]).tick_values(np.exp(low), np.exp(high))
+    else:
+        base = 2.0 if high - low < 4 else 10.0 ** np.ceil((high - low) / 12)
+        ticks = base ** np.arange(np.floor(low / np.log(base)), high / np.log(base))
+    shown = [tick for tick in ticks if tick > 0 and low <= np.log(tick) <= high]
+    axis.set_ticks(np.log(shown), [f"{tick:g}" for tick in shown])
 
 
 def printable(text: str) -> str:

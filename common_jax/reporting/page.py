@@ -8,6 +8,8 @@ from importlib import resources
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from common_jax.files import write_text
 from common_jax.reporting.comparison import is_level
 
@@ -21,8 +23,8 @@ def render_page(package: str, template: str, **values: Any) -> str:
     """Renders `template`, from the `templates` folder of `package`, escaping every value.
 
     The template extends `page.html`, which takes `title`, `description` and `synthetic`. It can
-    import the macros of `parts.html`, and use the filters `number`, `signed` and `percent`, and
-    the test `level`.
+    import the macros of `parts.html`, and use the filters `number`, `signed`, `percent`, `ratio`
+    and `exp`, and the test `level`.
     """
     script = (resources.files(__package__) / "templates/picker.js").read_text(encoding="utf-8")
     script_hash = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
@@ -46,7 +48,9 @@ def _environment(package: str) -> "jinja2.Environment":
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(number=number, signed=signed, percent=percent)
+    environment.filters.update(
+        number=number, signed=signed, percent=percent, ratio=ratio, exp=np.exp
+    )
     environment.tests.update(level=is_level)
     return environment
 
@@ -66,6 +70,11 @@ def signed(value: float, digits: int = 2) -> str:
 def significant(value: float) -> str:
     """`value` to four significant digits, or as a whole number if it has more."""
     return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+
+
+def ratio(value: float) -> str:
+    """An odds or hazard ratio, to two decimals where those say enough."""
+    return number(value, 2) if 0.095 <= value < 100 or math.isnan(value) else f"{value:.2g}"
 
 
 def percent(probability: float) -> str:

@@ -31,9 +31,12 @@ class Row:
 
 
 def row_figure(
-    title: str, axis: str, rows: Sequence[Row], line_at: float = 0.0
+    title: str, axis: str, rows: Sequence[Row], line_at: float = 0.0, in_ratios: bool = False
 ) -> "figures.Figure":
-    """A figure of `rows` downwards, beside a vertical line. Labels wrap to three lines."""
+    """A figure of `rows` downwards, beside a vertical line. Labels wrap to three lines.
+
+    With `in_ratios`, the numbers are logarithms and the axis shows their ratios.
+    """
     from matplotlib.ticker import MaxNLocator
     from matplotlib.transforms import blended_transform_factory
 
@@ -75,6 +78,8 @@ def row_figure(
         spare = 0.04 * (np.ptp(span) or 1)
         axes.set(xlim=(min(span) - spare, max(span) + spare), ylim=(depth, 0), yticks=[])
         axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+        if in_ratios:
+            figures.in_ratios(axes.xaxis)
         axes.set_xlabel(figures.printable(axis))
         axes.set_visible(bool(rows))
         return figures.titled_figure(axes, title)

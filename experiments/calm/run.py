@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Shaped
 from ml_collections import ConfigDict
 
 from calm_jax import estimator_for
@@ -16,7 +15,7 @@ from calm_jax.choices import settled, suitable_backbone
 from calm_jax.columns import Columns
 from calm_jax.estimator import CalmEstimator
 from calm_jax.outcomes import Survival
-from calm_jax.outcomes.baseline import follow_up_horizon
+from calm_jax.outcomes.baseline import follow_up_horizon, usual_times
 from calm_jax.settings import (
     EARLIER_MODELS,
     check_named_components,
@@ -44,7 +43,7 @@ from common_jax.files import read_json, write_json
 from common_jax.settings import setting_values
 from common_jax.stored_model import model_folder, read_model
 from experiments.calm.comparison import read_probabilities
-from experiments.calm.results import check_report_settings, write_results
+from experiments.calm.results import check_report_settings, labels_of, write_results
 from experiments.command_line.command import warning_list
 from experiments.configs.defaults import chosen_fold, estimator_arguments
 from experiments.running.hosts import is_writer
@@ -97,11 +96,27 @@ def read_data(config: ConfigDict) -> Cohort:
             cohort = read_labelled(source, folder, **options)
     if fold is not None:
         cohort = dataclasses.replace(cohort, split=fold_split(cohort.groups, cohort.strata, *fold))
-    if cohort.outcome == "survival":  # Times beyond the follow-up are refused before training.
-        known = cohort.take(np.flatnonzero(cohort.split != "test"))
-        horizon = follow_up_horizon(known.labels[:, 1], known.groups) if len(known) else np.inf
-        Survival(horizon=horizon).at(check_report_settings(config.report.to_dict())[0].times)
     return checked(cohort, path or "The synthetic cohort")
+
+
+def cohort_estimator(config: ConfigDict, cohort: Cohort) -> CalmEstimator:
+    """The config's estimator, with what the cohort says of its outcome."""
+    model = make_estimator(config, cohort.prompts)
+    model.set_params(outcome_name=config.report.get("outcome") or cohort.outcome_name or None)
+    if cohort.outcome != "survival":
+        return model
+    # Times beyond the follow-up are refused before training.
+    seen = cohort.take(
+        np.flatnonzero(np.isin(cohort.split, SPLITS[: 1 + model.learn_from_validation]))
+    )
+    horizon = follow_up_horizon(seen.labels[:, 1], seen.groups)
+    outcome = Survival(horizon=horizon, time_unit=cohort.time_unit)
+    times = outcome.at(config.report.get("times") or ()).times
+    if not times and chosen_fold(config):  # The folds' predictions are pooled, so they share times.
+        usual = usual_times(cohort.labels, cohort.groups, np.inf)
+        times = [time for time in usual if time <= horizon]
+    causes = config.data.get("causes") or (None if cohort.causes == (1,) else cohort.causes)
+    return model.set_params(causes=causes, times=times or None, time_unit=cohort.time_unit or None)
 
 
 def cohort_columns(settings: CalmEstimator, cohort: Cohort) -> Columns:
@@ -117,13 +132,12 @@ def cohort_columns(settings: CalmEstimator, cohort: Cohort) -> Columns:
 def run(config: ConfigDict, workdir: Path) -> None:
     """Trains on the train split, selects on validation, and scores test once."""
     check_config(config)
-    cohort = _with_sorted_classes(read_data(config))
+    cohort = with_sorted_classes(read_data(config))
     test, black_box = cohort.part("test"), None
     if config.model.compare_with is not None:
         black_box = read_probabilities(Path(config.model.compare_with).expanduser(), test)
-    fingerprint = cohort.fingerprint()
+    fingerprint, model = cohort.fingerprint(), cohort_estimator(config, cohort)
     claim_folder(workdir, config, fingerprint)
-    model = make_estimator(config, cohort.prompts)
     with logged_warnings() as said:
         cohort_columns(model, cohort)
     for warning in (earlier := earlier_model_warnings(config, fingerprint)):
@@ -143,7 +157,8 @@ def run(config: ConfigDict, workdir: Path) -> None:
         black_box = model.teacher_.predict_proba(test.texts)
     # Runs with other seeds or channels score the same test records.
     model.model_ = dataclasses.replace(model.model_, cache=states_cache(model))
-    write_results(workdir, model, cohort, report=config.report.to_dict(), black_box=black_box)
+    report, is_fold = config.report.to_dict(), chosen_fold(config) is not None
+    write_results(workdir, model, cohort, report=report, black_box=black_box, is_fold=is_fold)
 
 
 def _fit(model: CalmEstimator, cohort: Cohort, config: ConfigDict, workdir: Path) -> None:
@@ -151,8 +166,8 @@ def _fit(model: CalmEstimator, cohort: Cohort, config: ConfigDict, workdir: Path
     train, validation = cohort.part("train"), cohort.part("validation")
     if is_writer():
         (workdir / _FIT).unlink(missing_ok=True)
-    held_out = validation.by_place, _labels(validation), validation.groups, validation.weights
-    model.fit(train.by_place, _labels(train), train.groups, held_out, train.weights)
+    held_out = validation.by_place, labels_of(validation), validation.groups, validation.weights
+    model.fit(train.by_place, labels_of(train), train.groups, held_out, train.weights)
     model.leaks_ = list(cohort.give_aways)
     if is_writer():
         _save(model, workdir / "model", config)
@@ -167,6 +182,12 @@ def _finished_fit(settings: CalmEstimator, workdir: Path) -> CalmEstimator:
     logger.info(f"The model in {workdir} is trained already, so only its outputs are written.")
     machine, fit = setting_values(settings, machine=True), read_json(workdir / _FIT)
     model = type(settings).load(workdir / "model", **machine)
+    # The report's keys may have changed since, and the model holds these two.
+    outcome = dataclasses.replace(model.model_.outcome, name=settings.outcome_name or "")
+    outcome = outcome.at(settings.times) if settings.times else outcome
+    model.model_ = dataclasses.replace(before := model.model_, outcome=outcome)
+    if outcome != before.outcome and is_writer():
+        model.save(workdir / "model")
     model.validation_logits_ = np.array(fit["validation_logits"])
     model.resumed_from_step_ = fit["resumed"]
     if settings.teacher is not None or settings.variant == "distill":
@@ -203,7 +224,7 @@ def _trained_on(folder: str) -> str | None:
     return config.get("data_fingerprint") if isinstance(config, dict) else None
 
 
-def _with_sorted_classes(cohort: Cohort) -> Cohort:
+def with_sorted_classes(cohort: Cohort) -> Cohort:
     """Named classes in the estimator's order. Of two, the positive one stays second."""
     if len(cohort.classes) <= 2:
         return cohort
@@ -211,11 +232,6 @@ def _with_sorted_classes(cohort: Cohort) -> Cohort:
     return dataclasses.replace(
         cohort, classes=tuple(classes.tolist()), labels=places[cohort.labels]
     )
-
-
-def _labels(part: Cohort) -> Shaped[np.ndarray, "records"]:
-    """Two classes are 0 and 1, as in predictions.csv. More go by name."""
-    return part.labels if len(part.classes) <= 2 else np.array(part.classes)[part.labels]
 
 
 def _by_number(class_weight: str, classes: tuple[str, ...]) -> str:
@@ -240,7 +256,7 @@ def describe(config: ConfigDict, logged: Sequence[str] = ()) -> str:
     """
     check_config(config)
     cohort = read_data(config)
-    settings = make_estimator(config, cohort.prompts)
+    settings = cohort_estimator(config, cohort)
     segmenter = make_segmenter(settings, list(cohort.texts))
     texts, backbone = cohort.texts.map(component_text), settled(settings).backbone
     backbone = suitable_backbone(texts) if is_auto(backbone) else backbone
@@ -268,9 +284,8 @@ def describe(config: ConfigDict, logged: Sequence[str] = ()) -> str:
 def _split_table(cohort: Cohort) -> str:
     rows = []
     for part in map(cohort.part, SPLITS):
-        classes = [np.sum(part.labels == label) for label in range(len(cohort.classes))]
-        rows.append([len(part), len(set(part.groups)), *classes])
-    columns = ["records", "groups", *(f"class {name}" for name in cohort.classes)]
+        rows.append([len(part), len(set(part.groups)), *part.event_counts().values()])
+    columns = ["records", "groups", *cohort.event_counts()]
     return pd.DataFrame(rows, index=SPLITS, columns=columns).map("{:,}".format).to_string()
 
 

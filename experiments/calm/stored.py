@@ -11,9 +11,8 @@ import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
-from calm_jax import edits, estimator_for
+from calm_jax import CalmSurvival, edits, estimator_for
 from calm_jax.estimator import CalmEstimator
-from calm_jax.predictions import prediction_table
 from calm_jax.report.assessment import assess
 from calm_jax.report.page import write_records
 from common_jax.data.cohorts.cohort import Cohort
@@ -30,7 +29,7 @@ from common_jax.files import atomic_file
 from common_jax.reporting.spreadsheet import csv_text
 from common_jax.stored_model import StoredModel
 from common_jax.training.memory import memory_advice
-from experiments.calm.results import check_report_settings, split_of, write_assessment
+from experiments.calm.results import check_report_settings, split_of, table_of, write_assessment
 from experiments.command_line.model_flags import Request, check_record_count
 
 logger = logging.getLogger(__name__)
@@ -53,14 +52,9 @@ def predict(request: Request, output: Path, chunk_rows: int = 2048) -> int:
     each_change_once = without_repeats("calm_jax.drift", [None], lambda record: record.change)
     with atomic_file(output) as file, each_change_once:
         model = _load(request)
-        outcome, intercept = model.model_.outcome, np.atleast_1d(model.intercept_)
         with tqdm(unit=" records", disable=None) as bar:
             for index, records in enumerate(itertools.chain([first], chunks)):
-                values = model.contributions(records.by_place).to_numpy()
-                values = values.reshape(len(records), len(model.terms_), outcome.outputs)
-                table = prediction_table(
-                    outcome, records.ids, None, intercept, model.terms_, values
-                )
+                table = table_of(model._scored(records.by_place, explained=False), records.ids)
                 if model.profile_ is not None:
                     table["check"] = _check_column(model, records.texts)
                     checked += int(table["check"].ne("").sum())
@@ -79,7 +73,7 @@ def evaluate(request: Request, workdir: Path, report: Mapping[str, Any]) -> None
     """Writes what a run writes of its test records, with no rivals, which need training records."""
     options, formats = check_report_settings(report)
     cohort = _labelled_cohort(request)
-    model = _load(request)
+    model = _judged_on(_load(request), cohort, request)
     test, subgroups = split_of(model, cohort), cohort.subgroups.set_axis(pd.Index(cohort.ids))
     found = assess(model, test, None, None, subgroups, None, options, class_names=cohort.classes)
     write_assessment(workdir, cohort, found, formats)
@@ -94,7 +88,9 @@ def recalibrate(request: Request, output: Path, reason: str, undo: bool) -> None
             raise InputError(f"The model in {request.stored.folder} has no recalibration to undo.")
         model.undo_edit(made[-1].number, reason=reason)
     else:
-        X, y, groups, weights = split_of(model, _labelled_cohort(request))
+        cohort = _labelled_cohort(request)
+        model = _judged_on(model, cohort, request)
+        X, y, groups, weights = split_of(model, cohort)
         edit = model.recalibrate(X, y, groups=groups, sample_weight=weights, reason=reason)
         logger.info(
             f"On the {edit.records:,} records that it was fitted to:\n{edit.metrics.round(3)}"
@@ -123,7 +119,35 @@ def _check_column(model: CalmEstimator, texts: pd.DataFrame) -> list[str]:
 def _load(request: Request) -> CalmEstimator:
     """The estimator of whichever outcome the model has."""
     kind = request.stored.description.get("outcome", "classes")
-    return estimator_for(kind).load(request.stored.folder, **request.machine)
+    if request.times is not None and kind != "survival":
+        raise InputError("--times has no effect, since the outcome is no time to an event.")
+    model = estimator_for(kind).load(request.stored.folder, **request.machine)
+    return model.at(request.times) if request.times else model
+
+
+def _judged_on(model: CalmEstimator, cohort: Cohort, request: Request) -> CalmEstimator:
+    """The model as this cohort's events can judge it. It refuses events that it would misread."""
+    if not isinstance(model, CalmSurvival):
+        return model
+    causes = model.causes_.tolist()
+    if not causes[1:] and cohort.causes[1:]:
+        raise InputError(
+            f"{request.input} has the events {list(cohort.causes)}, and the model has one. Name its "
+            "value in --positive, as in --positive=2, or --positive=1,2 for either."
+        )
+    if causes[1:] and "positive" in request.reading:
+        return model.any_event()
+    if (
+        causes[1:]
+        and len(np.unique(cohort.strata[cohort.strata > 0])) < 2
+        and "causes" not in request.reading
+    ):
+        raise InputError(
+            f"{request.input} has one kind of event, and the model has the causes {causes}. If it "
+            "stands for any of them, name its value in --positive, as in --positive=1. If the "
+            f"others never came, say which it is, as in --causes=1={causes[0]}."
+        )
+    return model
 
 
 def _labelled_cohort(request: Request) -> Cohort:
@@ -171,6 +195,12 @@ def _table_options(request: Request, source: str, options: dict[str, Any]) -> di
     renamed = options["label"] != trained and any(map(names_censoring, (options["label"], trained)))
     if renamed and options.get("time") and "positive" not in given:
         options["positive"] = None
+
+    if "positive" in given or "causes" in given:
+        options |= {name: given.get(name) for name in ("positive", "causes")}
+    elif (causes := described.get("survival", {}).get("codes", {}).get("causes", ()))[1:]:
+        # A new file may have too few events of a cause to show that it is one.
+        options["causes"] = described["settings"]["causes"] or causes
 
     classes, components = described.get("classes", []), described["inputs"]
     if len(classes) == 2 and not request.stored.reader:

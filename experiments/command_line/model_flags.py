@@ -34,8 +34,10 @@ _MACHINE: dict[str, tuple[Callable[..., flags.FlagHolder], str]] = {
 _ARGUMENTS = {"fsdp": "fsdp_axis", "tensor": "tensor_axis"}
 _LABELS = {
     "label": "CALM: the column of the outcome, if not the one in training.",
-    "positive": "CALM: the label of the class that the model predicts.",
+    "positive": "CALM: the label of the class, or the event, that the model predicts.",
     "time": "CALM: the column of follow-up times.",
+    "causes": "CALM: what the values of the event mean, as in 1=relapse,2=death.",
+    "time_unit": "CALM: the unit of this file's times, if not the one in training.",
     "group": "CALM: the column of patients.",
     "weight": "CALM: the column of weights.",
     "subgroups": "CALM: columns to break the metrics down by.",
@@ -57,6 +59,7 @@ class Request:
     reading: dict[str, Any]
     machine: dict[str, Any]
     half: int | None = None
+    times: str | None = None
 
     @property
     def reader(self) -> tuple[str, dict[str, Any]]:
@@ -74,6 +77,10 @@ class ModelFlags:
             "input", None, "The records, in the form trained on.", required=needs_input
         )
         flags.DEFINE_string("id", None, "A table's id column, if not the one in training.")
+        if needs_input:
+            flags.DEFINE_string(
+                "times", None, "CALM: times for a survival model's risks, as in 365,1826 or 5y."
+            )
         self._reading = define_reading_flags()
         for name, (define, text) in _MACHINE.items():
             define(name, None, text)
@@ -107,7 +114,9 @@ class ModelFlags:
             reading = {"patient" if name == "id" else name: x for name, x in reading.items()}
             machine |= self._extractor(for_server)
         half = _given(["half"]).get("half")
-        return Request(stored, self.input, reading, machine, half and int(half))
+        return Request(
+            stored, self.input, reading, machine, half and int(half), _given(["times"]).get("times")
+        )
 
     def _extractor(self, for_server: list[str]) -> dict[str, Any]:
         """A stored model never names a server, so notes go only where the user says."""

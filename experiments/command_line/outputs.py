@@ -35,6 +35,7 @@ def csv_header(opening: str) -> list[str]:
 OUR_PAGE = begins(
     r"(?s)<!DOCTYPE html>.{0,200}\"Content-Security-Policy\" content=\"default-src 'none'"
 )
+OUR_METRICS = begins(r'\{\s*"test": \{')  # of a model that had no validation records
 
 
 def check_output(path: Path, ours: Recogniser, inputs: Iterable[str | Path] = ()) -> None:

@@ -27,7 +27,7 @@ def calm_config(source: str, path: str, **data_options: Any) -> ConfigDict:
     config = _config("calm", source, path, data_options)
     config.model.compare_with = placeholder(str)  # a black box's run folder, for the report
     config.report = {"include_text": True, "records": 30, "figures": "", "rivals": "all"}
-    config.report.update(thresholds=",".join(map(str, THRESHOLDS)), times="")
+    config.report.update(thresholds=",".join(map(str, THRESHOLDS)), times="", outcome="")
     return config
 
 

@@ -43,6 +43,8 @@ OUTPUTS = {
         **_EVERY_RUNS,
         "predictions.csv": outputs.begins(r"id,.*,intercept[,:]"),
         "patients.csv": outputs.begins(r"id,patient\r\n"),
+        "model_table.csv": outputs.begins(r"term,component,kind,value,"),
+        "baselines.json": outputs.begins(r'\{\s*("\w+": \[\s*\[|\})'),
         "teacher/model.json": _STORED_MODEL,
         "fit.json": outputs.begins(r'\{\s*"validation_logits"'),
     },

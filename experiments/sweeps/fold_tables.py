@@ -25,7 +25,7 @@ def write_tables(runs: Sequence[Path], folder: Path) -> str:
     cells = by_model.mean().map("{:.3f}".format, "ignore") + by_model.std().map(
         " ± {:.3f}".format, "ignore"
     ).fillna("").astype(object)
-    # A survival model's own times differ from fold to fold, unless report.times fixes them.
+    # A fold lacks the metrics of a time that its records were not followed to.
     in_all = cells.columns[by_model.count().loc["model"] == len(runs)]
     rows = [{"Metric": key, **cells[key].dropna()} for key in in_all]
     table = markdown_table([Column(name, name) for name in ("Metric", *cells.index)], rows)

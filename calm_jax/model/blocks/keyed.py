@@ -69,11 +69,13 @@ class Levels(KeyedBlock):
     Attributes:
         channels: each component's first channel. Under "numbers", any value off the curve counts
             as missing too. Under "language", only a missing value has a level.
+        names: the levels that have a weight, for each component that is not free text.
     """
 
     name = "levels"
 
     channels: Sequence[str]
+    names: Mapping[str, Sequence[str]] | None = None
 
     @classmethod
     def part(
@@ -82,6 +84,7 @@ class Levels(KeyedBlock):
         channels: Mapping[str, str],
         groups: Groups,
         monotone: Collection[str],
+        named: Collection[str],
     ) -> SparsePart:
         """The levels to fit. A number on a `monotone` curve gets none, which could bend it back."""
         runs = {}
@@ -95,7 +98,11 @@ class Levels(KeyedBlock):
             for role, (items, keys, _) in links.items():
                 runs[Run(role, channel, name, int(common[items].sum()))] = keys[common[items]]
         keys = np.unique(_all_of(runs))
-        block = cls(components=list(channels), channels=list(channels.values()), keys=keys)
+        seen = {name: np.unique(records.values[name].levels) for name in channels if name in named}
+        names = {name: x[np.isin(level_keys(name, x), keys)].tolist() for name, x in seen.items()}
+        block = cls(
+            components=list(channels), channels=list(channels.values()), keys=keys, names=names
+        )
         return block._part(records, runs)
 
     def items(self, stack: Stacked, records: TypedRecords | None = None) -> Items:
@@ -116,19 +123,27 @@ class Words(KeyedBlock):
     Attributes:
         rarity: for the key of a phrase, its inverse document frequency; 0 for other keys.
         reading: the fields of its `reader`.
+        only_levels: for some categories, the only values whose words count.
     """
 
     name, bag_dtype = "words", np.float16  # Its bags are most of a stored model.
 
     rarity: Float[np.ndarray, "size"]
     reading: Mapping[str, Any]
+    only_levels: Mapping[str, Sequence[str]] = dataclasses.field(default_factory=dict)
 
     @property
     def reader(self) -> WordReader:
         return WordReader(**self.reading)
 
     @classmethod
-    def part(cls, records: TypedRecords, components: Sequence[str], groups: Groups) -> SparsePart:
+    def part(
+        cls,
+        records: TypedRecords,
+        components: Sequence[str],
+        groups: Groups,
+        only_levels: Mapping[str, Sequence[str]],
+    ) -> SparsePart:
         """The words to fit for these components."""
         runs: dict[Run, Keys] = {}
         shared: dict[str, list[tuple[Keys, sparse.csc_array]]] = {}
@@ -159,7 +174,8 @@ class Words(KeyedBlock):
 
         keys = np.unique(_all_of(runs))
         unset = np.zeros(len(keys), np.float32)
-        block = cls(components=list(components), keys=keys, rarity=unset, reading=vars(reader))
+        fields: dict[str, Any] = {"reading": vars(reader), "only_levels": only_levels}
+        block = cls(components=list(components), keys=keys, rarity=unset, **fields)
         for role, rarity in rarities.items():
             block.rarity[block.places(kept[role])] = rarity
         denying = np.unique(np.concatenate([each.indices for _, each in shared["denied"]]))
@@ -169,6 +185,16 @@ class Words(KeyedBlock):
         return block._part(records, runs)
 
     def items(self, stack: Stacked, records: TypedRecords) -> Items:
+        values, links = self._all_items(stack, records)
+        if self.only_levels.keys().isdisjoint(stack.names):
+            return Items(values, links)
+        counted = np.ones(len(stack.texts))
+        for name, own in stack.spans():
+            if name in self.only_levels:
+                counted[own] = pd.Index(stack.levels[own]).isin(self.only_levels[name])
+        return Items(sparse.diags_array(counted, format="csr") @ values, links)
+
+    def _all_items(self, stack: Stacked, records: TypedRecords) -> Items:
         phrases = records.phrases(stack, self.reader)
         if len(stack.names) == 1:
             return self._phrase_items(stack.names[0], phrases)

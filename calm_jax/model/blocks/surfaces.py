@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Float, Int
+from numpy.typing import ArrayLike
 from scipy import sparse
 
 from calm_jax.model.blocks.block import Amounts, BagAmounts, Block, TypedRecords
@@ -75,45 +76,68 @@ class Surfaces(Block):
     A table holds nothing that either component could add alone, over the training records.
 
     Attributes:
-        axes: the fields of each component's `Axis`.
+        pairs: each table's components. A pair has a table for each cause that found it.
+        axes: the fields of each table's two `Axis`.
     """
 
     name = "surfaces"
 
     pairs: Sequence[Sequence[str]]
-    axes: Mapping[str, Mapping[str, Any]]
+    axes: Sequence[Sequence[Mapping[str, Any]]]
+
+    @classmethod
+    def of_outputs(cls, blocks: Sequence["Surfaces | None"]) -> Self:
+        """One block from those of single outputs, in which each table adds to its own alone."""
+        pairs, axes, weights, bags = [], [], [], []
+        for own, block in zip(np.eye(len(blocks), dtype=np.float32), blocks, strict=True):
+            if block is not None:
+                pairs += block.pairs
+                axes += block._with_directions(own)
+                weights.append(block.weights * own)
+                bags += [] if block.bags is None else [block.bags * own]
+        all_bags = np.concatenate(bags) if bags else None
+        return cls(pairs=pairs, axes=axes, weights=np.concatenate(weights), bags=all_bags)
 
     @property
-    def scored_components(self) -> list[str]:
-        """Those whose own term it reads."""
-        return [name for name, axis in self.axes.items() if axis["direction"]]
+    def reads_terms(self) -> bool:
+        """Whether any side of a table is a text's own term."""
+        return any(axis["direction"] for both in self.axes for axis in both)
 
     def amounts(self, records: TypedRecords, weights: Float[np.ndarray, "size n"]) -> Amounts:
-        places = {name: Axis(**axis).places(name, records) for name, axis in self.axes.items()}
-        for (first, second), own in self._tables():
-            yield (first, second), places[first].crossed(places[second]) @ weights[own]
+        for pair, axes, own in self.tables():
+            yield pair, _cells(pair, axes, records) @ weights[own]
 
     def bag_amounts(
         self, records: TypedRecords, term: tuple[str, ...], outputs: slice
     ) -> BagAmounts | None:
-        if self.bags is None or (own := dict(self._tables()).get(term)) is None:
+        if self.bags is None or not (tables := [x for x in self.tables() if x[0] == term]):
             return None
-        first, second = (Axis(**self.axes[name]).places(name, records) for name in term)
-        cells, bags = first.crossed(second), self.bags[own, :, outputs].astype(np.float64)
+        cells = sparse.hstack([_cells(term, axes, records) for _, axes, _ in tables], format="csr")
+        bags = np.concatenate([self.bags[own, :, outputs] for *_, own in tables], dtype=np.float64)
         return lambda rows: (cells[rows] @ bags.reshape(len(bags), -1)).reshape(-1, *bags.shape[1:])
 
     def scaled(self, slope: float) -> Self:
         """The texts' own terms are scaled with it, and their scores must stay as they were."""
-        axes = {
-            name: {**axis, "direction": [float(x / slope) for x in axis["direction"]]}
-            for name, axis in self.axes.items()
-        }
-        return dataclasses.replace(super().scaled(slope), axes=axes)
+        return dataclasses.replace(super().scaled(slope), axes=self._with_directions([1 / slope]))
 
-    def _tables(self) -> Iterator[tuple[tuple[str, ...], slice]]:
-        sizes = (Axis(**self.axes[a]).size * Axis(**self.axes[b]).size for a, b in self.pairs)
-        bounds = itertools.pairwise(itertools.accumulate(sizes, initial=0))
-        return zip(map(tuple, self.pairs), itertools.starmap(slice, bounds), strict=True)
+    def tables(self) -> Iterator[tuple[tuple[str, ...], list[Axis], slice]]:
+        """Each one's pair, its axes, and the places of its weights."""
+        axes = [[Axis(**axis) for axis in both] for both in self.axes]
+        ends = itertools.accumulate((first.size * second.size for first, second in axes), initial=0)
+        places = itertools.starmap(slice, itertools.pairwise(ends))
+        return zip(map(tuple, self.pairs), axes, places, strict=True)
+
+    def _with_directions(self, factors: ArrayLike) -> list[list[dict[str, Any]]]:
+        """The axes, with each text's direction multiplied by each of the `factors` in turn."""
+        return [
+            [{**x, "direction": np.outer(factors, x["direction"]).ravel().tolist()} for x in both]
+            for both in self.axes
+        ]
+
+
+def _cells(pair: Sequence[str], axes: Sequence[Axis], records: TypedRecords) -> sparse.csr_array:
+    first, second = (axis.places(name, records) for name, axis in zip(pair, axes, strict=True))
+    return first.crossed(second)
 
 
 def _matrix(

@@ -77,6 +77,9 @@ class Cohort(Records):
         give_aways: Those that a column tells the outcome.
         outcome: One of `OUTCOMES`.
         weights: How much each record counts, if not all alike.
+        outcome_name: What a report calls the outcome.
+        causes: The names of the events 1, 2 and so on, of a survival outcome.
+        time_unit: That of its times, if it is known.
     """
 
     labels: Shaped[np.ndarray, " records *parts"]
@@ -94,6 +97,9 @@ class Cohort(Records):
     give_aways: tuple[str, ...] = ()
     outcome: str = "classes"
     weights: Float[np.ndarray, " records"] | None = None
+    outcome_name: str = ""
+    causes: tuple[int | str, ...] = (1,)
+    time_unit: str = ""
 
     @classmethod
     def ungrouped(cls, ids: Shaped[np.ndarray, " records"], **fields: Any) -> Self:
@@ -108,10 +114,17 @@ class Cohort(Records):
 
     @property
     def strata(self) -> Int[np.ndarray, " records"]:
-        """The classes; or else whether a record has an event, or is in the upper half."""
+        """The classes; or else a record's event, or whether it is in the upper half."""
         if self.outcome == "regression":
             return halves(self.labels)
         return self.labels[:, 0].astype(int) if self.outcome == "survival" else self.labels
+
+    def event_counts(self) -> dict[str, int]:
+        """The records of each class, or with each event, under a heading for them."""
+        if self.outcome == "survival":
+            names = [f"event {x}" for x in self.causes] if self.causes[1:] else ["events"]
+            return {x: int(np.sum(self.strata == at)) for at, x in enumerate(names, 1)}
+        return {f"class {x}": int(np.sum(self.labels == at)) for at, x in enumerate(self.classes)}
 
     def take(self, rows: Int[np.ndarray, " taken"]) -> "Cohort":
         return dataclasses.replace(
@@ -216,7 +229,8 @@ def _check_split(cohort: Cohort, name: str, origin: object) -> None:
             f"or give a split that has each of {', '.join(SPLITS)}."
         )
     if cohort.outcome != "classes":
-        logger.info("%s split: %s records", name, f"{inside.sum():,}")
+        events = ", ".join(f"{x}: {n:,}" for x, n in cohort.part(name).event_counts().items())
+        logger.info(f"{name} split: {inside.sum():,} records" + f" ({events})" * bool(events))
         return
     sizes = np.bincount(cohort.labels[inside], minlength=len(cohort.classes))
     if not sizes.all():

@@ -2,19 +2,21 @@
 
 import dataclasses
 import logging
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float, Int, Shaped, UInt64
+from jaxtyping import Float, Shaped, UInt64
 
 from common_jax.data.cohorts.cohort import OUTCOMES, Cohort, Records, strings
 from common_jax.data.cohorts.copies import unnamed_patients
-from common_jax.data.columns.flags import may_mark_censoring, read_flag
+from common_jax.data.cohorts.labels import listed_cells, read_events, read_labels
+from common_jax.data.columns.events import Causes
+from common_jax.data.columns.flags import outcome_name
 from common_jax.data.columns.kinds import read_numbers
+from common_jax.data.columns.time_units import check_unit, shown_unit, unit_ratio
 from common_jax.data.columns.wild_values import WILD_VALUE, wild_values
 from common_jax.data.funnel import Funnel
 from common_jax.data.notes.headings import HeadingSpec
@@ -25,20 +27,14 @@ from common_jax.data.notes.section_table import (
     with_sections,
 )
 from common_jax.data.reading.cells import (
-    MISSING_WORDS,
-    SPREADSHEET_ERROR,
-    cell_text,
     component_text,
 )
 from common_jax.data.reading.component_columns import component_columns, warn_of_odd_cells
 from common_jax.data.reading.limits import check_columns, check_components
-from common_jax.data.reading.quoting import listed_values, shared_values
 from common_jax.data.reading.read_options import ReadOptions
 from common_jax.data.reading.table_file import Table, read_table, table_chunks
 from common_jax.data.splits import hash_split, read_split
 from common_jax.errors import InputError
-
-_FEW_VALUES = 8
 
 logger = logging.getLogger(__name__)
 
@@ -114,6 +110,8 @@ class TableSource(RecordSource):
     weight: str | None = None
     where: str | None = None
     exclude: str | Sequence[str] = ()
+    causes: Causes | None = None
+    time_unit: str | None = None
 
     def cohort(self, path: Path) -> Cohort:
         if self.sections and not self.text:
@@ -136,7 +134,7 @@ class TableSource(RecordSource):
         subgroups = _column_names(table, self.subgroups)
         names = self._component_names(table, subgroups)
         outcome = outcome_kind(self.outcome, self.time)
-        labels, classes = self._labels(table, self.label, outcome)
+        labels, described = self._outcome(table, self.label, outcome)
         if outcome == "regression" and (wild := wild_values(labels)).any():
             said = f"is {WILD_VALUE}. Such rows are left out. If it is true, predict the logarithm."
             table.warn(table.column(self.label), pd.Series(wild, table.cells.index), said)
@@ -159,7 +157,6 @@ class TableSource(RecordSource):
             places=table.places,
             texts=texts,
             labels=labels,
-            classes=classes,
             groups=groups,
             split=hash_split(groups) if split is None else split,
             subgroups=component_columns(table, subgroups),
@@ -168,6 +165,7 @@ class TableSource(RecordSource):
             section_report=section_report,
             outcome=outcome,
             weights=read_weights(table, self.weight) if self.weight else None,
+            **described,
         )
 
     def texts(self, table: Table, components: Sequence[str]) -> pd.DataFrame:
@@ -175,28 +173,30 @@ class TableSource(RecordSource):
             return super().texts(table, components)
         return note_components(table, components, [self.text], self.sections or "general")
 
-    def _labels(self, table: Table, label: str, outcome: str) -> tuple[np.ndarray, tuple[str, ...]]:
-        if outcome == "classes":
-            return read_labels(table, label, self.positive, self.group)
-        if outcome == "regression":
-            return read_quantities(table, label), ()
+    def _outcome(self, table: Table, label: str, kind: str) -> tuple[np.ndarray, dict[str, Any]]:
+        """The labels, and the other fields of a cohort that describe them."""
+        if kind == "survival":
+            return self._events_and_times(table, label)
+        if self.causes or self.time_unit:
+            raise InputError(
+                "data.causes and data.time_unit need data.time. Set it, or unset them."
+            )
+        if kind == "regression":
+            return read_quantities(table, label), {"classes": (), "outcome_name": label}
+        labels, classes = read_labels(table, label, self.positive, self.group)
+        name = outcome_name(label, classes[1]) if len(classes) == 2 else label
+        return labels, {"classes": classes, "outcome_name": name}
+
+    def _events_and_times(self, table: Table, label: str) -> tuple[np.ndarray, dict[str, Any]]:
         if not self.time:
             raise InputError("A survival outcome needs data.time, the column of follow-up times.")
         times = read_quantities(table, self.time, "Count times from the start of follow-up.")
-        if not self.positive and may_mark_censoring(label, table.column(label).map(_key)):
-            raise InputError(
-                f"{table.path}: under a name such as {label!r}, 1 often marks the censored "
-                "records, which have no event. Say which value is the event: data.positive=0 if 1 "
-                "is censored, or data.positive=1 if 1 is the event. For a stored model, --positive."
-            )
-        events = (
-            read_labels(table, label, self.positive, self.group)[0]
-            if self.positive
-            else read_flags(table, label, events=True)
-        )
+        shown, unit = shown_unit(self.time, table.column(self.time)), check_unit(self.time_unit)
+        events, causes, name = read_events(table, label, self.positive, self.causes, self.group)
         if not events.any():
             raise InputError(f"{table.path}: {label!r} has no events: every record is censored.")
-        return np.c_[events, times], ()
+        fields = {"classes": (), "causes": causes, "outcome_name": name, "time_unit": unit or shown}
+        return np.c_[events, times * unit_ratio(shown, unit)], fields
 
     @property
     def _roles(self) -> tuple[str | None, ...]:
@@ -272,80 +272,6 @@ def _column_names(table: Table, names: str | Sequence[str]) -> list[str]:
     return list(dict.fromkeys(table.column(name).name for name in names if name.strip()))
 
 
-def read_labels(
-    table: Table, name: str, positive: object = None, group: str | None = None
-) -> tuple[Int[np.ndarray, " records"], tuple[str, ...]]:
-    """Returns each row's class number, and the classes. Of two, the second is the positive one."""
-    column = table.filled(name)
-    keys = column.map(_key)
-    table.refuse(
-        column,
-        keys.isin(MISSING_WORDS) | column.str.fullmatch(SPREADSHEET_ERROR),
-        "That marks a missing label. Fill it in or remove the row; if it is a class, rename it.",
-    )
-    if keys.map(read_flag).notna().all():
-        keys = keys.map(_yes_or_no)
-    spellings = column.map(_spelling).groupby(keys).first().to_dict()
-    order = sorted(spellings, key=lambda key: key.zfill(20) if key.isdecimal() else key)
-
-    where = f"{table.path}: the column {column.name!r}"
-    found = _listed_cells(table, keys.map(spellings), group)
-    wanted = _key(cell_text(positive))
-    if wanted and (len(order) > 2 or ("," in wanted and wanted not in order)):
-        chosen = {wanted} if wanted in order else {_key(label) for label in wanted.split(",")}
-        if not chosen < set(order):
-            raise InputError(
-                f"{where} has the labels {found}. List some of them, but not all, in data.positive."
-            )
-        sides = [[key for key in order if (key in chosen) == side] for side in (False, True)]
-        classes = tuple(" or ".join(spellings[key] for key in side) for side in sides)
-        return keys.isin(chosen).to_numpy(dtype=np.int64), classes
-    if wanted:
-        wanted = wanted if wanted in order else _yes_or_no(wanted)
-        if wanted not in order:
-            raise InputError(
-                f"{where} never says {positive!r}. Set data.positive to one of {found}."
-            )
-        order.sort(key=lambda key: key == wanted)
-    elif len(order) == 2 and order != ["0", "1"]:
-        raise InputError(
-            f"{where} has the labels {found}. Name the one to predict in data.positive."
-        )
-    numbers = keys.map({key: number for number, key in enumerate(order)})
-    return numbers.to_numpy(dtype=np.int64), tuple(spellings[key] for key in order)
-
-
-def _listed_cells(table: Table, cells: pd.Series, group: str | None) -> str:
-    """A column's values, for a message. Without patients, only a column of few is quoted."""
-    counts = cells.value_counts()
-    patients = table.column(group) if group else cells.index
-    shared = shared_values(cells, patients) if group or len(counts) <= _FEW_VALUES else ()
-    return listed_values(sorted(counts.index), shared)
-
-
-def read_flags(table: Table, name: str, events: bool = False) -> Int[np.ndarray, " records"]:
-    """Returns 0 or 1 for each row of a column that must say no or yes, or else tell `events`."""
-    column = table.column(name)
-    flags = column.map(lambda cell: read_flag(_key(cell), events)).astype(float)
-    other = (
-        "If events have another code, name it in data.positive" if events else "Or remove the row"
-    )
-    table.refuse(column, flags.isna(), f"Write 0 or 1. {other}.")
-    return flags.to_numpy(dtype=np.int64)
-
-
-def _spelling(label: str) -> str:
-    return re.sub(r"^(-?\d+)\.0+$", r"\1", " ".join(label.split()))
-
-
-def _key(label: str) -> str:
-    return component_text(_spelling(label)).casefold()
-
-
-def _yes_or_no(key: str) -> str:
-    return {0: "0", 1: "1"}.get(read_flag(key), key)  # type: ignore[call-overload]
-
-
 def _with_new_ids(
     seen: UInt64[np.ndarray, "earlier"], table: Table, name: str
 ) -> UInt64[np.ndarray, "all"]:
@@ -384,6 +310,6 @@ def chosen_rows(table: Table, where: str | None, funnel: Funnel, group: str | No
         raise InputError(f"where is {where!r}. Write it as COLUMN=VALUE, or COLUMN=A,B.")
     cells = table.column(name.strip()).map(component_text)
     kept = cells.isin([component_text(value) for value in (values, *values.split(","))])
-    found = _listed_cells(table, cells, group)
+    found = listed_cells(table, cells, group)
     funnel.count(f"with {where}", int(kept.sum()), f"That column holds {found}.")
     return dataclasses.replace(table, cells=table.cells[kept])

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float, Int, Shaped
 
+from common_jax.data.columns.bands import find_bands
 from common_jax.data.reading.table_file import Table
 from common_jax.words import folded
 
@@ -130,10 +131,21 @@ class Column:
         return (same & (found.levels == wanted.level))[found.codes]
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Category(Column):
-    """A few short answers, or codes. If it is `folded`, a closing full stop does not count."""
+    """A few short answers, or codes. If it is `folded`, a closing full stop does not count.
+
+    Attributes:
+        bands: its values, if they are bands of a number. A new file may give the number itself.
+    """
 
     kind = "category"
+
+    bands: Sequence[str] = ()
+
+    @classmethod
+    def fit(cls, table: Table, name: str) -> Self:
+        return cls(bands=find_bands(table.column(name)))
 
     def value(self, text: str) -> Value:
         plain = unicodedata.normalize("NFKC", text).removesuffix(".") if self.folded else text

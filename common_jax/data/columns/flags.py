@@ -25,6 +25,13 @@ def read_flag(text: str, events: bool = False) -> float:
     return 1 if word in yes else 0 if word in no else np.nan
 
 
+def outcome_name(column: str, value: object = 1) -> str:
+    """What a report calls one value of a column. A yes goes by the column's name."""
+    if read_flag(str(value)) == 1:
+        return column
+    return f"{column} = {value}" if column else str(value)
+
+
 def names_censoring(name: object) -> bool:
     """Whether a column's name speaks of censoring, as CNSR, cens and isCensored do."""
     words = re.sub("(?<=[a-z])(?=[A-Z])", " ", str(name)).casefold()

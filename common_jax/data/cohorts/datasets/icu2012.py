@@ -22,7 +22,8 @@ import pandas as pd
 
 from common_jax.data.cohorts.cohort import Cohort, Records, check_ids, strings
 from common_jax.data.cohorts.datasets.icu_questions import QUESTIONS
-from common_jax.data.cohorts.table import RecordSource, outcome_kind, read_flags, read_quantities
+from common_jax.data.cohorts.labels import read_flags
+from common_jax.data.cohorts.table import RecordSource, outcome_kind, read_quantities
 from common_jax.data.columns.notation import pointed_column
 from common_jax.data.disk_groups import grouped_on_disk
 from common_jax.data.funnel import Funnel
@@ -37,6 +38,7 @@ _LABELLED_BY = {
     "regression": "the logarithm of the days in hospital",
     "survival": "the days to a recorded death. All others are taken to have lived for a year",
 }
+_NAMES = {"classes": "death in hospital", "regression": "log days in hospital", "survival": "death"}
 
 _HEADER = "time,parameter,value"
 _ARCHIVES = (".tar.gz", ".tgz", ".tar", ".zip")
@@ -78,6 +80,8 @@ class IcuSource(RecordSource):
             labels=np.array([labels[stay_id] for stay_id in stays]),
             classes=("survived", "died") if outcome == "classes" else (),
             outcome=outcome,
+            outcome_name=_NAMES[outcome],
+            time_unit="days" if outcome == "survival" else "",
             subgroups=pd.DataFrame({"sex": texts["Gender"], "unit": texts["ICUType"]}),
             counts=funnel.counts,
             description=(

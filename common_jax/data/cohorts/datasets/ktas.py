@@ -57,6 +57,7 @@ class KtasSource(RecordSource):
             texts=self.texts(table, list(PROMPTS)),
             labels=levels.isin(_URGENT).to_numpy(dtype=np.int64),
             classes=("not urgent", "urgent"),
+            outcome_name="an urgent visit",
             subgroups=component_columns(table, ["Group"]).set_axis(["hospital"], axis=1),
             counts=funnel.counts,
             description=(

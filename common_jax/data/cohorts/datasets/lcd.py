@@ -11,7 +11,8 @@ import pandas as pd
 from jaxtyping import Bool, Shaped
 
 from common_jax.data.cohorts.cohort import Cohort, strings
-from common_jax.data.cohorts.table import RecordSource, read_flags
+from common_jax.data.cohorts.labels import read_flags
+from common_jax.data.cohorts.table import RecordSource
 from common_jax.data.funnel import Funnel
 from common_jax.data.notes.headings import HeadingSpec
 from common_jax.data.notes.section_table import log_report, note_components, split_notes
@@ -63,6 +64,7 @@ class LcdSource(RecordSource):
             texts=texts,
             labels=labels[kept],
             classes=("survived", "died"),
+            outcome_name=f"death within {LABELS[label]} days of discharge",
             groups=patients[kept],
             split=split[kept],
             subgroups=pd.DataFrame(index=texts.index),

@@ -12,7 +12,8 @@ import pandas as pd
 from common_jax.data.cohort_cache import cached_frame
 from common_jax.data.cohorts.cohort import Cohort, Records, check_ids, strings
 from common_jax.data.cohorts.datasets.outcome_mentions import gives_outcome_away
-from common_jax.data.cohorts.table import RecordSource, read_flags
+from common_jax.data.cohorts.labels import read_flags
+from common_jax.data.cohorts.table import RecordSource
 from common_jax.data.disk_groups import grouped_on_disk
 from common_jax.data.funnel import Funnel
 from common_jax.data.mimic_tables import (
@@ -88,6 +89,7 @@ class MimicSource(RecordSource):
             texts=notes[list(ADMISSION_SECTIONS)],
             labels=notes["died"].to_numpy(),
             classes=("survived", "died"),
+            outcome_name="death in hospital",
             groups=strings(notes["patient"]),
             split=strings(notes["split"]),
             subgroups=notes.filter(["type"]).rename(columns={"type": "admission type"}),

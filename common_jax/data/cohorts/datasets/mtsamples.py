@@ -58,6 +58,7 @@ class MtsamplesSource(RecordSource):
             texts=texts,
             labels=notes["listed"].to_numpy(dtype=np.int64),
             classes=("other specialties", specialty),
+            outcome_name=specialty,
             counts=funnel.counts,
             description=(
                 "Sample transcriptions from mtsamples.com, collected by Tara Boyle (CC0), labelled "

@@ -39,6 +39,7 @@ class PubmedqaSource(RecordSource):
             texts=component_columns(table, PROMPTS),
             labels=(answers[decided] == "no").to_numpy(dtype=np.int64),
             classes=("yes", "no"),
+            outcome_name="the answer no",
             counts=funnel.counts,
             description=(
                 "Questions and conclusions from PubMedQA's labelled set (Jin, Dhingra, Liu, Cohen "

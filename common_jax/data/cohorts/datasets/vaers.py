@@ -53,6 +53,7 @@ class VaersSource(RecordSource):
             texts=texts,
             labels=(died.str.upper() == "Y").to_numpy(dtype=np.int64),
             classes=("survived", "died"),
+            outcome_name="a reported death",
             subgroups=pd.DataFrame({"sex": texts["SEX"]}),
             counts=funnel.counts,
             description=(

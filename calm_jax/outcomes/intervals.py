@@ -1,0 +1,42 @@
+"""Intervals from the bags, whose errors are how far each one's logits lie from the model's."""
+
+from collections.abc import Callable
+
+import numpy as np
+from jaxtyping import Float
+from scipy.special import expit, logit, stdtrit
+
+LEVEL = 0.95
+LogitErrors = Float[np.ndarray, "records bags outputs"]
+
+_CLOSEST_TO_CERTAIN = 1e-15
+
+
+def half_width(
+    errors: Float[np.ndarray, "... bags"],
+    level: float = LEVEL,
+    other_variance: Float[np.ndarray, "..."] | float = 0.0,
+) -> Float[np.ndarray, "..."]:
+    """Half the width of an estimate's interval, from each bag's deviation from it."""
+    variance = np.mean(errors**2, axis=-1) + other_variance
+    return stdtrit(errors.shape[-1] - 1, (1 + level) / 2) * np.sqrt(variance)
+
+
+def log_odds(risks: Float[np.ndarray, "*shape"]) -> Float[np.ndarray, "*shape"]:
+    """They are finite even for a risk of 0 or 1."""
+    return logit(risks.clip(_CLOSEST_TO_CERTAIN, 1 - _CLOSEST_TO_CERTAIN))
+
+
+def risk_interval(
+    risks_of: Callable[[np.ndarray], np.ndarray],
+    logits: Float[np.ndarray, "records outputs"],
+    errors: LogitErrors,
+    level: float,
+    other_variance: Float[np.ndarray, "records *risks"] | float = 0.0,
+) -> Float[np.ndarray, "records *risks 2"]:
+    """An interval that is even about each risk's log-odds, and so stays between 0 and 1."""
+    centre = log_odds(risks := risks_of(logits))
+    by_bag = np.moveaxis(log_odds(risks_of(logits[:, None] + errors)), 1, -1)
+    half = half_width(by_bag - centre[..., None], level, other_variance)
+    ends = np.minimum(expit(centre - half), risks), np.maximum(expit(centre + half), risks)
+    return np.stack(ends, axis=-1)
