@@ -320,7 +320,7 @@ class CalmEstimator(Settings, BaseEstimator):
         groups: ArrayLike | None = None,
         reason: str = "",
     ) -> Edit:
-        """Multiplies a component's term and its pairs by `factor`, or by a dict's for each cause."""
+        """Multiplies a component's term and its pairs by `factor`, which may be a dict by cause."""
         self._check_editable(component)
         times = edits.scale_factor(factor, self.model_.outcome)
         return self._log("scale", component, reason, self._unedited(X, y, groups), factor=times)

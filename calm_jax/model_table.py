@@ -28,7 +28,7 @@ _NO_RECORDS_TEXT = "\0"
 
 
 class _Cell(NamedTuple):
-    """A made-up cell: the `kind` and `value` of its row, its text, and what the model reads in it."""
+    """A made-up cell: the `kind` and `value` of its row, its text, and what is read in it."""
 
     kind: str
     value: float | str = ""

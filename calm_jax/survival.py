@@ -99,7 +99,8 @@ class CalmSurvival(CalmEstimator):
     @property
     def _survival(self) -> Survival:
         check_is_fitted(self)
-        assert isinstance(outcome := self.model_.outcome, Survival)
+        outcome = self.model_.outcome
+        assert isinstance(outcome, Survival)
         return outcome
 
     def _at(self, times: Any) -> Survival:

@@ -154,9 +154,9 @@ class Explainer:
     def curves(self) -> dict[str, Explanation]:
         """The "roc", "precision_recall", "calibration" and "decision" curves.
 
-        A regressor has "predictions", "residuals" and "errors". A survival model has "kaplan_meier",
-        "calibration", "decision" and "proportional_hazards". With competing causes it has the last
-        three and "incidence" for each, as in "incidence:relapse".
+        A regressor has "predictions", "residuals" and "errors". A survival model has
+        "kaplan_meier", "calibration", "decision" and "proportional_hazards". With competing causes
+        it has the last three and "incidence" for each, as in "incidence:relapse".
         """
         scored = self.scored
         if scored.labels is None:
@@ -165,7 +165,7 @@ class Explainer:
         return scored.outcome.reporting.curves(scored.labels, models, scored.counts, scored.groups)
 
     def _of(self, cause: Any, default: int | None = 0) -> ScoredRecords:
-        """The records under one competing cause. Without causes, or a choice, they are as they are."""
+        """The records under one competing cause, if the outcome has any and one is chosen."""
         scored = self.scored
         if not scored.outcome.has_causes or (cause is None and default is None):
             return scored

@@ -145,7 +145,7 @@ def follow_up_horizon(times: Numbers, groups: Groups) -> float:
 
 
 def usual_times(labels: EventsAndTimes, groups: Groups, horizon: float) -> list[float]:
-    """The quartiles of the patients' events. One that few share gives way to a mean of those near."""
+    """The quartiles of the patients' events. One that few share gives way to a mean nearby."""
     events = (labels[:, 0] > 0) & (labels[:, 1] <= horizon)
     shared = shared_values(labels[events, 1], groups[events], FEWEST_PATIENTS)
     if len(times := one_a_patient(labels[events, 1], groups[events])) < FEWEST_PATIENTS:

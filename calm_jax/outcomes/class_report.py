@@ -171,7 +171,7 @@ class ManyClassReporting(_ClassReporting):
                 said = True
                 yield f"Its probabilities are too {fault} for {', '.join(names)}."
         if common and not said:
-            yield "For each common class, its average probability is within chance of the true share."
+            yield "Each common class's mean probability is within chance of its true share."
         if spread := spread_of_risks(
             metrics["intervals"].get("calibration_slope"), "probabilities"
         ):

@@ -22,7 +22,7 @@ from common_jax.privacy import FEWEST_IN_A_SUMMARY, rounded_down
 ByRecord = Float[np.ndarray, "records"]
 ByTime = Float[np.ndarray, "times"]
 
-_MOST_PERIODS, _EVENTS_IN_A_PERIOD, _STEEPEST = 6, 30, 20.0
+_MOST_PERIODS, _EVENTS_IN_A_PERIOD, _STEEPEST = 6, 20, 20.0
 
 
 class Trend(NamedTuple):
@@ -64,7 +64,7 @@ class HazardCheck:
     def is_possible(self) -> bool:
         """Whether enough patients have an event, at two times or more, under logits that differ."""
         enough = len(np.unique(self._patients[self._sets.failing])) >= FEWEST_IN_A_SUMMARY
-        return enough and np.count_nonzero(self._failed) > 1 and np.ptp(self._logits) > 0
+        return bool(enough and np.count_nonzero(self._failed) > 1 and np.ptp(self._logits))
 
     def trend(self, term: ByRecord) -> Trend | None:
         """How the effect of `term` changes with time; None if the term does not vary."""
@@ -105,10 +105,9 @@ class HazardCheck:
             by_time = by_time - ratio_or_zero(spreads @ by_time, spreads.sum())
         own = (self._labels[:, 0] > 0) * by_time[sets.places] * (term - means[sets.places])
         information = float(spreads @ by_time**2)
-        if len(np.unique(self._patients)) == len(weights) and not np.ptp(weights):
-            return own.sum(), information, information
-        # With weights or repeated records, the variance comes from each patient's share of the score.
+        # Each patient's share of the score gives a variance that allows for weights and repeated
+        # records. The information serves where few events make that one too small.
         steps = by_time * self._failed / self._at_risk
         expected = term * np.cumsum(steps)[sets.places] - np.cumsum(steps * means)[sets.places]
         shares = np.bincount(self._patients, weights * (own - self._ratios * expected))
-        return weights @ own, information, float(shares @ shares)
+        return weights @ own, information, max(float(shares @ shares), information)

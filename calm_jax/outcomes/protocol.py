@@ -174,7 +174,7 @@ class Outcome(abc.ABC):
 
     @property
     def has_causes(self) -> bool:
-        """Whether its outputs are competing causes, each with a fit and a calibration of its own."""
+        """Whether its outputs are competing causes, each fitted and calibrated on its own."""
         return False
 
     def of_output(self, output: int) -> Self:

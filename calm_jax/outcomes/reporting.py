@@ -210,7 +210,7 @@ def in_a_hundred(metrics: Mapping[str, Any], key: str) -> str:
     if key not in metrics["test"]:
         return ""
     ends = " to ".join(f"{100 * end:.0f}" for end in metrics["intervals"].get(key, ()))
-    return f"{100 * metrics['test'][key]:.0f} times in 100" + f" ({ends})" * bool(ends)
+    return f"{100 * metrics['test'][key]:.0f} times in 100" + f" (95% interval {ends})" * bool(ends)
 
 
 def level_of_risks(interval: Sequence[float] | None, ideal: float, noun: str = "risks") -> str:

@@ -73,7 +73,9 @@ class Survival(Outcome):
     def restored(cls, stored: dict[str, Any]) -> Self:
         """From the "survival" of its `description`."""
         baselines = [Baseline(**each) for each in stored["baselines"]]
-        return cls(**stored | {"codes": EventCodes(**stored["codes"]), "baselines": baselines})
+        return dataclasses.replace(
+            cls(**stored), codes=EventCodes(**stored["codes"]), baselines=baselines
+        )
 
     def description(self) -> dict[str, Any]:
         fields = {k: x for k, x in dataclasses.asdict(self).items() if k not in ("classes", "name")}

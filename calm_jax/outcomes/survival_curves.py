@@ -53,7 +53,14 @@ class Followed:
         errors = sets.incidence_errors(self.weights, self.patients, times, cause)
         spread = ratio_or_zero(errors, -free * np.log(free.clip(1e-300)))
         powers = np.exp(np.outer([0, -1, 1], ndtri((1 + LEVEL) / 2) * spread).clip(-50, 50))
-        return 1 - free**powers
+        found = 1 - free**powers
+        # With no event, or nothing else, that would be a point. The exact binomial bound is not.
+        events, ends = self.labels.T
+        for at in np.flatnonzero((free == 0) | (free == 1)):
+            known = len(np.unique(self.patients[(ends >= times[at]) | (events > 0)]))
+            bound = ((1 - LEVEL) / 2) ** (1 / known)
+            found[1:, at] = (0, 1 - bound) if free[at] else (bound, 1)
+        return found
 
 
 def risk_group_curves(
@@ -162,9 +169,9 @@ def _time_axis(outcome: Survival, longest: float) -> tuple[float, str]:
 
 
 def _round_times(longest: float) -> Times:
-    """From 0, at most six, which are 1, 2, 3 or 5 times a power of ten apart."""
-    size = 10 ** np.floor(np.log10((longest or 1) / 6))
-    step = next(size * x for x in (1, 2, 3, 5, 10, 20) if longest < 6 * size * x)
+    """From 0, at most eight, which are 1, 2 or 5 times a power of ten apart."""
+    size = 10 ** np.floor(np.log10((longest or 1) / 8))
+    step = next(size * x for x in (1, 2, 5, 10, 20) if longest < 8 * size * x)
     return np.round(step * np.arange(longest // step + 1), 12)
 
 
@@ -199,7 +206,7 @@ def _draw_calibration(axes: "figures.Axes", table: pd.DataFrame, outcome: Surviv
     for (time, own), colour in zip(table.groupby("time"), itertools.cycle(figures.SERIES)):
         x, label = own["mean_risk"], f"By {outcome.written(time)}"  # type: ignore[arg-type]
         axes.vlines(x, own["low"], own["high"], color=colour, lw=0.8, alpha=0.7)
-        axes.plot(x, own["observed_rate"], "o", color=colour, ms=4, label=label)
+        axes.plot(x, own["observed_rate"], "o", color=colour, ms=4, label=label, clip_on=False)
     top = min(1, 1.05 * table[["mean_risk", "high"]].to_numpy().max()) or 1
     axes.plot([0, top], [0, top], **figures.GUIDE_LINE)
     axes.set(xlabel="Predicted risk", ylabel="Observed risk", xlim=(0, top), ylim=(0, top))
@@ -210,8 +217,8 @@ def _draw_calibration(axes: "figures.Axes", table: pd.DataFrame, outcome: Surviv
 def _draw_decisions(axes: "figures.Axes", table: pd.DataFrame, rate: float) -> None:
     lines = table.groupby("line", sort=False)
     for at, ((name, own), colour) in enumerate(zip(lines, figures.SERIES, strict=False)):
-        style = {"color": colour, "lw": 1.1 if at else 1.5, "zorder": 20 - at}
-        axes.plot(own["threshold"], own["net_benefit"], label=figures.printable(str(name)), **style)
+        points, width = (own["threshold"], own["net_benefit"]), 1.1 if at else 1.5
+        axes.plot(*points, label=name, color=colour, lw=width, zorder=20 - at)
     everyone = table.sort_values("threshold")
     axes.plot(everyone["threshold"], everyone["treat_all"], label="Treat all", **figures.GUIDE_LINE)
     axes.axhline(0, color=figures.MUTED, lw=0.8, zorder=1, label="Treat none")

@@ -67,8 +67,7 @@ class SurvivalReporting(Reporting):
 
     @property
     def subject(self) -> str:
-        names = " or ".join(f"“{self.cause_name(cause)}”" for cause in self.outcome.output_names)
-        return names + ", whichever comes first" * self.outcome.has_causes
+        return " or ".join(f"“{self.cause_name(cause)}”" for cause in self.outcome.output_names)
 
     def metric_name(self, key: str) -> tuple[str, str]:
         key, _, cause = key.partition(":")
@@ -109,7 +108,7 @@ class SurvivalReporting(Reporting):
         for cause in self._causes:
             if often := in_a_hundred(metrics, metric_key("concordance", None, cause)):
                 name = self.cause_name(cause)
-                yield f"Of two patients, the one who has “{name}” sooner gets the higher risk {often}."
+                yield f"Of two patients, the first to have “{name}” gets the higher risk {often}."
 
     def plain_calibration(
         self, metrics: Mapping[str, Any], judge: Judge, predicted: ByClass
@@ -142,17 +141,17 @@ class SurvivalReporting(Reporting):
         terms: Mapping[str, Float[np.ndarray, "records outputs"]],
         logits: Logits,
     ) -> dict[str, Any]:
-        """The trend with time of each cause's whole logit, whose `term` is None, and of each term."""
+        """The trend with time of each term, and of the whole logit, whose `term` is None."""
         weights = np.ones(len(logits)) if judge.weights is None else judge.weights
         everyone = curves.Followed(judge.labels, weights, pd.factorize(judge.groups)[0])
         rows, records = [], everyone.take(counted := weights > 0)
         for output, check in self._hazard_checks(records, logits[counted]):
-            for name, values in {None: logits, **terms}.items():
+            for name, values in [(None, logits), *terms.items()]:
                 if trend := check.trend(values[counted, output]):
                     rows.append({"cause": self._causes[output], "term": name, **trend._asdict()})
         for row in rows:  # Bonferroni's correction, for the whole models and for the terms apart.
             alike = sum((other["term"] is None) == (row["term"] is None) for other in rows)
-            row["clear"] = row["p"] * alike < 1 - LEVEL
+            row["changes"] = row["p"] * alike < 1 - LEVEL
         return {"proportional_hazards": rows}
 
     def _curves(
@@ -192,7 +191,8 @@ class SurvivalReporting(Reporting):
                     f"Proportional hazards{of}", outcome, table
                 )
             found |= {metric_key(name, None, cause): each for name, each in own.items()}
-        return found
+        kinds = list(dict.fromkeys(name.partition(":")[0] for name in found))
+        return dict(sorted(found.items(), key=lambda item: kinds.index(item[0].partition(":")[0])))
 
     def extremes(self, labels: Labels, logits: Logits, ranked: Rows) -> dict[str, Rows]:
         return {
@@ -211,7 +211,8 @@ class SurvivalReporting(Reporting):
         number, time = int(label[0]), self.outcome.written(label[1])
         if not number:
             return f"censored at {time}"
-        return f"{'event' if self._causes == [None] else self.cause_name(self._causes[number - 1])} at {time}"
+        cause = self._causes[number - 1]
+        return f"{'event' if cause is None else self.cause_name(cause)} at {time}"
 
     def estimates(self, logits: Logits, errors: LogitErrors | None) -> list[list[Estimate]]:
         """Each cause's risk by each time, the latest first."""

@@ -186,7 +186,8 @@ def judged(
     outcome, shared = scored.outcome, not options.include_text
     judge = Judge(scored.labels, scored.groups, model.seed, scored.weights, outcome)
     ours, reporting = Predictions(scored.probabilities(), threshold), outcome.reporting
-    metrics = evaluate(judge, ours, others, subgroups, shared) | {"f1_threshold": threshold}
+    metrics = evaluate(judge, ours, others, subgroups, shared)
+    metrics["f1_threshold"] = threshold
     metrics |= reporting.further_metrics(judge, ours, options.thresholds)
     for row in metrics.get("thresholds", ()) if shared else ():
         if judge.singles_out(ours.probabilities[:, -1] >= row["threshold"]):

@@ -301,7 +301,7 @@ def _examples(
         return [Example(row, reason) for row, reason in reasons.items()]
     worded = _worded_components(scored)
     spans = word_spans(scored, reasons, worded) if worded and reasons else None
-    deciding, likeliest = {}, scored.logits().argmax(axis=1)
+    deciding, likeliest = dict[int, dict[str, Bounds]](), scored.logits().argmax(axis=1)
     for output in {likeliest[row] for row in reasons}:
         rows = [row for row in reasons if likeliest[row] == output]
         deciding |= dict(zip(rows, record_sentences(scored, rows, output), strict=True))

@@ -22,13 +22,16 @@ _DRIVERS, _MOST_NAMES, _LONGEST_VALUE = 3, 4, 40
 _ENOUGH_EVENTS = 100
 
 
-def summary(found: "Assessment", data_warnings: int) -> dict[str, list[str]]:
+def summary(found: "Assessment", data_warnings: bool) -> dict[str, list[str]]:
     """Under each question that a clinician would ask, its answer in plain sentences."""
     metrics, words = found.metrics, found.test.outcome.reporting
     calibration = words.plain_calibration(metrics, found.judge, found.test.probabilities())
+    ranking = list(words.plain_ranking(metrics))
+    if ranking and found.test.outcome.kind != "regression":
+        ranking[-1] += " Guessing gets 50."
     answers = {
         "What does it predict?": [_cohort(found)],
-        "How well does it rank patients?": list(words.plain_ranking(metrics)),
+        "How well does it rank patients?": ranking,
         "Is it too high or too low?": list(calibration),
         "Does it beat standard models?": [_against_baselines(metrics, *found.test.outcome.measure)],
         "What drives it?": [_drivers(part, words) for part in found.findings.parts],
@@ -45,8 +48,8 @@ def verdict(model: str, metrics: Mapping[str, Any], key: str, measure: str) -> s
     result = "was level with" if is_level(gap) else "beat" if gap["low"] > 0 else "lost to"
     return (
         f"{model} {result} its best rival, {RIVALS[best]}: test {measure} "
-        f"{metrics['test'][key]:.3f} against {metrics['baselines'][best][key]:.3f}, a difference of "
-        f"{with_interval(gap, label=_INTERVAL)}."
+        f"{metrics['test'][key]:.3f} against {metrics['baselines'][best][key]:.3f}, a difference "
+        f"of {with_interval(gap, label=_INTERVAL)}."
     )
 
 
@@ -77,9 +80,10 @@ def _cohort(found: "Assessment") -> str:
         if count is not None
     ]
     subject, inputs = scored.outcome.reporting.subject, len(scored.components)
+    subject += ", whichever comes first" * scored.outcome.has_causes
     return (
-        f"It predicts {subject}, from {inputs:,} item{'s' * (inputs > 1)} of a record. It was tested "
-        f"on {tested}{': ' * bool(counts)}{_listed(counts, len(counts))}."
+        f"It predicts {subject}, from {inputs:,} item{'s' * (inputs > 1)} of a record. It was "
+        f"tested on {tested}{': ' * bool(counts)}{_listed(counts, len(counts))}."
     )
 
 
@@ -121,30 +125,28 @@ def _largest(effects: pd.DataFrame, kind: str) -> str:
     return f"{amount} for {value} against {reference}"
 
 
-def _cautions(found: "Assessment", data_warnings: int) -> Iterator[str]:
+def _cautions(found: "Assessment", data_warnings: bool) -> Iterator[str]:
     metrics, words = found.metrics, found.test.outcome.reporting
     if found.leaks:
         yield "The checks found a leak, so these results may be far too good."
-    counts = [x or 0 for x in metrics["events"]["test"].values()] or [found.judge.patients()]
-    if min(counts) < _ENOUGH_EVENTS:
-        what = "test patients" + (
-            " had the rarest event" if counts[1:] else " had the outcome"
-        ) * bool(metrics["events"]["test"])
-        yield f"Fewer than {_ENOUGH_EVENTS} {what}, so its figures are rough."
+    counts = [x or 0 for x in metrics["events"]["test"].values()]
+    if min(counts, default=found.judge.patients()) < _ENOUGH_EVENTS:
+        who = "had the rarest event" if counts[1:] else "had the outcome" if counts else "took part"
+        yield f"Fewer than {_ENOUGH_EVENTS} test patients {who}, so the figures are rough."
     changed = dict.fromkeys(row["component"] for row in metrics.get("drift", ()))
     if names := [f"“{name}”" for name in changed if name in found.test.components]:
         yield f"These patients differ from those it learnt from in {_listed(names)}."
-    trends = [row for row in metrics.get("proportional_hazards", ()) if row["clear"]]
+    trends = [row for row in metrics.get("proportional_hazards", ()) if row["changes"]]
     if names := list(dict.fromkeys(f"“{row['term']}”" for row in trends if row["term"])):
-        yield f"The effect of {_listed(names)} changes over time, which the model does not allow for."
+        yield f"The effect of {_listed(names)} changes over time, which the model ignores."
     elif trends:
-        yield "Its effects change over time, which the model does not allow for."
+        yield "Its effects change over time, which the model ignores."
     if not words.tells_causes:
         yield "These records do not say which event came, so it is judged on any of them."
     if edits.in_force(found.model.edits_):
         yield "The model was edited after training."
     if data_warnings:
-        yield f"The checks of the data gave {data_warnings} warning{'s' * (data_warnings > 1)}: see Cohort."
+        yield "The checks of the data gave warnings: see Cohort."
     if "train" in found.split_sizes or found.folds:
         yield "It was tested on the source that it learnt from, and may do worse elsewhere."
     yield "Its effects are associations, not causes."

@@ -85,14 +85,14 @@ def write_report(path: Path, found: Assessment, study: Study) -> None:
     keys = list(metrics["test"])
     leading, title = words.leading(keys), _TITLES[scored.black_box]
     if scored.outcome.name or scored.outcome.has_causes:
-        title = f"{'A black box' if scored.black_box else 'A model'} that predicts {words.subject}"
+        title = f"Predicting {words.subject}" + " with a black box" * scored.black_box
     data_warnings = [warning for warning in study.warnings if warning not in found.leaks]
     write_page(
         path,
         "calm_jax",
         "report.html",
         **vars(study) | {"title": study.title or title},
-        summary=opening.summary(found, len(data_warnings)),
+        summary=opening.summary(found, bool(data_warnings)),
         folds=found.folds,
         model=MODEL_NAMES[variant],
         split_sizes=found.split_sizes,
@@ -106,7 +106,7 @@ def write_report(path: Path, found: Assessment, study: Study) -> None:
         leaks=found.leaks,
         withheld_classes=found.withheld_classes,
         compared=[key for key in leading if key.startswith(words.compared)],
-        subgroup_keys=[key for key in leading if key.startswith(words.in_subgroups)],
+        subgroup_tables=_subgroup_tables(found, leading),
         shifts=_shifts(metrics.get("shift", {})),
         patients=len(pd.unique(scored.groups)),
         components=len(scored.components),
@@ -161,6 +161,14 @@ def _small_edits(log: Sequence[edits.Edit]) -> list[int]:
         if 0 < (edit.changed_patients or edit.changed_records) < FEWEST_IN_A_SUMMARY
         or 0 < edit.records < FEWEST_IN_A_SUMMARY
     ]
+
+
+def _subgroup_tables(found: Assessment, keys: Sequence[str]) -> dict[str, list[str]]:
+    """The metrics to break down, under the name of each kind of event; or under ""."""
+    words = found.test.outcome.reporting
+    shown = [key for start in words.in_subgroups for key in keys if key.startswith(start)]
+    events = {each.name: each.suffix for each in words.events(found.judge.labels)} or {"": ""}
+    return {name: [key for key in shown if key.endswith(end)] for name, end in events.items()}
 
 
 def _shifts(by_term: Mapping[str, float]) -> list[dict[str, Any]]:

@@ -175,11 +175,10 @@ def in_ratios(axis: "Axis") -> None:
     from matplotlib.ticker import MaxNLocator
 
     low, high = np.clip(sorted(axis.get_view_interval()), -200, 200)
-    if high - low < 1.5:
-        ticks = MaxNLocator(4, steps=[1, 2, 5, 10]).tick_values(np.exp(low), np.exp(high))
-    else:
-        base = 2.0 if high - low < 4 else 10.0 ** np.ceil((high - low) / 12)
-        ticks = base ** np.arange(np.floor(low / np.log(base)), high / np.log(base))
+    ticks: Any = MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(np.exp(low), np.exp(high))
+    if high - low > 0.9:
+        steps = [1, 1.5, 2, 3, 5, 7] if high - low < 2 else [1, 2, 5] if high - low < 4 else [1]
+        ticks = np.outer(10.0 ** np.arange(-90, 91, 1 + (high - low) // 14), steps).ravel()
     shown = [tick for tick in ticks if tick > 0 and low <= np.log(tick) <= high]
     axis.set_ticks(np.log(shown), [f"{tick:g}" for tick in shown])
 

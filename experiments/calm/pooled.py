@@ -24,7 +24,7 @@ logger = logging.getLogger(__name__)
 
 
 def write_pooled_report(config: ConfigDict, runs: Sequence[Path], folder: Path) -> None:
-    """`runs` are the folds' folders, in order. Each one's model scores its own test records again."""
+    """`runs` are the folds' folders, in order. Each model scores its own test records again."""
     logger.info("Pooling the folds' test records.")
     cohort = with_sorted_classes(read_data(overridden(config, {"fold": 1, "folds": len(runs)})))
     settings, (options, formats) = (

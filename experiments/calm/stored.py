@@ -132,8 +132,8 @@ def _judged_on(model: CalmEstimator, cohort: Cohort, request: Request) -> CalmEs
     causes = model.causes_.tolist()
     if not causes[1:] and cohort.causes[1:]:
         raise InputError(
-            f"{request.input} has the events {list(cohort.causes)}, and the model has one. Name its "
-            "value in --positive, as in --positive=2, or --positive=1,2 for either."
+            f"{request.input} has the events {list(cohort.causes)}, and the model has one. Name "
+            "its value in --positive, as in --positive=2, or --positive=1,2 for either."
         )
     if causes[1:] and "positive" in request.reading:
         return model.any_event()

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Float, Int
-from numpy.typing import ArrayLike
 from scipy import sparse
 
 from calm_jax.model.blocks.block import Amounts, BagAmounts, Block, TypedRecords
@@ -88,7 +87,7 @@ class Surfaces(Block):
     @classmethod
     def of_outputs(cls, blocks: Sequence["Surfaces | None"]) -> Self:
         """One block from those of single outputs, in which each table adds to its own alone."""
-        pairs, axes, weights, bags = [], [], [], []
+        pairs, axes, weights, bags = list[Sequence[str]](), [], [], []
         for own, block in zip(np.eye(len(blocks), dtype=np.float32), blocks, strict=True):
             if block is not None:
                 pairs += block.pairs
@@ -118,7 +117,9 @@ class Surfaces(Block):
 
     def scaled(self, slope: float) -> Self:
         """The texts' own terms are scaled with it, and their scores must stay as they were."""
-        return dataclasses.replace(super().scaled(slope), axes=self._with_directions([1 / slope]))
+        return dataclasses.replace(
+            super().scaled(slope), axes=self._with_directions(np.array([1 / slope]))
+        )
 
     def tables(self) -> Iterator[tuple[tuple[str, ...], list[Axis], slice]]:
         """Each one's pair, its axes, and the places of its weights."""
@@ -127,7 +128,7 @@ class Surfaces(Block):
         places = itertools.starmap(slice, itertools.pairwise(ends))
         return zip(map(tuple, self.pairs), axes, places, strict=True)
 
-    def _with_directions(self, factors: ArrayLike) -> list[list[dict[str, Any]]]:
+    def _with_directions(self, factors: Float[np.ndarray, "outputs"]) -> list[list[dict[str, Any]]]:
         """The axes, with each text's direction multiplied by each of the `factors` in turn."""
         return [
             [{**x, "direction": np.outer(factors, x["direction"]).ravel().tolist()} for x in both]

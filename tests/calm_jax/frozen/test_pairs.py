@@ -191,7 +191,8 @@ def test_a_pairs_knots_and_levels_rest_on_several_patients():
     table, labels, _ = cohort("drug & unit", 600)
     table.loc[:3, "unit"], table.loc[0, "lab0"] = "prison ward", 987.65
     model = CalmClassifier(**PLAIN, pairs="lab0 & unit").fit(table[["lab0", "unit"]], labels)
-    axes = model.model_.block(Surfaces).axes
+    surfaces = model.model_.block(Surfaces)
+    axes = dict(zip(surfaces.pairs[0], surfaces.axes[0], strict=True))
     assert len(axes["unit"]["levels"]) == 4
     assert max(axes["lab0"]["knots"]) < np.sort(table.lab0)[-4]
 
