@@ -184,13 +184,14 @@ class CalmEstimator(Settings, BaseEstimator):
         ends = self.model_.outcome.interval(logits, errors, level)
         return ends if ends.shape[1] > 1 else ends[:, 0]
 
-    def model_table(self) -> pd.DataFrame:
+    def model_table(self, X: RecordTable) -> pd.DataFrame:
         """The whole model, with its edits, as a table of knots and levels. It must read no text.
 
-        docs/studies.md says how to compute a prediction from it.
+        `X` spells the levels out, so give the training records. docs/studies.md says how to compute
+        a prediction from the table.
         """
-        check_is_fitted(self)
-        return model_table(self.model_, self.edits_)
+        texts = self.texts(X)
+        return model_table(self.model_, self.edits_, texts)
 
     def check(self, X: RecordTable) -> pd.DataFrame:
         """What scoring would have to guess in these records, or has never seen: a row for each.

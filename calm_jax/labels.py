@@ -34,7 +34,7 @@ _MANY_CLASSES, _NAMED_RECORDS = 20, 5
 # In the structured arrays of scikit-survival, these names mark the events.
 _EVENT_FIELDS = ("cens", "censor")
 _USE_CLASSIFIER = "For classes, use CalmClassifier."
-_SURVIVAL = "y must give each record an event and a time"
+_SURVIVAL = "y must give each record an event (0 or 1, or its cause) and a time"
 
 
 def find_classes(labels: ArrayLike, records: int) -> Shaped[np.ndarray, "classes"]:
@@ -107,10 +107,13 @@ def describe_survival(
     try:
         codes = EventCodes.found(cells) if causes is None else EventCodes.listed(causes)
     except UnclearEvents as doubt:
+        rare = (
+            "" if doubt.rare is None else f" See the event{_column(events)} of record {doubt.rare}."
+        )
         raise InputError(
-            f"The event{_column(events)} {doubt}. For one kind of event, compare with its value, "
-            "as in status == 2 (in a config, data.positive=2). For competing ones, list their "
-            "values, as in causes=[1, 2]."
+            f"{_SURVIVAL}, but the column of events {doubt}.{rare} For one kind of event, compare "
+            "with its value, as in status == 2 (in a config, data.positive=2). For competing ones, "
+            "list their values, as in causes=[1, 2]."
         ) from None
     return codes, column_name(events), _unit_of(times, _label_list(times, records, "training"))
 

@@ -4,7 +4,7 @@ Every number in it is the model's own answer for a made-up cell, so centres and 
 """
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ from calm_jax import edits
 from calm_jax.model.additive import AdditiveModel
 from calm_jax.model.blocks import Curves, Levels, Pairs, Surfaces, Words
 from calm_jax.model.blocks.block import TypedRecords
-from calm_jax.model.blocks.keyed import level_keys
+from calm_jax.model.blocks.keyed import level_keys, missing_keys
 from calm_jax.model.blocks.surfaces import Axis
 from calm_jax.model.states import StateTable
 from calm_jax.outcomes import Regression, Survival
@@ -25,6 +25,10 @@ from common_jax.errors import InputError
 
 _COLUMNS = ["term", "component", "kind", "value", "unit", "component_2", "kind_2", "value_2"]
 _NO_RECORDS_TEXT = "\0"
+
+
+class NoTable(InputError):
+    """A table could not reproduce the model's predictions."""
 
 
 class _Cell(NamedTuple):
@@ -37,30 +41,23 @@ class _Cell(NamedTuple):
 
 
 _MISSING, _OTHER = _Cell("missing", text=""), _Cell("other", read=Value(level=_NO_RECORDS_TEXT))
+_Levels = Mapping[str, Sequence[str]]
 _Row = tuple[dict[str, Any], Float[np.ndarray, "outputs"]]
 
 
-def why_no_table(model: AdditiveModel, log: Sequence[edits.Edit]) -> str:
-    """Why a table could not reproduce this model's predictions, or nothing."""
-    levels, words = model.block(Levels), model.block(Words)
-    if model.encoder is not None or model.is_black_box or model.block(Pairs):
-        return "it is a network, or reads text with a language model"
-    if levels is not None and levels.names is None:
-        return "it holds only hashes of its levels. Train it again"
-    if spelt := [x for x in words.components if x not in words.only_levels] if words else []:
-        return f"it reads the words or letters of {spelt}, as of free text or many rare codes"
-    if any(edit.key for edit in edits.in_force(log)):
-        return "an edit sets a value that is too rare to be named"
-    return ""
+def model_table(
+    model: AdditiveModel, log: Sequence[edits.Edit], texts: pd.DataFrame
+) -> pd.DataFrame:
+    """A row for the intercept, each knot, level and cell of a pair, and any baseline hazard.
 
-
-def model_table(model: AdditiveModel, log: Sequence[edits.Edit]) -> pd.DataFrame:
-    """A row for the intercept, each knot, level and cell of a pair, and any baseline hazard."""
-    if reason := why_no_table(model, log):
-        raise InputError(f"No table can hold this model, since {reason}.")
+    A model holds only hashes of its levels, so their names come from the records in `texts`.
+    """
+    if reason := _obstacle(model, log):
+        raise NoTable(f"No table can hold this model, since {reason}.")
+    levels = _named_levels(model, texts)
     rows = [({"term": "intercept", "kind": "intercept"}, edits.intercept(log, model.intercept))]
     for term, parts in model.terms.items():
-        own = _pair_rows(model, log, parts) if parts[1:] else _own_rows(model, log, parts[0])
+        own = (_pair_rows if parts[1:] else _own_rows)(model, log, parts, levels)
         rows += [({"term": term} | fields, amounts) for fields, amounts in own]
     rows += _outcome_rows(model)
     described, amounts = zip(*rows, strict=True)
@@ -70,21 +67,52 @@ def model_table(model: AdditiveModel, log: Sequence[edits.Edit]) -> pd.DataFrame
     return table.join(pd.DataFrame(np.array(amounts) + 0.0, columns=names))
 
 
-def _own_rows(model: AdditiveModel, log: Sequence[edits.Edit], name: str) -> Iterator[_Row]:
+def _obstacle(model: AdditiveModel, log: Sequence[edits.Edit]) -> str:
+    words = model.block(Words)
+    if model.encoder is not None or model.is_black_box or model.block(Pairs):
+        return "it is a network, or reads text with a language model"
+    if spelt := [x for x in words.components if x not in words.only_levels] if words else []:
+        return f"it reads the words or letters of {spelt}, as it does for text or many rare codes"
+    if any(edit.key for edit in edits.in_force(log)):
+        return "an edit sets a value that is too rare to be named"
+    return ""
+
+
+def _named_levels(model: AdditiveModel, texts: pd.DataFrame) -> _Levels:
+    """Each component's values that have a weight of their own. Several patients had each."""
+    if (block := model.block(Levels)) is None:
+        return {name: [] for name in model.columns.by_name}
+    found, unnamed = {}, np.setdiff1d(block.keys, missing_keys(block.components))
+    for name, values in model.columns.read(texts, strict=False).items():
+        keys = level_keys(name, seen := np.unique(values.levels))
+        found[name] = seen[block.places(keys) >= 0].tolist()
+        unnamed = np.setdiff1d(unnamed, keys)
+    if len(unnamed):
+        raise NoTable(
+            f"These records lack {len(unnamed):,} of the model's levels, which it holds only as "
+            "hashes. Give the records that it was trained on."
+        )
+    return found
+
+
+def _own_rows(
+    model: AdditiveModel, log: Sequence[edits.Edit], term: tuple[str, ...], levels: _Levels
+) -> Iterator[_Row]:
+    (name,) = term
     column, curves = model.columns.by_name[name], model.block(Curves)
     knots = dict(zip(curves.components, curves.knots, strict=True)).get(name, ()) if curves else ()
-    bounds = [x for x in _levels(model, name) if knots and not x.strip("<>=")]
-    named = [x for x in _levels(model, name) if x not in bounds]
+    bounds = [x for x in levels[name] if knots and not x.strip("<>=")]
+    named = [x for x in levels[name] if x not in bounds]
     named += [x.value for x in edits.in_force(log) if x.value and x.component == name]
-    levels = {_written(column.value(text)): text for text in named}
+    by_value = {_written(column.value(text)): text for text in named}
     cells = [
         *map(_knot, knots),
         *(_Cell("bound", sign, read=Value(knots[0], sign)) for sign in bounds),
-        *(_Cell("level", value, text, column.value(text)) for value, text in levels.items()),
+        *(_Cell("level", value, text, column.value(text)) for value, text in by_value.items()),
         _MISSING,
         _OTHER,
     ]
-    amounts = _amounts(model, log, (name,), [(cell,) for cell in cells])
+    amounts = _amounts(model, log, term, [(cell,) for cell in cells])
     for cell, amount in zip(cells, amounts, strict=True):
         unit = column.unit_name if cell.kind == "knot" else ""
         fields = {"component": name, "kind": cell.kind, "value": cell.value, "unit": unit}
@@ -92,12 +120,12 @@ def _own_rows(model: AdditiveModel, log: Sequence[edits.Edit], name: str) -> Ite
 
 
 def _pair_rows(
-    model: AdditiveModel, log: Sequence[edits.Edit], pair: tuple[str, ...]
+    model: AdditiveModel, log: Sequence[edits.Edit], pair: tuple[str, ...], levels: _Levels
 ) -> Iterator[_Row]:
     surfaces = model.block(Surfaces)
     assert surfaces is not None
     axes = next(axes for own, axes, _ in surfaces.tables() if own == pair)
-    grid = list(itertools.product(*map(_side, [model] * 2, pair, axes)))
+    grid = list(itertools.product(*map(_side, pair, axes, [levels] * 2)))
     for (first, second), amount in zip(grid, _amounts(model, log, pair, grid), strict=True):
         fields = {"component": pair[0], "kind": first.kind, "value": first.value}
         yield (
@@ -106,8 +134,8 @@ def _pair_rows(
         )
 
 
-def _side(model: AdditiveModel, name: str, axis: Axis) -> list[_Cell]:
-    cells = [_Cell("level", level, read=Value(level=level)) for level in _levels(model, name)]
+def _side(name: str, axis: Axis, levels: _Levels) -> list[_Cell]:
+    cells = [_Cell("level", level, read=Value(level=level)) for level in levels[name]]
     cells.append(_MISSING)
     keys = level_keys(name, [cell.read.level for cell in cells]).tolist()
     own = [cell for cell, key in zip(cells, keys, strict=True) if key in axis.levels]
@@ -126,11 +154,6 @@ def _outcome_rows(model: AdditiveModel) -> Iterator[_Row]:
 
 def _knot(number: float) -> _Cell:
     return _Cell("knot", number, read=Value(number))
-
-
-def _levels(model: AdditiveModel, name: str) -> Sequence[str]:
-    levels = model.block(Levels)
-    return levels.names.get(name, ()) if levels and levels.names else ()
 
 
 def _written(value: Value) -> float | str:

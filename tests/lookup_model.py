@@ -23,7 +23,7 @@ def scrambled(*texts, outputs=1):
 class LookupTerms:
     """`effects` maps a term's name to a function of its texts; other terms are `scrambled`."""
 
-    bag_centres, confirmed, has_spans = None, None, False
+    bag_centres, intercept_bags, confirmed, has_spans = None, None, None, False
     segmenter = SimpleNamespace(pooling="eos")
 
     def __init__(self, names, classes, effects):

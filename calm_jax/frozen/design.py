@@ -15,7 +15,7 @@ from calm_jax.labels import Weights
 from calm_jax.model.additive import AdditiveModel
 from calm_jax.model.blocks import Curves, Levels, Words
 from calm_jax.model.blocks.block import Part, Run, TypedRecords
-from calm_jax.model.blocks.keyed import Groups
+from calm_jax.model.blocks.keyed import Groups, level_keys
 from calm_jax.model.channels import channels_of
 from calm_jax.settings import Recipe
 from common_jax.data.columns.column import MOST_CATEGORIES
@@ -64,8 +64,7 @@ def block_parts(
     used = {name: channels_of(kind, channels) for name, kind in model.columns.kinds.items()}
     parts: list[Part] = []
     if first := {name: own[0] for name, own in used.items() if own}:
-        named = [name for name in first if model.columns.kinds[name] != "text"]
-        parts.append(Levels.part(records, first, groups, monotone, named))
+        parts.append(Levels.part(records, first, groups, monotone))
     if curves := {name: monotone.get(name, 0) for name, own in used.items() if "numbers" in own}:
         parts.append(Curves.part(records, curves, groups, weights))
     if worded := [name for name, own in used.items() if "words" in own]:
@@ -81,18 +80,18 @@ def block_parts(
 
 def _listed_levels(
     model: AdditiveModel, records: TypedRecords, parts: Sequence[Part]
-) -> dict[str, Sequence[str]]:
-    """In a model without text, each category's common values, which alone then have words.
+) -> dict[str, list[int]]:
+    """In a model without text, the keys of each category's common values, which alone have words.
 
     A table of those holds the whole model. A column with many rare codes keeps all its words, since
     a code's letters are then all that the model has to go by.
     """
     kinds, levels, found = model.columns.kinds, parts[0].block, {}
-    assert isinstance(levels, Levels) and levels.names is not None
-    for name, common in () if "text" in kinds.values() else levels.names.items():
+    assert isinstance(levels, Levels)
+    for name in [x for x in kinds if kinds[x] == "category" and "text" not in kinds.values()]:
         values = records.values[name]
-        unlisted = ~np.isin(values.levels, ["", *common])[values.codes]
-        few = len(set(values.levels)) <= MOST_CATEGORIES or unlisted.mean() <= _MOST_UNLISTED
-        if kinds[name] == "category" and few:
-            found[name] = common
+        listed = levels.places(keys := level_keys(name, values.levels)) >= 0
+        unlisted = (~listed & (values.levels != ""))[values.codes].mean()
+        if len(set(values.levels)) <= MOST_CATEGORIES or unlisted <= _MOST_UNLISTED:
+            found[name] = np.unique(keys[listed]).tolist()
     return found

@@ -344,17 +344,16 @@ def _levels_on_curves(blocks: list[Block]) -> tuple[Block, ...]:
     if len(blocks) < 2 or not isinstance(curves := blocks[1], Curves):
         return tuple(blocks)
     levels = blocks[0]
-    assert isinstance(levels, Levels) and levels.names is not None
-    written = {
-        x: list(map(repr, own)) for x, own in zip(curves.components, curves.knots, strict=True)
-    }
-    places = levels.places(np.concatenate([level_keys(name, own) for name, own in written.items()]))
-    for name in ("weights", "bags"):
+    assert isinstance(levels, Levels)
+    each = zip(curves.components, curves.knots, strict=True)
+    places = levels.places(np.concatenate([level_keys(x, list(map(repr, y))) for x, y in each]))
+    moved, left = places[places >= 0], dict[str, Any]()
+    for name in ("keys", "weights", "bags"):
         if (of_levels := getattr(levels, name)) is not None:
-            getattr(curves, name)[places >= 0] += of_levels[places[places >= 0]]
-            of_levels[places[places >= 0]] = 0
-    names = {x: [y for y in own if y not in written.get(x, ())] for x, own in levels.names.items()}
-    return dataclasses.replace(levels, names=names), *blocks[1:]
+            left[name] = np.delete(of_levels, moved, axis=0)
+            if name != "keys":
+                getattr(curves, name)[places >= 0] += of_levels[moved]
+    return dataclasses.replace(levels, **left), *blocks[1:]
 
 
 def _curve_centres(

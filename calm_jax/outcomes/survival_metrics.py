@@ -60,7 +60,7 @@ class SurvivalMetrics:
             observed = sets.incidence_at(shares.T, np.array(self._times, float), 1 + place)
             for at, (time, rate) in enumerate(zip(self._times, observed, strict=True)):
                 cell, followed = (place, at), np.where(np.isnan(rate), np.nan, 1)
-                risks, found = self._risks[cell], {}
+                risks, found = self._risks[cell], {"auc": np.full(len(shares), np.nan)}
                 if cell in self._rankings:
                     found["auc"] = followed * self._rankings[cell].areas(known[at])[1]
                 found["brier"] = followed * (known[at] @ (self._cases[cell] - risks) ** 2)

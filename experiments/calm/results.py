@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from calm_jax.estimator import CalmEstimator
 from calm_jax.explanations.scored import ScoredRecords, check_count
 from calm_jax.inputs import RecordsAndLabels
-from calm_jax.model_table import why_no_table
+from calm_jax.model_table import NoTable
 from calm_jax.predictions import prediction_table
 from calm_jax.report.assessment import Assessment, ReportOptions, assess
 from calm_jax.report.page import Study, write_report
@@ -109,8 +109,11 @@ def write_assessment(
     if not found.folds:
         _write_predictions(workdir, found.test)
         (workdir / _MODEL_TABLE).unlink(missing_ok=True)
-        if not why_no_table(found.model.model_, found.model.edits_):
-            write_csv(workdir / _MODEL_TABLE, found.model.model_table())
+        if found.model.model_.encoder is None:
+            try:
+                write_csv(workdir / _MODEL_TABLE, found.model.model_table(cohort.texts))
+            except NoTable as reason:
+                logger.info(f"There is no {_MODEL_TABLE}. {reason}")
     found.metrics.update(synthetic=cohort.synthetic, format_version=FORMAT_VERSION)
     study = Study(
         description=cohort.description,

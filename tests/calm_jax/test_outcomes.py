@@ -185,7 +185,11 @@ def test_a_stored_profile_holds_no_text(models, tmp_path):
             "'time' of record .* is negative",
         ),
         (CalmSurvival, dict(y=(TRAIN["event"] & False, TRAIN["time"])), "no events"),
-        (CalmSurvival, dict(y=(TRAIN["time"], TRAIN["time"])), "an event .0 or 1. and a time"),
+        (
+            CalmSurvival,
+            dict(y=(TRAIN["time"], TRAIN["time"])),
+            "an event .0 or 1, or its cause. and a time",
+        ),
         (CalmRegressor, dict(y=TRAIN["cost"], sample_weight=np.zeros(500)), "weights are zero"),
         (CalmClassifier, dict(y=TRAIN["died"], sample_weight=TRAIN["died"]), "a single class"),
     ],

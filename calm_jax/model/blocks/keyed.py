@@ -69,13 +69,11 @@ class Levels(KeyedBlock):
     Attributes:
         channels: each component's first channel. Under "numbers", any value off the curve counts
             as missing too. Under "language", only a missing value has a level.
-        names: the levels that have a weight, for each component that is not free text.
     """
 
     name = "levels"
 
     channels: Sequence[str]
-    names: Mapping[str, Sequence[str]] | None = None
 
     @classmethod
     def part(
@@ -84,7 +82,6 @@ class Levels(KeyedBlock):
         channels: Mapping[str, str],
         groups: Groups,
         monotone: Collection[str],
-        named: Collection[str],
     ) -> SparsePart:
         """The levels to fit. A number on a `monotone` curve gets none, which could bend it back."""
         runs = {}
@@ -98,11 +95,7 @@ class Levels(KeyedBlock):
             for role, (items, keys, _) in links.items():
                 runs[Run(role, channel, name, int(common[items].sum()))] = keys[common[items]]
         keys = np.unique(_all_of(runs))
-        seen = {name: np.unique(records.values[name].levels) for name in channels if name in named}
-        names = {name: x[np.isin(level_keys(name, x), keys)].tolist() for name, x in seen.items()}
-        block = cls(
-            components=list(channels), channels=list(channels.values()), keys=keys, names=names
-        )
+        block = cls(components=list(channels), channels=list(channels.values()), keys=keys)
         return block._part(records, runs)
 
     def items(self, stack: Stacked, records: TypedRecords | None = None) -> Items:
@@ -123,14 +116,14 @@ class Words(KeyedBlock):
     Attributes:
         rarity: for the key of a phrase, its inverse document frequency; 0 for other keys.
         reading: the fields of its `reader`.
-        only_levels: for some categories, the only values whose words count.
+        only_levels: for some categories, the keys of the only values whose words count.
     """
 
     name, bag_dtype = "words", np.float16  # Its bags are most of a stored model.
 
     rarity: Float[np.ndarray, "size"]
     reading: Mapping[str, Any]
-    only_levels: Mapping[str, Sequence[str]] = dataclasses.field(default_factory=dict)
+    only_levels: Mapping[str, Sequence[int]] = dataclasses.field(default_factory=dict)
 
     @property
     def reader(self) -> WordReader:
@@ -142,7 +135,7 @@ class Words(KeyedBlock):
         records: TypedRecords,
         components: Sequence[str],
         groups: Groups,
-        only_levels: Mapping[str, Sequence[str]],
+        only_levels: Mapping[str, Sequence[int]],
     ) -> SparsePart:
         """The words to fit for these components."""
         runs: dict[Run, Keys] = {}
@@ -191,7 +184,8 @@ class Words(KeyedBlock):
         counted = np.ones(len(stack.texts))
         for name, own in stack.spans():
             if name in self.only_levels:
-                counted[own] = pd.Index(stack.levels[own]).isin(self.only_levels[name])
+                known = np.array(self.only_levels[name], np.uint64)
+                counted[own] = np.isin(level_keys(name, stack.levels[own]), known)
         return Items(sparse.diags_array(counted, format="csr") @ values, links)
 
     def _all_items(self, stack: Stacked, records: TypedRecords) -> Items:
@@ -239,6 +233,11 @@ def level_keys(component: str, levels: Collection[str]) -> Keys:
     return within(component, keys_of("level", levels))
 
 
+def missing_keys(components: Sequence[str]) -> Keys:
+    """The keys of these components' weights for having no value."""
+    return within_each(components, np.arange(len(components)), keys_of("missing", ["no number"]))
+
+
 def _levels(stack: Stacked, channels: Sequence[str]) -> tuple[sparse.csr_array, dict[str, Links]]:
     """[texts, items], which begin with each component's missing value, and their keys by role."""
     channel, count = stack.by_text(channels), len(channels)
@@ -254,7 +253,7 @@ def _levels(stack: Stacked, channels: Sequence[str]) -> tuple[sparse.csr_array, 
     )
     cells = np.r_[absent, named], np.r_[stack.owners[absent], count + codes]
     marks = sparse.csr_array((np.ones(len(cells[0])), cells), (len(names), count + len(keys)))
-    absences = within_each(stack.names, np.arange(count), keys_of("missing", ["no number"]))
+    absences = missing_keys(stack.names)
     levels = Links(count + np.arange(len(keys)), keys)
     return marks, {"missing": Links(np.arange(count), absences), "level": levels}
 

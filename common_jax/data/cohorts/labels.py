@@ -18,7 +18,6 @@ from common_jax.data.reading.cells import (
 from common_jax.data.reading.quoting import listed_values, shared_values
 from common_jax.data.reading.table_file import Table
 from common_jax.errors import InputError
-from common_jax.privacy import FEWEST_PATIENTS
 
 _FEW_VALUES = 8
 
@@ -110,8 +109,7 @@ def read_events(
     try:
         codes = EventCodes.listed(causes) if causes else EventCodes.found(column)
     except UnclearEvents as doubt:
-        rarest = (counts := column.map(column.value_counts())).idxmin()
-        first = f" See {table.unit} {rarest}." if counts.min() < FEWEST_PATIENTS else ""
+        first = "" if doubt.rare is None else f" See {table.unit} {column.index[doubt.rare]}."
         raise InputError(
             f"{where} {doubt}. It holds {listed_cells(table, column, group)}.{first} Name the "
             "event in data.positive, as in data.positive=2, and all else is censoring. Or list "

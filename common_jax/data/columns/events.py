@@ -25,7 +25,13 @@ _NO_EVENT = re.compile(
 
 
 class UnclearEvents(InputError):
-    """A column of events can be read in several ways. It says why, and the caller adds the cure."""
+    """A column of events can be read in several ways. It says why, and the caller adds the cure.
+
+    Attributes:
+        rare: the place of the first record whose value few share, if there is one.
+    """
+
+    rare: int | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,7 +62,7 @@ class EventCodes:
     @classmethod
     def found(cls, cells: Iterable[Any]) -> Self:
         """The codes that a column shows. It raises `UnclearEvents` where that would be a guess."""
-        tally = collections.Counter(cells)
+        tally = collections.Counter(cells := list(cells))
         counts, names = collections.Counter[str](), dict[str, int | str]()
         for cell, count in tally.items():
             if not _is_censored(key := _key(cell)):
@@ -65,7 +71,10 @@ class EventCodes:
         if all(read_flag(key, events=True) == 1 for key in counts):
             return cls()
         if reason := _doubt(counts, has_censored=counts.total() < tally.total()):
-            raise UnclearEvents(reason)
+            doubt = UnclearEvents(reason)
+            if counts[rarest := min(counts, key=counts.__getitem__)] < FEWEST_PATIENTS:
+                doubt.rare = next(at for at, cell in enumerate(cells) if _key(cell) == rarest)
+            raise doubt
         return cls([names[key] for key in sorted(counts, key=lambda key: key.zfill(3))])
 
     def numbers(self, cells: Iterable[Any]) -> Int[np.ndarray, "records"]:

@@ -68,10 +68,12 @@ def test_kaplan_meiers_curve_is_exact_at_times_that_pool_patients():
 
 
 def test_calibration_leaves_out_bins_that_were_not_followed_so_long():
-    labels = np.c_[np.resize([1, 0], 40), np.repeat([10, 2], 20)]
-    risks = np.repeat([[0.1] * 3, [0.9] * 3], 20, axis=0)
+    labels = np.c_[np.resize([1, 0], 100), np.repeat([10, 2], 50)]
+    risks = np.repeat([[0.1] * 3, [0.9] * 3], 50, axis=0)
     curves = Survival(times=[2, 10]).reporting.curves(
-        labels, {"": risks}, np.ones(40), np.arange(40)
+        labels, {"": risks}, np.ones(100), np.arange(100)
     )
-    expected = {"time": [2, 10, 2], "mean_risk": [0.1, 0.1, 0.9], "observed_rate": [0, 0.5, 0.5]}
-    pd.testing.assert_frame_equal(curves["calibration"].table, pd.DataFrame(expected))
+    expected = {"time": [2.0, 2, 10], "mean_risk": [0.1, 0.9, 0.1], "observed_rate": [0, 0.5, 0.5]}
+    pd.testing.assert_frame_equal(
+        curves["calibration"].table[list(expected)], pd.DataFrame(expected)
+    )

@@ -14,6 +14,7 @@ from calm_jax.evaluation.summary import Judge
 from calm_jax.frozen.solver import penalised_logits
 from calm_jax.model.calibration import recalibration
 from calm_jax.outcomes import Survival
+from calm_jax.outcomes.baseline import Baseline
 from calm_jax.outcomes.metrics import Predictions
 from common_jax.errors import InputError, TrainingError
 from tests.study import NO_BACKBONE
@@ -77,7 +78,9 @@ def test_with_yearly_times_the_fit_and_its_baseline_are_the_likeliest():
 
     slope, *logs = optimize.minimize(loss, np.zeros(6)).x
     assert fitted_slope(x, labels, np.ones(400)) == pytest.approx(slope, rel=1e-3)
-    assert baseline(labels, slope * x).hazard == pytest.approx(np.cumsum(np.exp(logs)), rel=1e-4)
+    assert baseline(labels, slope * x).baselines[0].hazard == pytest.approx(
+        np.cumsum(np.exp(logs)), rel=1e-4
+    )
 
 
 @pytest.mark.parametrize("spread", [1, 12])
@@ -117,7 +120,7 @@ def test_yearly_times_give_the_true_ratios_and_risks(rate):
 
 def test_recalibration_finds_a_new_sites_true_slope_and_level():
     x, labels = cohort(20_000, rate=0.9)
-    outcome = Survival(event_times=[1, 2, 3], hazard=[0.3, 0.6, 0.9], horizon=3)
+    outcome = Survival(baselines=[Baseline([1, 2, 3], [0.3, 0.6, 0.9])], horizon=3)
     slope, shift = recalibration(outcome, x[:, None] / 2, labels, np.full(len(x), 7.0))
     assert [slope, np.exp(shift[0])] == pytest.approx([2, 3], rel=0.03)
 
@@ -163,7 +166,7 @@ def test_a_baseline_has_no_patients_time_and_stays_near_kaplan_meier(digits, cop
     labels[:, 1] = (365 * labels[:, 1]).round(digits)
     labels[0] = 1, 4321
     outcome = baseline(labels.repeat(copies, axis=0), groups=np.arange(300).repeat(copies))
-    stored = [*outcome.event_times, outcome.horizon]
+    stored = [*outcome.baselines[0].event_times, outcome.horizon]
     assert all(np.sum(labels[:, 1] == time) not in (1, 2, 3, 4) for time in stored)
     events = np.sort(labels[labels[:, 0] > 0, 1])
     assert np.diff(np.searchsorted(events, [-1, *stored[:-2], 1825], "right")).min() >= 5
@@ -197,7 +200,8 @@ def test_a_saved_model_counts_patients_and_not_their_records(tmp_path):
     patients = np.arange(60).repeat(5)
     X = pd.DataFrame({"x": x[patients]})
     CalmSurvival(**QUICK).fit(X, labels[patients], groups=patients).save(tmp_path)
-    stored = json.loads((tmp_path / "model.json").read_text())["model"]["baseline"]
+    stored = json.loads((tmp_path / "model.json").read_text())["model"]["survival"]
+    stored |= stored["baselines"][0]
     assert len(stored["hazard"]) <= labels[:, 0].sum() / 5
     times = [*stored["event_times"], *stored["times"], stored["horizon"]]
     assert not np.isin(labels[labels[:, 1] < 5, 1], times).any()
@@ -231,7 +235,7 @@ def test_a_black_box_with_a_shorter_follow_up_has_no_later_brier_score(tmp_path)
     found = ours.write_report(
         tmp_path / "r.html", X, labels, black_box=other, records=0, times=[2, 5]
     )
-    assert set(found["differences"]["black_box"]) == {"concordance", "brier_at_2"}
+    assert set(found["differences"]["black_box"]) == {"concordance", "auc_at_2", "brier_at_2"}
 
 
 @pytest.mark.parametrize("name", ["CNSR", "censored", "is_censored", "isCensored", "os.cens"])
