@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from calm_jax.evidence import CROSS_VALIDATED, confirmed_shares, credence, z_score
 from calm_jax.frozen.design import Design, block_parts
@@ -168,16 +168,23 @@ def fit_frozen(
 
     random, slope = np.random.default_rng([settings.seed, 6]), folds.slope * folds.trust
     jitter = 1 + _jitter(groups.max() + 1, recipe.bags, random)[groups]
-    blocks, all_bags = list[Block](), []
+    blocks, all_bags, moved = (
+        list[Block](),
+        [],
+        np.zeros((len(counts), recipe.bags, outcome.outputs)),
+    )
     for own, chosen, share in stages:
-        centre = _curve_centres(own.design, recipe.bags, outcome.outputs, random)
+        centre = _draws(_are_smooth(own.design), recipe.bags, outcome.outputs, random)
         all_bags.append(bags := own.bags(chosen, jitter, centre))
         if not bags.converge(TOLERANCE):
             logger.warning(
                 "The fit of the channels stopped while it was still improving. A component may "
                 "give the label away: look at the influences."
             )
-        blocks += [x.scaled(slope) for x in _blocks(own.design, bags, share, folds.trust, outcome)]
+        errors = share / slope * _errors(own.design, bags, folds, settings.seed)
+        means = share * bags.coefficients
+        blocks += [x.scaled(slope) for x in _blocks(own.design, means, errors, outcome)]
+        moved += slope * own.design.forward(errors)
     bags, weights = all_bags[0], (counts * emphasis)[:, None] * jitter
     history = {
         "epoch": 1,
@@ -193,7 +200,7 @@ def fit_frozen(
     # A found pair averages zero on held-out scores, so its centre must move no logit.
     assert model.centres is not None
     level += model.centres[len(empty.segmenter.form.terms) :].sum(axis=0)
-    moved = folds.slope * (bags.logits - bags.logits.mean(axis=1, keepdims=True)) / _BAG_SPREAD
+    moved = outcome.contrast(outcome.class_logits(moved))
     errors = np.average(moved, axis=0, weights=counts) - outcome.absorbed(labels, moved, counts)
     model = dataclasses.replace(model, intercept_bags=errors if recipe.bags > 1 else None)
     return FrozenFit(
@@ -320,18 +327,38 @@ def _held_out_terms(
     return terms
 
 
+def _errors(design: Design, bags: Solver, folds: _Verdict, seed: int) -> Coefficients:
+    """Each bag's error in the calibrated coefficients, scaled so that their spread is a posterior's.
+
+    Beside the bags' own spread, it has what they all share. The penalty pulls a level or a word
+    towards zero, so each bag moves as if pulled towards a draw from the prior, as its curves are.
+    And a weak model that was shrunk for lack of trust may be wrong by all that was taken off.
+    """
+    mean = bags.coefficients.mean(axis=1, keepdims=True)
+    found, (_, count, outputs) = bags.coefficients - mean, bags.v.shape
+    if count == 1:
+        return found
+    random, free = np.random.default_rng([seed, 7]), np.arange(len(mean)) > 0
+    found += bags.response(_draws(free & ~_are_smooth(design), count, outputs, random))
+    # A slope under 1 makes the estimate smaller, but no surer.
+    found *= max(folds.slope, 1)
+    taken_off = (1 - folds.trust) * folds.slope * mean * free[:, None, None]
+    found += taken_off * _jitter(1, count, random)[..., None]
+    return found / _BAG_SPREAD
+
+
 def _blocks(
-    design: Design, fits: Solver, share: float, trust: float, outcome: Outcome
+    design: Design, by_bag: Coefficients, errors: Coefficients, outcome: Outcome
 ) -> list[Block]:
-    """Each part's block, with a `share` of the bags' mean, and errors that `trust` will scale."""
+    """Each part's block, with the bags' mean for its weights."""
     blocks = []
-    for block, by_bag in _by_fit(design, share * fits.coefficients):
+    for (block, own), (_, moves) in zip(
+        _by_fit(design, by_bag), _by_fit(design, errors), strict=True
+    ):
         # Several classes' weights sum to zero at the optimum. This makes it so to the last digit.
-        by_bag = outcome.contrast(outcome.class_logits(by_bag))
-        mean = by_bag.mean(axis=1)
-        errors = ((by_bag - mean[:, None]) / _BAG_SPREAD / trust).astype(block.bag_dtype)
-        bags = errors if by_bag.shape[1] > 1 else None
-        weights = mean.astype(np.float32)
+        own, moves = (outcome.contrast(outcome.class_logits(x)) for x in (own, moves))
+        bags = moves.astype(block.bag_dtype) if moves.shape[1] > 1 else None
+        weights = own.mean(axis=1).astype(np.float32)
         blocks.append(dataclasses.replace(block, weights=weights, bags=bags))
     return blocks
 
@@ -356,18 +383,23 @@ def _levels_on_curves(blocks: list[Block]) -> tuple[Block, ...]:
     return dataclasses.replace(levels, **left), *blocks[1:]
 
 
-def _curve_centres(
-    design: Design, bags: int, outputs: int, random: np.random.Generator
+def _are_smooth(design: Design) -> Bool[np.ndarray, "coefficients"]:
+    """Marks the coefficients of curves and pairs, which each bag pulls towards a draw of its own."""
+    return design.spread(
+        np.array([run.role in (*SMOOTH_ROLES, *PAIR_ROLES) for run in design.runs])
+    )
+
+
+def _draws(
+    marks: Bool[np.ndarray, "coefficients"], bags: int, outputs: int, random: np.random.Generator
 ) -> Coefficients:
-    """Pulls each bag's curves towards a draw from their prior.
+    """For each bag, a draw from the prior of the marked coefficients, at the bags' spread.
 
     Bags that were all pulled towards zero would share that error, and their band hide it.
     """
-    smooth = np.array([run.role in (*SMOOTH_ROLES, *PAIR_ROLES) for run in design.runs])
-    places = np.flatnonzero(design.spread(smooth))
-    centres = np.zeros((len(design.not_negative), bags, outputs), np.float32)
+    centres = np.zeros((len(marks), bags, outputs), np.float32)
     for output in range(outputs):
-        centres[places, :, output] = _jitter(len(places), bags, random)
+        centres[marks, :, output] = _jitter(marks.sum(), bags, random)
     return centres
 
 

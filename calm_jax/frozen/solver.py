@@ -25,7 +25,7 @@ ByFit = Float[np.ndarray, "fits"]
 
 _MOST_NEWTON_STEPS, _MOST_GRADIENT_STEPS, _MOST_HALVINGS = 30, 60, 20
 # Relative errors of the linear solves. Looser ones lead the search for penalties astray.
-_STEP_ACCURACY, _ADJOINT_ACCURACY = 0.1, 0.07
+_STEP_ACCURACY, _ADJOINT_ACCURACY, _RESPONSE_ACCURACY = 0.1, 0.07, 0.02
 _STALE = 0.7  # A sketch is made anew when the records' second derivatives have moved by this share.
 _INTERCEPT_SCALE = 10.0
 
@@ -160,6 +160,10 @@ class Solver:
         held = self._design.not_negative[:, None, None] & (self.v <= 0)
         self._adjoint = self._solve(pulled, _ADJOINT_ACCURACY, held, self._adjoint)
         return 2 * np.einsum("cfo,cfo->c", self._adjoint, self.v)
+
+    def response(self, change: Coefficients) -> Coefficients:
+        """How far `coefficients` would move, to first order, with a `change` of the centre."""
+        return self._scales * self._solve(change, _RESPONSE_ACCURACY, np.zeros(change.shape, bool))
 
     def _refresh_sketch(self) -> None:
         """Sketches the mean second derivative of the fits and outputs, if it has moved far."""

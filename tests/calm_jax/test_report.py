@@ -102,8 +102,8 @@ def test_importing_an_estimator_loads_nothing_that_only_a_report_needs():
 
 def test_the_page_has_every_part_its_cautions_and_a_link_to_each_part(full):
     page = full[2]
-    parts = "cohort metrics subgroups drift gains influence values pairs records wording edits"
-    parts += " training settings"
+    parts = "cohort metrics subgroups drift gains effects influence values pairs records"
+    parts += " wording edits training settings"
     contents = page.source.partition("</nav>")[0]
     assert page.sections() == re.findall('href="#(.*?)"', contents) == parts.split()
     for words in ("not a medical device", "holds record text", "not causes", "data are synthetic"):
@@ -201,10 +201,11 @@ def test_each_record_has_its_terms_beside_their_texts_and_true_what_ifs(full):
     for name, record in list(zip(names, page.records(), strict=True))[::7]:
         terms = model.contributions(X.loc[[name]]).iloc[0]
         for part in X:
-            assert [part, X[part][name] or "no text", signed(terms[part]), ""] in record.rows
+            amounts = f"×{np.exp(terms[part]):.2f}", signed(terms[part])  # noqa: RUF001
+            assert [part, X[part][name] or "missing", *amounts, ""] in record.rows
         assert f"Risk {percent(risks[name])}" in record.text
         for part, text, risk in record.rows[-3:]:
-            changed = X.loc[[name]].assign(**{part: "" if text == "no text" else text})
+            changed = X.loc[[name]].assign(**{part: "" if text == "missing" else text})
             assert risk.split()[::2] == [
                 percent(risks[name]),
                 percent(model.predict_proba(changed)[0, 1]),

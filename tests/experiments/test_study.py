@@ -114,7 +114,11 @@ def test_a_weighted_survival_run_is_watched_scored_and_explained(home):
     patients(2, seed=3).assign(note="<b>short</b> of breath").to_csv(home / "new.csv", index=False)
     command(home, "explain", "--model=cox/model", "--input=new.csv", "--output=new.html")
     page = (home / "new.html").read_text()
-    assert page.count("Hazard ratio ") == 2 and "<b>short" not in page and "&lt;b&gt;" in page
+    assert (
+        page.count("<strong>Risk of event by time 30: ") == 2
+        and "<b>short" not in page
+        and "&lt;b&gt;" in page
+    )
     said = command(home, "evaluate", "--model=cox/model", *SITE_B, "--workdir=cox", status=1)
     assert "holds a run" in said
 

@@ -120,7 +120,7 @@ def test_numbers_make_a_curve_in_numeric_order_with_other_values_beside_it():
     curve = found.table[found.table["shown"] == "curve"]
     assert curve["number"].tolist() == [9, *range(30, 95, 5), 100]
     np.testing.assert_allclose(curve["contribution"], (curve["number"] - 60) / 40)
-    assert all(word in drawn(found) for word in ("(year)", "unknown", "(no text)"))
+    assert all(word in drawn(found) for word in ("(year)", "unknown", "missing"))
 
 
 @pytest.mark.parametrize(

@@ -73,7 +73,7 @@ def test_calibration_leaves_out_bins_that_were_not_followed_so_long():
     curves = Survival(times=[2, 10]).reporting.curves(
         labels, {"": risks}, np.ones(100), np.arange(100)
     )
-    expected = {"time": [2.0, 2, 10], "mean_risk": [0.1, 0.9, 0.1], "observed_rate": [0, 0.5, 0.5]}
+    expected = {"time": [2, 2, 10], "mean_risk": [0.1, 0.9, 0.1], "observed_rate": [0, 0.5, 0.5]}
     pd.testing.assert_frame_equal(
         curves["calibration"].table[list(expected)], pd.DataFrame(expected)
     )

@@ -77,7 +77,7 @@ def test_skewed_costs_and_counts_have_no_wild_values(count):
 @pytest.mark.parametrize(
     ("read", "odd"),
     [
-        (lambda y: CalmSurvival().fit(X, (y, PRESSURE)), "Ann Lee"),
+        (lambda y: CalmSurvival(causes=[1]).fit(X, (y, PRESSURE)), "Ann Lee"),
         (lambda y: CalmSurvival().fit(X, (X["age"] > 60, y)), -4321),
         (lambda y: CalmClassifier().fit(X, X["age"] % 2, validation=(X, y)), 4321),
     ],
