@@ -183,10 +183,11 @@ def _finished_fit(settings: CalmEstimator, workdir: Path) -> CalmEstimator:
     machine, fit = setting_values(settings, machine=True), read_json(workdir / _FIT)
     model = type(settings).load(workdir / "model", **machine)
     # The report's keys may have changed since, and the model holds these two.
-    outcome = dataclasses.replace(model.model_.outcome, name=settings.outcome_name or "")
+    stored = model.model_.outcome
+    outcome = dataclasses.replace(stored, name=settings.outcome_name or "")
     outcome = outcome.at(settings.times) if settings.times else outcome
-    model.model_ = dataclasses.replace(before := model.model_, outcome=outcome)
-    if outcome != before.outcome and is_writer():
+    model.model_ = dataclasses.replace(model.model_, outcome=outcome)
+    if outcome != stored and stored.name and is_writer():  # An earlier release's has no name.
         model.save(workdir / "model")
     model.validation_logits_ = np.array(fit["validation_logits"])
     model.resumed_from_step_ = fit["resumed"]
