@@ -236,4 +236,4 @@ def _draw_slopes(axes: "figures.Axes", table: pd.DataFrame, scale: float, axis: 
     axes.vlines(x, table["low"], table["high"], color=figures.ACCENT, lw=0.8)
     axes.plot(x, table["slope"], "o-", color=figures.ACCENT, ms=4, lw=1)
     axes.set(xlabel=axis, ylabel="Strength of the model's effects", xlim=(0, 1.1 * x.max() or 1))
-    axes.legend(fontsize=8, loc="best")
+    axes.legend(fontsize=8, loc="lower left")

@@ -1,5 +1,6 @@
 """How a time to an event is reported: its curves, its checks, its rival and its wording."""
 
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -28,7 +29,7 @@ from calm_jax.outcomes.reporting import (
 from calm_jax.outcomes.survival import Survival
 from calm_jax.outcomes.survival_metrics import metric_key
 from common_jax.errors import InputError
-from common_jax.privacy import Groups
+from common_jax.privacy import FEWEST_PATIENTS, Groups
 from common_jax.reporting.page import percent
 
 
@@ -113,27 +114,21 @@ class SurvivalReporting(Reporting):
     def plain_calibration(
         self, metrics: Mapping[str, Any], judge: Judge, predicted: ByClass
     ) -> Iterator[str]:
-        test = metrics["test"]
-        for cause in self._causes:
-            known = [
-                t for t in self.outcome.times if metric_key("observed_expected", t, cause) in test
-            ]
-            for time in sorted(known)[-1:]:
-                mean, rate, ratio, slope = (
-                    metric_key(name, time, cause)
-                    for name in (
-                        "mean_risk",
-                        "observed_rate",
-                        "observed_expected",
-                        "calibration_slope",
-                    )
-                )
-                yield (
-                    f"For “{self.cause_name(cause)}” by {self.outcome.written(time)} it predicted "
-                    f"{percent(test[mean])} on average, and {percent(test[rate])} was observed: "
-                    f"{level_of_risks(metrics['intervals'].get(ratio), 1)}."
-                    + spread_of_risks(metrics["intervals"].get(slope))
-                )
+        test, intervals = metrics["test"], metrics["intervals"]
+        for cause, events in zip(self._causes, self.events(judge.labels), strict=True):
+            known = [t for t in self.outcome.times if metric_key("brier", t, cause) in test]
+            if not known:
+                continue
+            key = functools.partial(metric_key, time=max(known), cause=cause)
+            verdict = level_of_risks(intervals.get(key("observed_expected")), 1) + "."
+            verdict += spread_of_risks(intervals.get(key("calibration_slope")))
+            if judge.patients(events.marks & (judge.labels[:, 1] <= max(known))) < FEWEST_PATIENTS:
+                verdict = "too few events to judge by."
+            yield (
+                f"For “{events.name}” by {self.outcome.written(max(known))} it predicted "
+                f"{percent(test[key('mean_risk')])} on average, and "
+                f"{percent(test[key('observed_rate')])} was observed: {verdict}"
+            )
 
     def checks(
         self,
@@ -192,6 +187,7 @@ class SurvivalReporting(Reporting):
                 )
             found |= {metric_key(name, None, cause): each for name, each in own.items()}
         kinds = list(dict.fromkeys(name.partition(":")[0] for name in found))
+        kinds = [*kinds[1:], kinds[0]] if count > 1 else kinds  # Incidences then come first.
         return dict(sorted(found.items(), key=lambda item: kinds.index(item[0].partition(":")[0])))
 
     def extremes(self, labels: Labels, logits: Logits, ranked: Rows) -> dict[str, Rows]:

@@ -73,7 +73,8 @@ def _best_rival(metrics: Mapping[str, Any], key: str) -> str | None:
 def _cohort(found: "Assessment") -> str:
     scored, patients = found.test, found.judge.patients()
     tested = f"{patients:,} patients"
-    tested += f" ({len(scored.texts):,} records)" * (patients < len(scored.texts))
+    if patients < len(scored.texts):
+        tested = f"{len(scored.texts):,} records, which count as {tested}"
     counts = [
         f"{count:,} {name}" if scored.outcome.classes else f"{count:,} with “{name}”"
         for name, count in found.metrics["events"]["test"].items()

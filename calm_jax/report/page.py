@@ -111,6 +111,12 @@ def write_report(path: Path, found: Assessment, study: Study) -> None:
         patients=len(pd.unique(scored.groups)),
         components=len(scored.components),
         metrics=metrics,
+        leading_metrics={
+            key: x for key, x in metrics["test"].items() if key in (measure, *leading)
+        },
+        other_metrics={
+            key: x for key, x in metrics["test"].items() if key not in (measure, *leading)
+        },
         metric_names={key: words.metric_name(key) for key in [*words.metrics, *keys]},
         other_names={key: other_name(key, variant) for key in metrics["baselines"]},
         resamples=RESAMPLES,

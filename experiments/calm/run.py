@@ -105,6 +105,8 @@ def cohort_estimator(config: ConfigDict, cohort: Cohort) -> CalmEstimator:
     model.set_params(outcome_name=config.report.get("outcome") or cohort.outcome_name or None)
     if cohort.outcome != "survival":
         return model
+    if not cohort.time_unit:
+        logger.info("The times' unit is not known. Set data.time_unit, and the report will use it.")
     # Times beyond the follow-up are refused before training.
     seen = cohort.take(
         np.flatnonzero(np.isin(cohort.split, SPLITS[: 1 + model.learn_from_validation]))

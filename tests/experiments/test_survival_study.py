@@ -151,9 +151,7 @@ def test_cross_validation_writes_one_report_on_all_the_folds(home):
         sizes = [len(pd.read_csv(run / "predictions.csv")) for run in runs]
         rival = np.average([metrics(run)["baselines"]["cox"][key] for run in runs], weights=sizes)
         assert found["baselines"]["cox"][key] == pytest.approx(rival)
-    assert "tested on 900" in (home / "folds/report.html").read_text().replace(
-        "(900 records)", "900"
-    )
+    assert "tested on 900" in (home / "folds/report.html").read_text()
 
 
 def test_one_code_of_several_is_the_event_and_two_codes_alone_are_refused(home, tmp_path):
