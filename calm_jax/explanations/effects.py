@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from jaxtyping import Int
 
 from calm_jax.explanations.explanation import MISSING, Explanation, truncated_title
 from calm_jax.explanations.scored import NOT_CONFIRMED, ScoredRecords
@@ -16,9 +17,12 @@ from common_jax.reporting import figures
 from common_jax.reporting.page import ratio, signed, significant
 from common_jax.reporting.row_figure import Row, row_figure
 
+Rows = Int[np.ndarray, "records"]
+
 _QUANTILES = (0.5, 0.1, 0.9)  # The first is the reference.
 _MOST_LEVELS = 8
-_OF_TEXTS = ("typical text", "low-scoring text", "high-scoring text")
+_FIFTHS = {"the middle fifth": 2, "the lowest fifth of texts": 0, "the highest fifth of texts": 4}
+_MOST_TEXTS = 1000
 _COLUMNS = ["component", "value", "reference", "effect", "low", "high"]
 
 
@@ -40,42 +44,48 @@ def effects(scored: ScoredRecords, of_class: Any, show: int) -> Explanation:
 
 def _contrasts(scored: ScoredRecords, component: str, output: int) -> Iterator[list[Any]]:
     place, chosen = scored.main_term(component), _chosen_values(scored, component, output)
-    rows = np.array(list(chosen.values()), np.int64)
-    if len(rows) < 2 or not np.ptp(terms := scored.values[rows, place, output]):
+    terms = np.array([scored.values[rows, place, output].mean() for rows in chosen.values()])
+    if len(terms) < 2 or not np.ptp(terms):
         return
-    half = np.full(len(rows), np.nan)
+    half = np.full(len(terms), np.nan)
     if scored.errors is not None:
-        pieces = scored.errors(place, rows, slice(output, output + 1))
-        errors = np.concatenate([some[..., 0] for _, some in pieces])
+        pieces = scored.errors(
+            place, np.concatenate(list(chosen.values())), slice(output, output + 1)
+        )
+        ends = np.cumsum([len(rows) for rows in chosen.values()])[:-1]
+        by_value = np.split(np.concatenate([some[..., 0] for _, some in pieces]), ends)
+        errors = np.array([each.mean(axis=0) for each in by_value])
         half = half_width(errors - errors[0])
     reference, *others = chosen
     for value, gap, margin in zip(others, terms[1:] - terms[0], half[1:], strict=True):
         yield [component, value, reference, gap, gap - margin, gap + margin]
 
 
-def _chosen_values(scored: ScoredRecords, component: str, output: int) -> dict[str, int]:
-    """By name, the reference and then the values to compare with it, each as a record's place."""
+def _chosen_values(scored: ScoredRecords, component: str, output: int) -> dict[str, Rows]:
+    """By name, the reference and then the values to compare with it, as records that have them."""
     table, rows = distinct_values(scored, component)
     numbers, column = curve_numbers(scored, component, table["value"])
-    common, chosen = table[table["records"] >= FEWEST_PATIENTS], dict[str, int]()
-
-    def at_quantiles(heights: pd.Series) -> pd.Index:
-        order = heights.dropna().sort_values(kind="stable").index
-        reached = table["records"][order].cumsum().to_numpy()
-        return order[np.searchsorted(reached, np.multiply(_QUANTILES, reached[-1]))]
-
+    common, chosen = table[table["records"] >= FEWEST_PATIENTS], dict[str, Rows]()
     if numbers is not None:
-        for at in at_quantiles(numbers):
+        order = numbers.dropna().sort_values(kind="stable").index
+        reached = table["records"][order].cumsum().to_numpy()
+        for at in order[np.searchsorted(reached, np.multiply(_QUANTILES, reached[-1]))]:
             written = f"{significant(numbers[at])} {column.unit_name}".strip()
-            chosen.setdefault(written if column.kind == "number" else table["value"][at], rows[at])
+            chosen.setdefault(
+                written if column.kind == "number" else table["value"][at], rows[[at]]
+            )
         common = common[numbers[common.index].isna()]
     elif component in scored.free_text and not mostly_repeats(table):
-        terms = pd.Series(scored.values[rows, scored.main_term(component), output])
-        chosen = dict(zip(_OF_TEXTS, rows[at_quantiles(terms[table["value"] != ""])], strict=True))
+        filled = np.flatnonzero(scored.texts[component] != "")
+        terms = scored.values[filled, scored.main_term(component), output]
+        fifths = np.array_split(filled[np.argsort(terms, kind="stable")], 5)
+        chosen = {
+            name: fifths[at][:: 1 + len(filled) // _MOST_TEXTS] for name, at in _FIFTHS.items()
+        }
         common = common[common["value"] == ""]
     # A missing value is no reference, so it comes last.
     for at in sorted(common.index[:_MOST_LEVELS], key=lambda at: table["value"][at] == ""):
-        chosen.setdefault(table["value"][at] or MISSING, rows[at])
+        chosen.setdefault(table["value"][at] or MISSING, rows[[at]])
     return chosen
 
 

@@ -44,7 +44,8 @@ class Explainer:
         """Odds ratios for two classes, hazard ratios for survival, and otherwise differences.
 
         A number's 10th and 90th percentiles are compared with its median, and a category's values
-        with its commonest. They are of a component's own term, without its pairs.
+        with its commonest. Free texts are put in fifths by their term. All effects are of a
+        component's own term, without its pairs.
 
         Columns: `component`, `value`, `reference`, `effect`, and its 95% interval `low` and `high`.
         """

@@ -328,7 +328,7 @@ def _held_out_terms(
 
 
 def _errors(design: Design, bags: Solver, folds: _Verdict, seed: int) -> Coefficients:
-    """Each bag's error in the calibrated coefficients, scaled so that their spread is a posterior's.
+    """Each bag's error in the calibrated coefficients. Their spread is that of a posterior.
 
     Beside the bags' own spread, it has what they all share. The penalty pulls a level or a word
     towards zero, so each bag moves as if pulled towards a draw from the prior, as its curves are.
@@ -384,7 +384,7 @@ def _levels_on_curves(blocks: list[Block]) -> tuple[Block, ...]:
 
 
 def _are_smooth(design: Design) -> Bool[np.ndarray, "coefficients"]:
-    """Marks the coefficients of curves and pairs, which each bag pulls towards a draw of its own."""
+    """Marks the coefficients of curves and pairs, which each bag pulls towards its own draw."""
     return design.spread(
         np.array([run.role in (*SMOOTH_ROLES, *PAIR_ROLES) for run in design.runs])
     )

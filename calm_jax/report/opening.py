@@ -8,6 +8,8 @@ import pandas as pd
 
 from calm_jax import edits
 from calm_jax.evaluation.rivals import RIVALS
+from calm_jax.explanations.explanation import MISSING
+from calm_jax.outcomes.reporting import Reporting
 from calm_jax.report.findings import Findings, confirmed_first
 from common_jax.reporting.comparison import is_level, with_interval
 from common_jax.reporting.page import ratio, signed
@@ -16,7 +18,7 @@ if TYPE_CHECKING:
     from calm_jax.report.assessment import Assessment
 
 _INTERVAL = "95% interval "
-_DRIVERS, _MOST_NAMES, _LONGEST_VALUE = 3, 4, 40
+_DRIVERS, _PHRASES, _MOST_NAMES, _LONGEST_VALUE = 3, 2, 4, 40
 # The usual least number for validating a model: "Sample size considerations for the external
 # validation of a multivariable prognostic model: a resampling study" (Collins et al.).
 _ENOUGH_EVENTS = 100
@@ -100,8 +102,8 @@ def _against_baselines(metrics: Mapping[str, Any], key: str, measure: str) -> st
     )
 
 
-def _drivers(part: Findings, words: Any) -> str:
-    """The most influential components, each with its largest effect."""
+def _drivers(part: Findings, words: Reporting) -> str:
+    """The most influential components, each with its largest effect or its leading phrases."""
     if part.influence is None:
         return "It is a black box, which cannot say."
     scored, said = part.scored, []
@@ -109,7 +111,11 @@ def _drivers(part: Findings, words: Any) -> str:
     effects = pd.DataFrame(columns=["component"]) if part.effects is None else part.effects.table
     for name in [x for x in table.index if x not in scored.unconfirmed][:_DRIVERS]:
         own = effects[effects["component"] == name]
-        said.append(f"“{name}”" + (f" ({_largest(own, words.ratio)})" if len(own) else ""))
+        detail = _largest(own, words.ratio) if len(own) else ""
+        if name in part.phrases and scored.single:
+            raising = part.phrases[name].table.query("contribution > 0")["phrase"][:_PHRASES]
+            detail = f"raised by {_listed([f'“{x}”' for x in raising])}" if len(raising) else detail
+        said.append(f"“{name}”" + f" ({detail})" * bool(detail))
     of = "" if scored.cause is None else f"For “{words.cause_name(scored.cause)}”: "
     return of + (f"{_listed(said)}." if said else "No item stands out from chance.")
 
@@ -117,7 +123,7 @@ def _drivers(part: Findings, words: Any) -> str:
 def _largest(effects: pd.DataFrame, kind: str) -> str:
     """A missing value is seldom what a reader looks for, so any other comes first."""
     sizes = (np.log(effects["effect"]) if kind else effects["effect"]).abs()
-    row = effects.loc[sizes.mask(effects["value"] == "missing", -1).idxmax()]
+    row = effects.loc[sizes.mask(effects["value"] == MISSING, -1).idxmax()]
     value, reference = (
         x if len(x) <= _LONGEST_VALUE else x[:_LONGEST_VALUE] + "\N{HORIZONTAL ELLIPSIS}"
         for x in row[["value", "reference"]]

@@ -1,4 +1,4 @@
-"""The exported table gives every prediction, by the rules of docs/studies.md and with pandas alone."""
+"""The exported table gives every prediction, by the rules in the docs and with pandas alone."""
 
 import io
 import math

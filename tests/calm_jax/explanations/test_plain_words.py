@@ -14,7 +14,7 @@ from tests.browser import open_report
 
 FILLER = [
     f"The {x} was looked at on the round and needed nothing further."
-    for x in "bed chart drip meal tray lamp".split()
+    for x in ("bed", "chart", "drip", "meal", "tray", "lamp")
 ]
 ALARM = "She is gasping for breath."
 

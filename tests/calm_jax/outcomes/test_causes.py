@@ -48,7 +48,7 @@ def test_incidences_are_the_true_ones_and_with_survival_sum_to_one(yearly):
 def test_with_no_predictor_the_incidences_are_aalen_johansens(yearly):
     outcome, times = Survival(codes=EventCodes((1, 2))), np.arange(1, 7)
     outcome = outcome.with_baseline(
-        np.column_stack((y := followed(800, yearly=yearly)[1:])),
+        np.column_stack(y := followed(800, yearly=yearly)[1:]),
         np.zeros((800, 2)),
         np.ones(800),
         np.arange(800),
@@ -80,7 +80,7 @@ def test_each_cause_has_the_terms_pairs_and_spans_of_a_fit_to_it_alone(tmp_path)
         np.testing.assert_allclose(ends, alone.predict_interval(records[:9]), atol=1e-3)
         ours, theirs = (
             both.explain(records, (EVENT, TIME)),
-            alone.explain(records, (EVENT == cause, TIME)),
+            alone.explain(records, (cause == EVENT, TIME)),
         )
         for name in ("influence", "effects", "gains"):
             table = getattr(ours, name)(of_class=cause).table.drop(columns="cause", errors="ignore")

@@ -1,4 +1,4 @@
-"""Competing risks on public cohorts, out of fold. With -rP it prints the figures of docs/results.md."""
+"""Competing risks on public cohorts, out of fold. With -rP it prints the docs' figures."""
 
 import numpy as np
 import pandas as pd

@@ -69,7 +69,7 @@ def test_a_causes_concordance_takes_other_events_as_censoring():
     logits = np.log(hazards(X))
     found = metrics_of(EVENT, TIME, logits, true_incidence(X, [4]), [4])
     expected = [
-        concordance_index_censored(EVENT == 1 + at, TIME, logits[:, at])[0] for at in (0, 1)
+        concordance_index_censored(1 + at == EVENT, TIME, logits[:, at])[0] for at in (0, 1)
     ]
     assert [found["concordance:1"], found["concordance:2"]] == pytest.approx(expected)
     assert found["concordance"] == pytest.approx(np.mean(expected))
