@@ -19,6 +19,10 @@ def _bands(model, records):
     return kept.sort_values(["component", "value"])
 
 
+def _flat(values):
+    return pd.DataFrame(values.reshape(len(values), -1))
+
+
 def _drift(model, records):
     """The records' own mean needs 30 of them. Empty and huge cells show the rest of a profile."""
     many = pd.concat([records] * 8, ignore_index=True)
@@ -50,6 +54,7 @@ _CALM = _EVERY_MODEL | {
     "raw_scores": lambda model, records: model.raw_scores(records),
     "spans": lambda model, records: model.spans(records[:2], by="word"),
     "bands": _bands,
+    "intervals": lambda model, records: _flat(model.predict_interval(records)),
     "drift": _drift,
     "edit_log": lambda model, _: model.edit_log(),
     "channel_scores": lambda model, _: pd.DataFrame([model.channel_scores_]),
@@ -64,7 +69,11 @@ TABLES = {
     CalmRegressor: _CALM
     | {"predictions": lambda model, records: pd.DataFrame(model.predict(records) / 1e6)},
     CalmSurvival: _CALM
-    | {"survival": lambda model, records: pd.DataFrame(model.predict_survival(records, [7, 30]))},
+    | {
+        "survival": lambda model, records: pd.DataFrame(model.predict_survival(records, [7, 30])),
+        "incidence": lambda model, records: _flat(model.predict_incidence(records)),
+        "risk_intervals": lambda model, records: _flat(model.predict_interval(records, times=[7])),
+    },
     ThcmPredictor: _EVERY_MODEL
     | {
         "probabilities": lambda model, records: model.predict_proba(records),

@@ -51,6 +51,19 @@ def test_the_readmes_example_finds_the_risk_in_the_complaint(run_example, tiny_c
     assert (run_example("../README.md", *backbone)["risks"][:2] > 0.5).tolist() == [False, True]
 
 
+def test_the_survival_page_trains_validates_and_explains(run_example, real_data):
+    for name in ("rotterdam.csv", "gbsg.csv"):
+        Path(name).symlink_to(real_data / "competing-risks" / name)
+    Path("three.csv").write_text("".join(Path("gbsg.csv").read_text().splitlines(True)[:4]))
+    (commands,) = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/survival.md").read_text(), re.S)
+    for line in re.findall("^python -m (.*)", commands.replace("\\\n", ""), re.M):
+        finish(start(*shlex.split(line), cwd=Path.cwd()))
+    assert Path("three.html").read_text().count("<strong>Risk of recurrence by 5 years") == 3
+    assert run_example("survival.md")["risks"].mean(axis=0)[:, 0] == pytest.approx(
+        [0.41, 0.03], abs=0.02
+    )
+
+
 def test_the_walkthrough_ends_with_an_explained_patient(tiny_checkpoint, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     page, names = (ROOT / "docs/walkthrough.md").read_text(), {}

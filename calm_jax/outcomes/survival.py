@@ -29,7 +29,7 @@ from calm_jax.outcomes.protocol import SCORED_PARTS, ByClass, ByFit, Labels, Log
 from calm_jax.outcomes.risk_sets import Likelihood, RiskSets, event_pull, hazard_ratios
 from calm_jax.outcomes.survival_metrics import Concordance, SurvivalMetrics
 from common_jax.data.columns.dates import days_in
-from common_jax.data.columns.events import EventCodes
+from common_jax.data.columns.events import ANY_CAUSE, EventCodes
 from common_jax.data.columns.time_units import unit_ratio, written_time
 from common_jax.errors import InputError
 from common_jax.privacy import Groups
@@ -164,7 +164,7 @@ class Survival(Outcome):
         return written_time(time, self.time_unit)
 
     def read(self, given: Any, records: int, where: str) -> Labels:
-        codes = EventCodes() if self.any_event else self.codes
+        codes = EventCodes([ANY_CAUSE]) if self.any_event else self.codes
         return read_survival(given, records, where, codes, self.time_unit)
 
     def check(self, labels: Labels, where: str) -> None:

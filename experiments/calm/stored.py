@@ -17,6 +17,7 @@ from calm_jax.report.assessment import assess
 from calm_jax.report.page import write_records
 from common_jax.data.cohorts.cohort import Cohort
 from common_jax.data.cohorts.sources import read_labelled, read_records, stream_records
+from common_jax.data.columns.events import ANY_CAUSE
 from common_jax.data.columns.flags import names_censoring
 from common_jax.data.reading.cells import component_text
 from common_jax.data.reading.component_columns import PREPARED
@@ -135,7 +136,7 @@ def _judged_on(model: CalmEstimator, cohort: Cohort, request: Request) -> CalmEs
             f"{request.input} has the events {list(cohort.causes)}, and the model has one. Name "
             "its value in --positive, as in --positive=2, or --positive=1,2 for either."
         )
-    if causes[1:] and "positive" in request.reading:
+    if causes[1:] and cohort.causes == (ANY_CAUSE,):
         return model.any_event()
     if (
         causes[1:]
@@ -196,9 +197,16 @@ def _table_options(request: Request, source: str, options: dict[str, Any]) -> di
     if renamed and options.get("time") and "positive" not in given:
         options["positive"] = None
 
+    causes = described.get("survival", {}).get("codes", {}).get("causes", ())
     if "positive" in given or "causes" in given:
         options |= {name: given.get(name) for name in ("positive", "causes")}
-    elif (causes := described.get("survival", {}).get("codes", {}).get("causes", ()))[1:]:
+    if causes[1:] and options.get("positive") and not options["causes"]:
+        # Listed so, another event in the file is refused, and not taken for censoring.
+        options |= {
+            "causes": dict.fromkeys(options["positive"].split(","), ANY_CAUSE),
+            "positive": None,
+        }
+    elif causes[1:] and not options.get("causes"):
         # A new file may have too few events of a cause to show that it is one.
         options["causes"] = described["settings"]["causes"] or causes
 

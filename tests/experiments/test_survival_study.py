@@ -117,6 +117,8 @@ def test_a_site_without_causes_is_judged_on_any_event_only_when_asked(home):
     )
     assert "--positive=1" in command(home, "evaluate", *second, status=1)
     command(home, "evaluate", *second, "--positive=1")
+    coded = "--model=run/model", "--input=coded.csv", "--workdir=refused", "--positive=1"
+    assert "neither censoring nor" in command(home, "evaluate", *coded, status=1)
     assert metrics(home / "second")["test"]["observed_expected_at_1826"] == pytest.approx(
         1, abs=0.07
     )

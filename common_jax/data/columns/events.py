@@ -17,7 +17,7 @@ from common_jax.privacy import FEWEST_PATIENTS
 # The causes' values: a list, a dict from a value to its name, or "1=relapse,2=death".
 Causes = str | Sequence[Any] | Mapping[Any, Any]
 
-CENSORED = "censored"
+CENSORED, ANY_CAUSE = "censored", "any"
 MOST_CAUSES = 10
 _NO_EVENT = re.compile(
     r"censor|none|no.event|event.free|lost(.to.follow.?up)?|ltfu|withdr(ew|awn|awal)"
