@@ -18,6 +18,7 @@ from calm_jax.inputs import Labelled
 from calm_jax.model.additive import AdditiveModel
 from calm_jax.model.channels import channels_of
 from calm_jax.model.states import StateTable
+from calm_jax.outcomes import Survival
 from calm_jax.problem import Problem, TrainedModel
 from calm_jax.settings import is_auto, resolve
 from calm_jax.tuning.recipes import fine_tune, sampler_of, train_as_in_the_paper
@@ -48,7 +49,7 @@ def train_model(problem: Problem) -> TrainedModel:
         outcome.check(validation.labels, "paper recipe's validation")  # They choose its epoch.
         trained = train_as_in_the_paper(problem)
     # A hazard ratio is against the mean training record.
-    shift = -trained.model.intercept if outcome.kind == "survival" else origin
+    shift = -trained.model.intercept if isinstance(outcome, Survival) else origin
     records, logits = trained.known
     learnt = logits, trained.model.intercept, *(block.weights for block in trained.model.blocks)
     if not all(np.isfinite(each).all() for each in learnt):
@@ -58,6 +59,12 @@ def train_model(problem: Problem) -> TrainedModel:
         )
     logits = unit * logits + shift
     outcome = bounded.with_baseline(records.labels, logits, records.counts, records.groups)
+    if isinstance(outcome, Survival) and max(outcome.times) > outcome.horizon:
+        logger.warning(
+            f"The records that this fit learnt from support no risk after {outcome.horizon:g}, so "
+            "that is the model's latest time."
+        )
+        outcome = outcome.at(np.unique(np.minimum(outcome.times, outcome.horizon)))
     model = trained.model.rescaled(unit, shift)
     encoder = model.encoder and dataclasses.replace(model.encoder, lower=None)
     encoder = encoder and encoder.with_adapters(model.adapters)

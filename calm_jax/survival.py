@@ -13,6 +13,7 @@ from calm_jax.inputs import RecordTable, aligned
 from calm_jax.labels import describe_survival, read_weights
 from calm_jax.outcomes import Outcome, Survival
 from calm_jax.outcomes.intervals import LEVEL
+from common_jax.data.columns.flags import outcome_name
 from common_jax.data.columns.time_units import check_unit
 
 
@@ -114,5 +115,6 @@ class CalmSurvival(CalmEstimator):
     def _outcome_of(self, y: Any, records: int) -> Outcome:
         codes, name, shown = describe_survival(y, records, self.causes)
         unit = check_unit(self.time_unit) or shown
+        name = name if codes.causes[1:] else outcome_name(name, codes.causes[0])
         outcome = Survival(name=self.outcome_name or name, codes=codes, time_unit=unit)
         return outcome if self.times is None else outcome.at(self.times)

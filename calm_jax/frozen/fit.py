@@ -357,7 +357,7 @@ def _blocks(
     ):
         # Several classes' weights sum to zero at the optimum. This makes it so to the last digit.
         own, moves = (outcome.contrast(outcome.class_logits(x)) for x in (own, moves))
-        bags = moves.astype(block.bag_dtype) if moves.shape[1] > 1 else None
+        bags: Any = moves.astype(block.bag_dtype) if moves.shape[1] > 1 else None
         weights = own.mean(axis=1).astype(np.float32)
         blocks.append(dataclasses.replace(block, weights=weights, bags=bags))
     return blocks

@@ -62,7 +62,7 @@ class SurvivalReporting(Reporting):
         cause = outcome.output_names[0] if cause is None else cause
         if isinstance(cause, str):
             return cause
-        if outcome.output_names == (1,):
+        if not outcome.has_causes:
             return outcome.name or "the event"
         return f"{outcome.name or 'event'} = {cause}"
 

@@ -117,7 +117,7 @@ def _drivers(part: Findings, words: Reporting) -> str:
             detail = f"raised by {_listed([f'“{x}”' for x in raising])}" if len(raising) else detail
         said.append(f"“{name}”" + f" ({detail})" * bool(detail))
     of = "" if scored.cause is None else f"For “{words.cause_name(scored.cause)}”: "
-    return of + (f"{_listed(said)}." if said else "No item stands out from chance.")
+    return of + (f"{_listed(said)}." if said else "No single item stands out from chance.")
 
 
 def _largest(effects: pd.DataFrame, kind: str) -> str:

@@ -123,7 +123,8 @@ def read_events(
     table.refuse(column, pd.Series(events < 0, column.index), cure)
     if len(codes.causes) > 1:
         logger.info(f"The events {list(codes.causes)} compete, and each gets a model.")
-    return events, tuple(codes.causes), name
+        return events, tuple(codes.causes), name
+    return events, tuple(codes.causes), outcome_name(name, codes.causes[0])
 
 
 def _spelling(label: str) -> str:
