@@ -68,11 +68,10 @@ def model_table(
 
 
 def _obstacle(model: AdditiveModel, log: Sequence[edits.Edit]) -> str:
-    words = model.block(Words)
     if model.encoder is not None or model.is_black_box or model.block(Pairs):
         return "it is a network, or reads text with a language model"
-    if spelt := [x for x in words.components if x not in words.only_levels] if words else []:
-        return f"it reads the words or letters of {spelt}, as it does for text or many rare codes"
+    if words := model.block(Words):
+        return f"it reads the words or letters of {words.components}"
     if any(edit.key for edit in edits.in_force(log)):
         return "an edit sets a value that is too rare to be named"
     return ""

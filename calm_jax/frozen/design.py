@@ -14,14 +14,14 @@ from calm_jax.frozen.solver import Coefficients, Logits
 from calm_jax.labels import Weights
 from calm_jax.model.additive import AdditiveModel
 from calm_jax.model.blocks import Curves, Levels, Words
-from calm_jax.model.blocks.block import Part, Run, TypedRecords
+from calm_jax.model.blocks.block import Block, Part, Run, TypedRecords
 from calm_jax.model.blocks.keyed import Groups, level_keys
 from calm_jax.model.channels import channels_of
 from calm_jax.settings import Recipe
 from common_jax.data.columns.column import MOST_CATEGORIES
 from common_jax.training.mesh import make_mesh
 
-_MOST_UNLISTED = 0.05
+_MOST_RARE = 0.05
 
 
 class Design:
@@ -67,8 +67,11 @@ def block_parts(
         parts.append(Levels.part(records, first, groups, monotone))
     if curves := {name: monotone.get(name, 0) for name, own in used.items() if "numbers" in own}:
         parts.append(Curves.part(records, curves, groups, weights))
-    if worded := [name for name, own in used.items() if "words" in own]:
-        parts.append(Words.part(records, worded, groups, _listed_levels(model, records, parts)))
+    worded = [name for name, own in used.items() if "words" in own]
+    if worded and "text" not in model.columns.kinds.values():
+        worded = [name for name in worded if not _is_listed(model, name, records, parts[0].block)]
+    if worded:
+        parts.append(Words.part(records, worded, groups))
     if (records.states.index[:, list(form.headed)] >= 0).any():
         # Each host solves the whole problem, so none waits for another that rounds otherwise.
         devices = model.encoder and model.encoder.backbone.execution.mesh.local_devices
@@ -78,20 +81,13 @@ def block_parts(
     return parts
 
 
-def _listed_levels(
-    model: AdditiveModel, records: TypedRecords, parts: Sequence[Part]
-) -> dict[str, list[int]]:
-    """In a model without text, the keys of each category's common values, which alone have words.
+def _is_listed(model: AdditiveModel, name: str, records: TypedRecords, levels: Block) -> bool:
+    """Whether a category's levels are enough, so that a table can hold a model without text.
 
-    A table of those holds the whole model. A column with many rare codes keeps all its words, since
-    a code's letters are then all that the model has to go by.
+    They are not for a column with many rare codes, whose letters are all that there is to go by.
     """
-    kinds, levels, found = model.columns.kinds, parts[0].block, {}
     assert isinstance(levels, Levels)
-    for name in [x for x in kinds if kinds[x] == "category" and "text" not in kinds.values()]:
-        values = records.values[name]
-        listed = levels.places(keys := level_keys(name, values.levels)) >= 0
-        unlisted = (~listed & (values.levels != ""))[values.codes].mean()
-        if len(set(values.levels)) <= MOST_CATEGORIES or unlisted <= _MOST_UNLISTED:
-            found[name] = np.unique(keys[listed]).tolist()
-    return found
+    values = records.values[name]
+    rare = (levels.places(level_keys(name, values.levels)) < 0) & (values.levels != "")
+    few = len(set(values.levels)) <= MOST_CATEGORIES or rare[values.codes].mean() <= _MOST_RARE
+    return model.columns.kinds[name] == "category" and bool(few)

@@ -109,7 +109,7 @@ class SurvivalReporting(Reporting):
         for cause in self._causes:
             if often := in_a_hundred(metrics, metric_key("concordance", None, cause)):
                 name = self.cause_name(cause)
-                yield f"Of two patients, the first to have “{name}” gets the higher risk {often}."
+                yield f"Of two patients, the one with the earlier “{name}” ranks higher {often}."
 
     def plain_calibration(
         self, metrics: Mapping[str, Any], judge: Judge, predicted: ByClass

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from calm_jax.report.assessment import Assessment
 
 _INTERVAL = "95% interval "
-_DRIVERS, _PHRASES, _MOST_NAMES, _LONGEST_VALUE = 3, 2, 4, 40
+_DRIVERS, _MOST_NAMES, _LONGEST_VALUE = 3, 4, 40
 # The usual least number for validating a model: "Sample size considerations for the external
 # validation of a multivariable prognostic model: a resampling study" (Collins et al.).
 _ENOUGH_EVENTS = 100
@@ -103,7 +103,7 @@ def _against_baselines(metrics: Mapping[str, Any], key: str, measure: str) -> st
 
 
 def _drivers(part: Findings, words: Reporting) -> str:
-    """The most influential components, each with its largest effect or its leading phrases."""
+    """The most influential components, each with its largest effect."""
     if part.influence is None:
         return "It is a black box, which cannot say."
     scored, said = part.scored, []
@@ -111,11 +111,7 @@ def _drivers(part: Findings, words: Reporting) -> str:
     effects = pd.DataFrame(columns=["component"]) if part.effects is None else part.effects.table
     for name in [x for x in table.index if x not in scored.unconfirmed][:_DRIVERS]:
         own = effects[effects["component"] == name]
-        detail = _largest(own, words.ratio) if len(own) else ""
-        if name in part.phrases and scored.single:
-            raising = part.phrases[name].table.query("contribution > 0")["phrase"][:_PHRASES]
-            detail = f"raised by {_listed([f'“{x}”' for x in raising])}" if len(raising) else detail
-        said.append(f"“{name}”" + f" ({detail})" * bool(detail))
+        said.append(f"“{name}”" + (f" ({_largest(own, words.ratio)})" if len(own) else ""))
     of = "" if scored.cause is None else f"For “{words.cause_name(scored.cause)}”: "
     return of + (f"{_listed(said)}." if said else "No single item stands out from chance.")
 

@@ -116,27 +116,19 @@ class Words(KeyedBlock):
     Attributes:
         rarity: for the key of a phrase, its inverse document frequency; 0 for other keys.
         reading: the fields of its `reader`.
-        only_levels: for some categories, the keys of the only values whose words count.
     """
 
     name, bag_dtype = "words", np.float16  # Its bags are most of a stored model.
 
     rarity: Float[np.ndarray, "size"]
     reading: Mapping[str, Any]
-    only_levels: Mapping[str, Sequence[int]] = dataclasses.field(default_factory=dict)
 
     @property
     def reader(self) -> WordReader:
         return WordReader(**self.reading)
 
     @classmethod
-    def part(
-        cls,
-        records: TypedRecords,
-        components: Sequence[str],
-        groups: Groups,
-        only_levels: Mapping[str, Sequence[int]],
-    ) -> SparsePart:
+    def part(cls, records: TypedRecords, components: Sequence[str], groups: Groups) -> SparsePart:
         """The words to fit for these components."""
         runs: dict[Run, Keys] = {}
         shared: dict[str, list[tuple[Keys, sparse.csc_array]]] = {}
@@ -167,8 +159,7 @@ class Words(KeyedBlock):
 
         keys = np.unique(_all_of(runs))
         unset = np.zeros(len(keys), np.float32)
-        fields: dict[str, Any] = {"reading": vars(reader), "only_levels": only_levels}
-        block = cls(components=list(components), keys=keys, rarity=unset, **fields)
+        block = cls(components=list(components), keys=keys, rarity=unset, reading=vars(reader))
         for role, rarity in rarities.items():
             block.rarity[block.places(kept[role])] = rarity
         denying = np.unique(np.concatenate([each.indices for _, each in shared["denied"]]))
@@ -178,17 +169,6 @@ class Words(KeyedBlock):
         return block._part(records, runs)
 
     def items(self, stack: Stacked, records: TypedRecords) -> Items:
-        values, links = self._all_items(stack, records)
-        if self.only_levels.keys().isdisjoint(stack.names):
-            return Items(values, links)
-        counted = np.ones(len(stack.texts))
-        for name, own in stack.spans():
-            if name in self.only_levels:
-                known = np.array(self.only_levels[name], np.uint64)
-                counted[own] = np.isin(level_keys(name, stack.levels[own]), known)
-        return Items(sparse.diags_array(counted, format="csr") @ values, links)
-
-    def _all_items(self, stack: Stacked, records: TypedRecords) -> Items:
         phrases = records.phrases(stack, self.reader)
         if len(stack.names) == 1:
             return self._phrase_items(stack.names[0], phrases)
