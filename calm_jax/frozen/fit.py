@@ -15,12 +15,12 @@ from calm_jax.frozen.design import Design, block_parts
 from calm_jax.frozen.pairs import PAIR_ROLES, pair_part
 from calm_jax.frozen.penalties import TOLERANCE, Penalties, Search, affordable_repeats, draw_folds
 from calm_jax.frozen.solver import Coefficients, Loss, Solver
+from calm_jax.frozen.unseen import for_unseen_values
 from calm_jax.inputs import Labelled
 from calm_jax.model.additive import AdditiveModel
 from calm_jax.model.blocks import Block, Curves, Levels, Surfaces, Words
 from calm_jax.model.blocks.block import TypedRecords
 from calm_jax.model.blocks.curves import SMOOTH_ROLES
-from calm_jax.model.blocks.keyed import level_keys
 from calm_jax.model.calibration import calibrate
 from calm_jax.model.states import StateTable
 from calm_jax.outcomes import Outcome
@@ -193,7 +193,9 @@ def fit_frozen(
         "seconds": time.perf_counter() - started,
     }
     confirmed = confirmed_shares(folds.z_scores)
-    model = dataclasses.replace(empty, blocks=_levels_on_curves(blocks), confirmed=confirmed)
+    model = dataclasses.replace(
+        empty, blocks=for_unseen_values(blocks, typed, records), confirmed=confirmed
+    )
     model = model.centred(typed, records.counts)
     # The design is centred, so its first coefficient is the mean record's logit.
     level = slope * (bags.coefficients[0].mean(axis=0) + offset) + folds.shift
@@ -361,26 +363,6 @@ def _blocks(
         weights = own.mean(axis=1).astype(np.float32)
         blocks.append(dataclasses.replace(block, weights=weights, bags=bags))
     return blocks
-
-
-def _levels_on_curves(blocks: list[Block]) -> tuple[Block, ...]:
-    """Moves each coded number's level into its knot, which changes nothing for that number.
-
-    A grade of 1 then scores as the nearest that training had, and not as that grade less its level.
-    """
-    if len(blocks) < 2 or not isinstance(curves := blocks[1], Curves):
-        return tuple(blocks)
-    levels = blocks[0]
-    assert isinstance(levels, Levels)
-    each = zip(curves.components, curves.knots, strict=True)
-    places = levels.places(np.concatenate([level_keys(x, list(map(repr, y))) for x, y in each]))
-    moved, left = places[places >= 0], dict[str, Any]()
-    for name in ("keys", "weights", "bags"):
-        if (of_levels := getattr(levels, name)) is not None:
-            left[name] = np.delete(of_levels, moved, axis=0)
-            if name != "keys":
-                getattr(curves, name)[places >= 0] += of_levels[moved]
-    return dataclasses.replace(levels, **left), *blocks[1:]
 
 
 def _are_smooth(design: Design) -> Bool[np.ndarray, "coefficients"]:

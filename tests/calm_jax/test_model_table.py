@@ -144,3 +144,14 @@ def test_a_coded_number_beyond_trainings_scores_as_the_nearest():
     )
     terms = model.contributions(X[:4].assign(grade=[1, 2, 2.5, 3]))["grade"][1].to_numpy()
     assert terms[0] == terms[1] < terms[3] and terms[2] == pytest.approx(terms[[1, 3]].mean())
+
+
+def test_a_new_level_scores_as_the_average_one_however_odd_the_missing_ones_were():
+    y = (EVENT == 1) & (X.index % 11 > 0)
+    wards = X[["age", "ward"]].replace("North wing", "north")
+    terms = (
+        CalmClassifier(bags=2, verbose=False)
+        .fit(wards, y)
+        .contributions(wards[:2].assign(ward=["east", ""]))
+    )
+    assert terms["ward"][0] == pytest.approx(0, abs=1e-6) and terms["ward"][1] < -1
