@@ -50,12 +50,14 @@ def _query_gradient(
         vector: Ref,
     ) -> None:
         i, head = jax.lax.axis_index("tile"), jax.lax.axis_index("head")
-        q_i, out_i, d_out_i = blocks.hold([ref.at[span(i), head] for ref in own_refs], held)
-        mean = (blocks.load_matrix(out_i) * blocks.load_matrix(d_out_i)).sum(axis=1)
 
         def key_tiles(step: Index) -> tuple[Ref, Ref]:
             place = span(lists_ref[i, step]), jax.lax.div(head, group)
             return k_ref.at[place], v_ref.at[place]
+
+        stream = blocks.Stream(counts_ref[i], key_tiles, ring)
+        q_i, out_i, d_out_i = stream.start([ref.at[span(i), head] for ref in own_refs], held)
+        mean = (blocks.load_matrix(out_i) * blocks.load_matrix(d_out_i)).sum(axis=1)
 
         def summed(d_q: Ref) -> Array:
             def add_key_tile(step: Index, k_j: Ref, v_j: Ref, _: None) -> None:
@@ -66,7 +68,7 @@ def _query_gradient(
                 d_scores = weights * (blocks.inner_products(d_out_i, v_j) - widen(mean))
                 plgpu.wgmma(d_q, d_scores.astype(k.dtype), k_j)
 
-            blocks.walk(counts_ref[i], key_tiles, ring, add_key_tile, None)
+            stream.walk(add_key_tile, None)
             return d_q[...]
 
         d_q = pl.run_scoped(summed, plgpu.ACC((TILE, dim), jnp.float32))
@@ -121,7 +123,6 @@ def _key_value_gradients(
         outgoing: Ref,
     ) -> None:
         j, kv_head = jax.lax.axis_index("tile"), jax.lax.axis_index("head")
-        k_j, v_j = blocks.hold([ref.at[span(j), kv_head] for ref in own_refs], held)
 
         def tile_and_head(step: Index) -> tuple[Index, Index]:
             i = lists_ref[j, jax.lax.div(step, group)]
@@ -130,6 +131,9 @@ def _key_value_gradients(
         def query_tiles(step: Index) -> tuple[Ref, Ref]:
             i, head = tile_and_head(step)
             return q_ref.at[span(i), head], d_out_ref.at[span(i), head]
+
+        stream = blocks.Stream(counts_ref[j] * group, query_tiles, ring)
+        k_j, v_j = stream.start([ref.at[span(j), kv_head] for ref in own_refs], held)
 
         def summed(d_k: Ref, d_v: Ref) -> tuple[Array, Array]:
             def add_query_tile(step: Index, q_i: Ref, d_out_i: Ref, _: None) -> None:
@@ -147,7 +151,7 @@ def _key_value_gradients(
                 plgpu.wgmma(d_k, d_scores.astype(q.dtype), columns(q_i))
                 plgpu.wgmma(d_v, weights, columns(d_out_i))
 
-            blocks.walk(counts_ref[j] * group, query_tiles, ring, add_query_tile, None)
+            stream.walk(add_query_tile, None)
             return d_k[...], d_v[...]
 
         d_k, d_v = pl.run_scoped(summed, *[plgpu.ACC((TILE, width), jnp.float32)] * 2)

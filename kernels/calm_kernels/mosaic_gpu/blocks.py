@@ -6,7 +6,7 @@ reads a head's tile from them with a stride.
 
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -79,7 +79,7 @@ def held_buffers(width: int, count: int) -> tuple[list[Any], Any]:
 
 
 def ring_buffers(width: int) -> tuple[list[Any], Any]:
-    """Scratch for the pairs of tiles that `walk` streams."""
+    """Scratch for the pairs of tiles of a `Stream`."""
     barriers = plgpu.Barrier(num_arrivals=2, num_barriers=_SLOTS)
     return [tile_buffer(width, _SLOTS) for _ in range(2)], barriers
 
@@ -94,44 +94,49 @@ def span(tile: Index) -> Any:
     return pl.ds(tile * TILE, TILE)
 
 
-def hold(sources: Sequence[Ref], held: Any) -> list[Ref]:
-    """Copies tiles into `held_buffers`, and waits for them."""
-    buffers, barrier = held
-    for source, buffer in zip(sources, buffers, strict=True):
-        plgpu.copy_gmem_to_smem(source, buffer, barrier)
-    plgpu.barrier_wait(barrier)
-    return buffers
+class Stream(NamedTuple):
+    """The two tiles of each of a program's steps, which pass through `ring_buffers`."""
 
+    steps: Index
+    sources: Callable[[Index], tuple[Ref, Ref]]
+    ring: Any
 
-def walk(
-    steps: Index,
-    sources: Callable[[Index], tuple[Ref, Ref]],
-    ring: Any,
-    visit: Callable[[Index, Ref, Ref, Carry], Carry],
-    carry: Carry,
-) -> Carry:
-    """Calls `visit` on each step's two tiles, while those of the next step arrive."""
-    buffers, barriers = ring
+    def start(self, own: Sequence[Ref], held: Any) -> list[Ref]:
+        """Copies the program's own tiles into `held_buffers`, and waits for them.
 
-    def fetch(step: Index, slot: Any) -> None:
+        Most programs take only a few steps, so the first steps' tiles travel at the same time.
+        """
+        buffers, barrier = held
+        for source, buffer in zip(own, buffers, strict=True):
+            plgpu.copy_gmem_to_smem(source, buffer, barrier)
+        for slot in range(_SLOTS):
+            self._fetch(jnp.int32(slot), slot)
+        plgpu.barrier_wait(barrier)
+        return buffers
+
+    def walk(self, visit: Callable[[Index, Ref, Ref, Carry], Carry], carry: Carry) -> Carry:
+        """After `start`, calls `visit` on each step's tiles while those of the next arrive."""
+        buffers, barriers = self.ring
+
+        def take_step(step: Index, carry: Carry) -> Carry:
+            slot = jax.lax.rem(step, _SLOTS)
+            plgpu.barrier_wait(barriers.at[slot])
+            carry = visit(step, buffers[0].at[slot], buffers[1].at[slot], carry)
+            # The products read the slot asynchronously. No interpreter would miss this line.
+            plgpu.wgmma_wait(0)
+            self._fetch(step + _SLOTS, slot)
+            return carry
+
+        return jax.lax.fori_loop(0, self.steps, take_step, carry)
+
+    def _fetch(self, step: Index, slot: Any) -> None:
+        buffers, barriers = self.ring
+
         # Only a step that will come is fetched, so each copy is awaited exactly once.
-        @pl.when(step < steps)
+        @pl.when(step < self.steps)
         def _() -> None:
-            for source, buffer in zip(sources(step), buffers, strict=True):
+            for source, buffer in zip(self.sources(step), buffers, strict=True):
                 plgpu.copy_gmem_to_smem(source, buffer.at[slot], barriers.at[slot])
-
-    def take_step(step: Index, carry: Carry) -> Carry:
-        slot = jax.lax.rem(step, _SLOTS)
-        plgpu.barrier_wait(barriers.at[slot])
-        carry = visit(step, buffers[0].at[slot], buffers[1].at[slot], carry)
-        # The products read the slot asynchronously. No interpreter would notice this line's loss.
-        plgpu.wgmma_wait(0)
-        fetch(step + _SLOTS, slot)
-        return carry
-
-    for slot in range(_SLOTS):
-        fetch(jnp.int32(slot), slot)
-    return jax.lax.fori_loop(0, steps, take_step, carry)
 
 
 def write(value: Array, buffer: Ref, target: Ref) -> None:

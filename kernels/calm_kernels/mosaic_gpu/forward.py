@@ -35,11 +35,13 @@ def forward(
         vector: Ref,
     ) -> None:
         i, head = jax.lax.axis_index("tile"), jax.lax.axis_index("head")
-        [q_i] = blocks.hold([q_ref.at[span(i), head]], held)
 
         def key_tiles(step: Index) -> tuple[Ref, Ref]:
             place = span(lists_ref[i, step]), jax.lax.div(head, group)
             return k_ref.at[place], v_ref.at[place]
+
+        stream = blocks.Stream(counts_ref[i], key_tiles, ring)
+        [q_i] = stream.start([q_ref.at[span(i), head]], held)
 
         def add_key_tile(step: Index, k_j: Ref, v_j: Ref, sums: tuple) -> tuple:
             out, peak, total = sums
@@ -53,7 +55,7 @@ def forward(
             return add(plgpu.ACC.init(out * widen(decay, width=dim))), new_peak, total
 
         empty = blocks.filled(0, dim), blocks.filled(LOWEST_PEAK), blocks.filled(0)
-        out, peak, total = blocks.walk(counts_ref[i], key_tiles, ring, add_key_tile, empty)
+        out, peak, total = stream.walk(add_key_tile, empty)
         # A query that has seen a key has a total of at least 1, from its peak.
         total = jnp.maximum(total, 0.5)
         blocks.write(out * widen(1 / total, width=dim), q_i, out_ref.at[span(i), head])
