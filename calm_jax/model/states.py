@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from calm_jax.model.segments import Lines, Segmented
+from common_jax.cache_folder import keep_compiled_programs
 from common_jax.training.memory import memory_advice
 
 if TYPE_CHECKING:
@@ -73,6 +74,7 @@ def state_table(
     progress: bool = False,
 ) -> StateTable:
     """The states of what `Segmenter.prepare` gave. `cache` keeps mean states between fits."""
+    keep_compiled_programs()
     if isinstance(records, Segmented):
         index = records.index
         if records.columns is not None:
