@@ -18,7 +18,8 @@ from calm_jax.model.blocks import Block, Language
 from calm_jax.model.blocks.block import Matrix, Run
 from calm_jax.model.states import StateTable, spread_of
 from calm_jax.model.variants import Form
-from common_jax.training.mesh import AXES, is_one_cpu
+from calm_kernels.compiling import jit_for
+from common_jax.training.mesh import AXES, is_one_cpu, mesh_platform
 
 Tiles = Float[Any, "tiles texts hidden"]  # NumPy's, or on the devices
 Owners = Int[Any, "tiles"]  # each tile's place among the heads
@@ -109,8 +110,8 @@ def products(mesh: Mesh) -> tuple[Any, Any]:
             with jax.default_matmul_precision("highest"):
                 return function(*arrays)
 
-        given = tuple(NamedSharding(mesh, each) for each in inputs)
-        return jax.jit(exact, in_shardings=given, out_shardings=NamedSharding(mesh, output))
+        given, result = tuple(NamedSharding(mesh, x) for x in inputs), NamedSharding(mesh, output)
+        return jit_for(mesh_platform(mesh), exact, in_shardings=given, out_shardings=result)
 
     def pull(tiles: Tiles, of_head: Any, by_text: Any) -> Any:
         # A CPU has a fast product only if the transposing is not folded into it.

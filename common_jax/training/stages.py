@@ -18,11 +18,10 @@ from jax.extend import core
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
+from calm_kernels.compiling import jit_for
 from common_jax.training.mesh import mesh_platform, replicate
 
 _LAYER = "layer"
-# XLA's default leaves half of AVX-512 idle. Other processors ignore this.
-_CPU_OPTIONS = {"xla_cpu_prefer_vector_width": 512}
 
 
 def layer(function: Callable) -> Callable:
@@ -47,7 +46,7 @@ class Staged:
     """`jax.jit(function)`, in stages if that spares a third of the layers their compiling."""
 
     def __init__(self, function: Callable, mesh: Mesh, **jit_options: Any) -> None:
-        self._whole, self._mesh = _jit(function, mesh_platform(mesh), **jit_options), mesh
+        self._whole, self._mesh = jit_for(mesh_platform(mesh), function, **jit_options), mesh
         self._plans: dict[Any, _Plan | None] = {}
         self._have_run, self._first_run = set[Any](), threading.Lock()
 
@@ -181,7 +180,7 @@ def _cut(traced: Any, platform: str) -> _Plan | None:
             eqns=equations,
             debug_info=jaxpr.debug_info.with_unknown_names(),
         )
-        program = _jit(core.jaxpr_as_fun(core.ClosedJaxpr(part, [])), platform)
+        program = jit_for(platform, core.jaxpr_as_fun(core.ClosedJaxpr(part, [])))
         stages.append(_Stage(program, inputs, outputs))
     constants = [np.asarray(constant) for constant in traced.jaxpr.consts]
     return _Plan(jaxpr, constants, stages, jax.tree.structure(traced.out_info))
@@ -190,11 +189,7 @@ def _cut(traced: Any, platform: str) -> _Plan | None:
 @functools.lru_cache(256)
 def _program(body: Any, platform: str) -> Any:
     """JAX gives like calls one body, whichever function or fit they are in."""
-    return _jit(core.jaxpr_as_fun(body), platform)
-
-
-def _jit(function: Callable, platform: str, **options: Any) -> Any:
-    return jax.jit(function, compiler_options=_CPU_OPTIONS if platform == "cpu" else {}, **options)
+    return jit_for(platform, core.jaxpr_as_fun(body))
 
 
 def _shapes(arguments: tuple) -> Any:

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
 
+from calm_kernels.compiling import jit_for
 from calm_kernels.layout import attention_layout
 
 IMPLEMENTATIONS = ("reference", "xla", "pallas_gpu", "pallas_tpu", "xla_batched", "mosaic_gpu")
@@ -119,7 +120,7 @@ def kernel_errors(
     They are against dense attention in float32. `arrays` are q, k, v and the output's gradient.
     """
 
-    @functools.partial(jax.jit, static_argnums=(0, 1))
+    @functools.partial(jit_for, jax.default_backend(), static_argnums=(0, 1))
     def passes(name: str, dtype: str, layout: object, *arrays: jax.Array) -> tuple:
         *qkv, d_out = (x.astype(dtype) for x in arrays)
         options = d_out.shape[-1] ** -0.5, window, name, False

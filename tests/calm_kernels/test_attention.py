@@ -9,10 +9,17 @@ import numpy as np
 import pytest
 
 from calm_kernels import IMPLEMENTATIONS, packed_attention, prepare_layout
+from calm_kernels.compiling import COMPILER_OPTIONS
 from tests.calm_kernels import masks
 from tests.calm_kernels.oracle import attention_and_gradients
 
-ON_CPU = jax.default_backend() == "cpu"
+# A kernel that fails its first check is replaced by another, which would then pass these tests.
+pytestmark = pytest.mark.filterwarnings("error:The attention kernel")
+
+# On a CPU, optimising these programs takes far longer than running them.
+OPTIONS = (COMPILER_OPTIONS | {"cpu": {"xla_backend_optimization_level": 0}}).get(
+    jax.default_backend()
+)
 NAMES = ("out", "d_q", "d_k", "d_v")
 # Of a tensor's largest entry.
 TOLERANCE = {"float32": 1e-5, "bfloat16": 2e-2}
@@ -61,9 +68,7 @@ def random_arrays(rng, queries, keys, heads, kv_heads, dim, dtype):
 
 
 @jax.jit(
-    static_argnames=("implementation", "interpret", "window", "scale"),
-    # On a CPU, optimising these programs takes far longer than running them.
-    compiler_options={"xla_backend_optimization_level": 0} if ON_CPU else None,
+    static_argnames=("implementation", "interpret", "window", "scale"), compiler_options=OPTIONS
 )
 def forward_and_backward(q, k, v, d_out, layout, **options):
     out, pull_back = jax.vjp(lambda *qkv: packed_attention(*qkv, layout, **options), q, k, v)
@@ -195,7 +200,7 @@ def test_prepared_layouts_work_under_vmap_and_rematerialisation(implementation):
         return out, *pull_back(arrays[3])
 
     stacked = jax.tree.map(lambda *x: jnp.stack(x), *zip(arrays, layouts, strict=True))
-    results = jax.jit(jax.vmap(one_row))(*stacked)
+    results = jax.jit(jax.vmap(one_row), compiler_options=OPTIONS)(*stacked)
     for n, row in enumerate(rows):
         expected = attention_and_gradients(*arrays[n], row.dense(30))
         assert_close([np.asarray(x[n]) for x in results], expected, TOLERANCE["float32"])

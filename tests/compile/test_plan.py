@@ -74,3 +74,15 @@ def test_the_convex_fit_keeps_its_states_where_they_are(devices, accelerator):
     assert count_collectives([forward.as_text()]) == {}
     gradients = {"all-reduce": {"count": 1, "bytes": 4 * heads.size}}
     assert count_collectives([backward.as_text()]) == gradients
+
+
+def test_a_gpus_products_go_to_cublas_and_float32_stays_exact(devices):
+    """XLA's own kernels for them would each be tuned, which takes minutes on a real GPU."""
+    mesh = make_mesh(devices=devices("h100", 1))
+    step = abstract_step(Settings(layers=1, dtype="float32", token_budget=256, records=2))
+    shapes = ((8, 256, 384), "float32"), ((8,), "int32"), ((2, 384, 16), "float32")
+    project = products(mesh)[0].lower(*(jax.ShapeDtypeStruct(*each) for each in shapes))
+    for text in *step.compile("accumulate").texts, project.compile().as_text():
+        calls = [line for line in text.splitlines() if 'target="__cublas' in line]
+        assert calls and "gemm_fusion" not in text
+        assert all('"operand_precision":["HIGHEST","HIGHEST"]' in line for line in calls)

@@ -13,8 +13,9 @@ from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 from jaxtyping import Float, Int
 
+from calm_kernels.compiling import jit_for
 from common_jax.data.admissions.tidy import Admissions
-from common_jax.training.mesh import make_mesh, replicate, shard_count
+from common_jax.training.mesh import make_mesh, mesh_platform, replicate, shard_count
 from common_jax.training.step import Params
 from thcm_jax.data.batches import Packer, Slices, scoring_buckets
 from thcm_jax.data.nodes import Histories, NodeReader, StringIndex
@@ -107,7 +108,7 @@ def _program(scorer: Scorer, fields: tuple[str, ...]) -> Callable[[Params, Slice
     """From parameters and a batch to these fields of the network's `Outputs`, on every device."""
     read, everywhere = operator.attrgetter(*fields), NamedSharding(scorer.mesh, P())
     run = on_shards(scorer.network, scorer.mesh, lambda outputs, _: read(outputs))
-    return jax.jit(run, out_shardings=everywhere)
+    return jit_for(mesh_platform(scorer.mesh), run, out_shardings=everywhere)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -15,6 +15,7 @@ from jax.sharding import Mesh
 from jaxtyping import Array, Float
 from scipy.special import expit, logit
 
+from calm_kernels.compiling import jit_for
 from common_jax.training.loop import Batch, train
 from common_jax.training.mesh import make_mesh, replicate
 from common_jax.training.step import Params, TrainStep, adamw, regularised
@@ -97,7 +98,9 @@ def _logits(network: nn.Module, params: Params, frozen: Any, inputs: Any, seed: 
         return prior + network.apply({"params": params}, inputs, fixed, seed)
 
 
-_scored = jax.jit(functools.partial(_logits, seed=None), static_argnums=0)
+@functools.lru_cache(8)
+def _scorer(network: nn.Module) -> Callable[[Params, Any, Any], Float[Array, "steps vocabulary"]]:
+    return jit_for(jax.default_backend(), functools.partial(_logits, network, seed=None))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -137,9 +140,10 @@ class _Task:
         return ndcg(self.logits(params, self._stopping), self._examples.present(self._stopping))
 
     def logits(self, params: Params, steps: Steps) -> Float[np.ndarray, "steps vocabulary"]:
-        params, network = jax.device_put(params, self.frozen[0].sharding), self._rival.network
+        params = jax.device_put(params, self.frozen[0].sharding)
+        score = _scorer(self._rival.network)
         batches = np.resize(steps, (-(-len(steps) // self._size), self._size))
-        found = [_scored(network, params, self.frozen, self._rival.inputs(own)) for own in batches]
+        found = [score(params, self.frozen, self._rival.inputs(own)) for own in batches]
         return np.concatenate(found)[: len(steps)]
 
     def initial_params(self) -> Params:

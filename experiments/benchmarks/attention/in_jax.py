@@ -11,6 +11,7 @@ from jaxtyping import Array, Float
 
 from calm_kernels import attention_layout, packed_attention, prepare_layout
 from calm_kernels.choice import compute_capability, gpu_can_run
+from calm_kernels.compiling import jit_for
 from experiments.benchmarks.attention.job import AttentionJob
 from experiments.benchmarks.timing.worker import Contender, Unavailable
 
@@ -32,7 +33,7 @@ class _Attention(Contender):
         self._job = job
         self._arguments = *(jnp.asarray(x, job.settings.dtype) for x in arrays), mask
         started = time.perf_counter()
-        self._program = jax.jit(passes).lower(*self._arguments).compile()
+        self._program = jit_for(job.settings.platform, passes).lower(*self._arguments).compile()
         self._compile_seconds = time.perf_counter() - started
         memory: Any = self._program.memory_analysis()
         self._bytes = (

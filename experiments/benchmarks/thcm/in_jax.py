@@ -10,6 +10,7 @@ from flax.traverse_util import flatten_dict
 from jaxtyping import Array
 
 from calm_kernels import acyclicity
+from calm_kernels.compiling import jit_for
 from common_jax.training.mesh import make_mesh
 from common_jax.training.step import TrainStep, adamw
 from experiments.benchmarks.thcm import job as thcm_job
@@ -31,7 +32,7 @@ class Acyclicity(Contender):
 
         self._calls, self._blocks = job.settings.calls, jax.device_put(job.blocks[::2])
         started = time.perf_counter()
-        self._program = jax.jit(passes).lower(*self._blocks).compile()
+        self._program = jit_for(job.settings.platform, passes).lower(*self._blocks).compile()
         self._compile_seconds = time.perf_counter() - started
 
     def outputs(self) -> list[np.ndarray]:
@@ -59,10 +60,10 @@ class Training(Contender):
         [slices] = next(self._task.batches(1, 0)).microbatches  # type: ignore[misc]
         quiet = dataclasses.replace(slices, seeds=None)
         arguments = self._state.params, self._task.frozen, quiet
-        passes = jax.jit(jax.value_and_grad(self._task.loss)).lower(*arguments)
+        passes = jit_for(jax.default_backend(), jax.value_and_grad(self._task.loss))
         # This program runs once, untimed, so it need only compile quickly.
         options: Any = {"xla_backend_optimization_level": 0}
-        loss, gradients = jax.device_get(passes.compile(options)(*arguments))
+        loss, gradients = jax.device_get(passes.lower(*arguments).compile(options)(*arguments))
         return [np.asarray(loss), *(x for _, x in sorted(flatten_dict(gradients).items()))]
 
     def warm_up(self) -> None:

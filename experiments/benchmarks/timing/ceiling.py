@@ -38,12 +38,14 @@ def jax_rate(platform: str, dtype: str, side: int, products: int) -> float:
     import jax
     import jax.numpy as jnp
 
+    from calm_kernels.compiling import jit_for
+
     a, b = jax.random.normal(jax.random.key(0), (2, side, side), dtype)
     precision = "highest" if dtype == "float32" else None
     # A CPU's fast bfloat16 product has a float32 result.
     result = "float32" if platform == "cpu" else dtype
     product = functools.partial(jnp.matmul, precision=precision, preferred_element_type=result)
-    plain, transposed = jax.jit(product), jax.jit(lambda a, b: product(a, b.T))
+    plain, transposed = jit_for(platform, product), jit_for(platform, lambda a, b: product(a, b.T))
     forms = [lambda: plain(a, b), lambda: transposed(a, b)]
     return _best_rate(forms, jax.block_until_ready, side, products)
 
