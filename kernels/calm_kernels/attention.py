@@ -10,7 +10,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from calm_kernels import reference
-from calm_kernels.choice import PALLAS_PLATFORMS, checked, choose_implementation
+from calm_kernels.choice import checked, choose_implementation, needs_check
 from calm_kernels.flash import Inputs
 from calm_kernels.layout import AttentionLayout, pad_rows
 
@@ -56,7 +56,7 @@ def packed_attention(
     _check(q, k, v, layout, window)
     scale = q.shape[-1] ** -0.5 if scale is None else float(scale)
     kernel = choose_implementation(implementation, dtype=q.dtype, head_dim=q.shape[-1])
-    if not interpret and PALLAS_PLATFORMS.get(kernel) == jax.default_backend():
+    if not interpret and needs_check(kernel, q.dtype, q.shape[-1]):
         kernel = checked(unchecked_attention, kernel, q.dtype.name, q.shape[-1], window is not None)
     return unchecked_attention(q, k, v, layout, scale, window, kernel, interpret)
 

@@ -21,6 +21,7 @@ NO_TRITON = (
     'implementation auto, or pip install "jax[cuda13]<0.12.2".'
 )
 
+_HOPPER = (9, 0)
 # Other GPUs give a program 99 KiB of shared memory, too little for heads wider than 128.
 _ROOMY_GPUS = ((8, 0), (9, 0), (10, 0))
 # Of the largest entry. bfloat16 keeps 8 bits, and a kernel rounds its weights and its result.
@@ -53,7 +54,7 @@ def choose_implementation(
     platform = device.platform if device else platform
     if platform != "gpu":
         return "pallas_tpu" if platform == "tpu" else "xla"
-    capability = compute_capability(device) if device else (9, 0)
+    capability = compute_capability(device) if device else _HOPPER
     able = (n for n in ("pallas_gpu", "mosaic_gpu") if gpu_can_run(n, capability, dtype, head_dim))
     return next(able, "xla_batched")
 
@@ -75,6 +76,13 @@ def gpu_can_run(kernel: str, capability: tuple[int, ...], dtype: DTypeLike, head
 def has_triton() -> bool:
     """It imports Pallas, which is slow, so ask only for a GPU."""
     return importlib.util.find_spec("jax.experimental.pallas.triton") is not None
+
+
+def needs_check(kernel: str, dtype: DTypeLike, head_dim: int) -> bool:
+    """Whether it is this device's Pallas kernel. One that no GPU could run raises its own error."""
+    if (platform := PALLAS_PLATFORMS.get(kernel)) != jax.default_backend():
+        return False
+    return platform != "gpu" or gpu_can_run(kernel, _HOPPER, dtype, head_dim)
 
 
 @functools.cache

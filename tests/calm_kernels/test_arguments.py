@@ -113,7 +113,9 @@ def test_auto_follows_the_gpu_the_type_the_head_and_jax(
 
 
 @pytest.mark.parametrize("fault", [None, "wrong by", "RuntimeError: no such instruction"])
-def test_a_kernel_is_checked_once_on_its_device_and_replaced_if_it_fails(fault, monkeypatch):
+def test_a_kernel_is_checked_once_on_its_device_and_replaced_if_it_fails(
+    fault, monkeypatch, triton
+):
     def attend(q, k, v, layout, scale, window, kernel, interpret):
         used.append(kernel)
         if kernel == "pallas_gpu" and fault and "Error" in fault:
@@ -121,6 +123,7 @@ def test_a_kernel_is_checked_once_on_its_device_and_replaced_if_it_fails(fault, 
         out = reference.attend(q, k, v, layout, scale, window)
         return 1.01 * out if kernel == "pallas_gpu" and fault else out
 
+    triton(True)
     used, x, layout = [], zeros(3, 1, 16), attention_layout([0, 1, 2], [3, 3, 3])
     monkeypatch.setattr(attention, "unchecked_attention", attend)
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
@@ -131,13 +134,17 @@ def test_a_kernel_is_checked_once_on_its_device_and_replaced_if_it_fails(fault, 
     assert used == ["reference", "pallas_gpu", *["xla_batched" if fault else "pallas_gpu"] * 2]
 
 
-def test_mosaic_refuses_float32():
+@pytest.mark.parametrize("backend", ["cpu", "gpu"])
+def test_mosaic_refuses_float32(backend, monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: backend)
     x, layout = zeros(3, 1, 16), attention_layout([0, 1, 2], [3, 3, 3])
     with pytest.raises(ValueError, match="mosaic_gpu takes bfloat16"):
         packed_attention(x, x, x, layout, implementation="mosaic_gpu")
 
 
-def test_the_gpu_kernel_asked_for_by_name_says_what_it_lacks(monkeypatch):
+@pytest.mark.parametrize("backend", ["cpu", "gpu"])
+def test_the_gpu_kernel_asked_for_by_name_says_what_it_lacks(backend, monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: backend)
     monkeypatch.setitem(sys.modules, TRITON, None)
     x, layout = zeros(3, 1, 16), attention_layout([0, 1, 2], [3, 3, 3])
     with pytest.raises(ImportError, match=r"Triton.*jax\[cuda13\]<0\.12\.2"):
