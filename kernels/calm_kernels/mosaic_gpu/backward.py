@@ -39,6 +39,7 @@ def _query_gradient(
         own_refs: tuple[Ref, ...],
         k_ref: Ref,
         v_ref: Ref,
+        out_ref: Ref,
         log_total_ref: Ref,
         mask_refs: tuple[Ref, ...],
         lists_ref: Ref,
@@ -56,14 +57,16 @@ def _query_gradient(
             return k_ref.at[place], v_ref.at[place]
 
         stream = blocks.Stream(counts_ref[i], key_tiles, ring)
-        q_i, out_i, d_out_i = stream.start([ref.at[span(i), head] for ref in own_refs], held)
-        mean = (blocks.load_matrix(out_i) * blocks.load_matrix(d_out_i)).sum(axis=1)
+        q_i, d_out_i = stream.start([ref.at[span(i), head] for ref in own_refs], held)
+        # With this tile in shared memory too, two programs would not fit on a multiprocessor.
+        out_i = blocks.load_matrix(out_ref.at[span(i), head], is_shared=False)
+        mean = (out_i * blocks.load_matrix(d_out_i, is_shared=True)).sum(axis=1)
 
         def summed(d_q: Ref) -> Array:
             def add_key_tile(step: Index, k_j: Ref, v_j: Ref, _: None) -> None:
+                mask = blocks.tile_mask(mask_refs, tiles.window, i, lists_ref[i, step], COLUMNS)
                 scores = blocks.inner_products(q_i, k_j) * (scale * LOG2_E)
                 scores -= blocks.load_along(log_total_ref.at[head, span(i)], ROWS)
-                mask = blocks.tile_mask(mask_refs, tiles.window, i, lists_ref[i, step], COLUMNS)
                 weights = jnp.exp2(jnp.where(mask, scores, -jnp.inf))
                 d_scores = weights * (blocks.inner_products(d_out_i, v_j) - widen(mean))
                 plgpu.wgmma(d_q, d_scores.astype(k.dtype), k_j)
@@ -83,11 +86,11 @@ def _query_gradient(
         interpret,
         out_type=tuple(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in (q, log_total)),
         scratch_types=[
-            blocks.held_buffers(dim, 3),
-            blocks.ring_buffers(dim),
+            blocks.held_buffers(dim, 2),
+            blocks.ring_buffers(dim, slots=2),
             blocks.vector_buffer(),
         ],
-    )((q, out, d_out), k, v, log_total, mask, tiles.key_tiles, tiles.key_counts)
+    )((q, d_out), k, v, out, log_total, mask, tiles.key_tiles, tiles.key_counts)
 
 
 def _key_value_gradients(
@@ -167,7 +170,7 @@ def _key_value_gradients(
         out_type=(jax.ShapeDtypeStruct((keys, kv_heads, width), k.dtype),) * 2,
         scratch_types=[
             blocks.held_buffers(dim, 2),
-            blocks.ring_buffers(dim),
+            blocks.ring_buffers(dim, slots=2),
             blocks.tile_buffer(width),
         ],
     )((k, v), q, d_out, log_total, mean, mask, tiles.query_tiles, tiles.query_counts)

@@ -24,7 +24,6 @@ TILE = 64  # the rows of one wgmma
 WIDEST_SUM = 128  # two float32 sums of more columns do not fit in the registers
 ROWS, COLUMNS = 0, 1
 
-_SLOTS = 2
 # jax 0.10 wants an index, which later versions first deprecate and then refuse.
 _INDEX = inspect.signature(plgpu.load).parameters.get("idx")
 _NO_INDEX = ((),) if _INDEX and _INDEX.default is inspect.Parameter.empty else ()
@@ -78,10 +77,10 @@ def held_buffers(width: int, count: int) -> tuple[list[Any], Any]:
     return [tile_buffer(width) for _ in range(count)], plgpu.Barrier(num_arrivals=count)
 
 
-def ring_buffers(width: int) -> tuple[list[Any], Any]:
+def ring_buffers(width: int, slots: int) -> tuple[list[Any], Any]:
     """Scratch for the pairs of tiles of a `Stream`."""
-    barriers = plgpu.Barrier(num_arrivals=2, num_barriers=_SLOTS)
-    return [tile_buffer(width, _SLOTS) for _ in range(2)], barriers
+    barriers = plgpu.Barrier(num_arrivals=2, num_barriers=slots)
+    return [tile_buffer(width, slots) for _ in range(2)], barriers
 
 
 def vector_buffer() -> Any:
@@ -109,25 +108,29 @@ class Stream(NamedTuple):
         buffers, barrier = held
         for source, buffer in zip(own, buffers, strict=True):
             plgpu.copy_gmem_to_smem(source, buffer, barrier)
-        for slot in range(_SLOTS):
+        for slot in range(self._slots):
             self._fetch(jnp.int32(slot), slot)
         plgpu.barrier_wait(barrier)
         return buffers
 
     def walk(self, visit: Callable[[Index, Ref, Ref, Carry], Carry], carry: Carry) -> Carry:
-        """After `start`, calls `visit` on each step's tiles while those of the next arrive."""
+        """After `start`, calls `visit` on each step's tiles while the other slots fill."""
         buffers, barriers = self.ring
 
         def take_step(step: Index, carry: Carry) -> Carry:
-            slot = jax.lax.rem(step, _SLOTS)
+            slot = jax.lax.rem(step, self._slots)
             plgpu.barrier_wait(barriers.at[slot])
             carry = visit(step, buffers[0].at[slot], buffers[1].at[slot], carry)
-            # The products read the slot asynchronously. No interpreter would miss this line.
+            # Products read the slot asynchronously. No interpreter would notice this line's loss.
             plgpu.wgmma_wait(0)
-            self._fetch(step + _SLOTS, slot)
+            self._fetch(step + self._slots, slot)
             return carry
 
         return jax.lax.fori_loop(0, self.steps, take_step, carry)
+
+    @property
+    def _slots(self) -> int:
+        return self.ring[0][0].shape[0]
 
     def _fetch(self, step: Index, slot: Any) -> None:
         buffers, barriers = self.ring
@@ -144,7 +147,7 @@ def write(value: Array, buffer: Ref, target: Ref) -> None:
     buffer[...] = value.astype(buffer.dtype)
     plgpu.commit_smem()
     plgpu.copy_smem_to_gmem(buffer, target)
-    plgpu.wait_smem_to_gmem(0)
+    plgpu.wait_smem_to_gmem(0, wait_read_only=True)
 
 
 def inner_products(a: Ref, b: Ref) -> Float[Array, "tile tile"]:
@@ -163,9 +166,10 @@ def filled(value: float, *width: int) -> Float[Array, "tile *width"]:
     return plgpu.layout_cast(jnp.full((TILE, *width), value, jnp.float32), layout)
 
 
-def load_matrix(buffer: Ref) -> Float[Array, "tile width"]:
-    """A tile of shared memory, in float32."""
-    return plgpu.load(buffer, *_NO_INDEX, layout=plgpu.Layout.WGMMA).astype(jnp.float32)
+def load_matrix(source: Ref, is_shared: bool) -> Float[Array, "tile width"]:
+    """A tile of shared or of global memory, in float32."""
+    tile = plgpu.load(source, *_NO_INDEX, layout=plgpu.Layout.WGMMA, optimized=is_shared)
+    return tile.astype(jnp.float32)
 
 
 def load_along(source: Ref, axis: int) -> Array:

@@ -45,8 +45,8 @@ def forward(
 
         def add_key_tile(step: Index, k_j: Ref, v_j: Ref, sums: tuple) -> tuple:
             out, peak, total = sums
-            scores = blocks.inner_products(q_i, k_j) * (scale * LOG2_E)
             mask = blocks.tile_mask(mask_refs, tiles.window, i, lists_ref[i, step], COLUMNS)
+            scores = blocks.inner_products(q_i, k_j) * (scale * LOG2_E)
             scores = jnp.where(mask, scores, -jnp.inf)
             new_peak = jnp.maximum(peak, scores.max(axis=1))
             weights, decay = jnp.exp2(scores - widen(new_peak)), jnp.exp2(peak - new_peak)
@@ -72,7 +72,8 @@ def forward(
         ),
         scratch_types=[
             blocks.held_buffers(dim, 1),
-            blocks.ring_buffers(dim),
+            # One slot leaves room for a third program, which hides more waiting than a second slot.
+            blocks.ring_buffers(dim, slots=1),
             blocks.vector_buffer(),
         ],
     )(q, k, v, blocks.mask_arrays(layout), tiles.key_tiles, tiles.key_counts)
