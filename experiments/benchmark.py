@@ -14,7 +14,7 @@ accuracy     test AUC-PR against compute, over depth, training records and fine-
 pairs        a CALM² step against a CALM step, on 50 components
 thcm         the acyclicity penalty and a THCM-CAL step against PyTorch
 plan         memory and collectives of a step, compiled for an accelerator that need not be here
-accelerator  checks the kernels on this device, then the main comparisons, within 8 minutes
+accelerator  checks the kernels on this device, then the main comparisons that fit in 8 minutes
 
 A Markdown table and plots are written beside the JSON. The peers need torch, peft and
 onnxruntime. A suite refuses the flags that it would not read.

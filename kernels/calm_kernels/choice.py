@@ -55,6 +55,7 @@ def choose_implementation(
     if platform != "gpu":
         return "pallas_tpu" if platform == "tpu" else "xla"
     capability = compute_capability(device) if device else _HOPPER
+    # Mosaic's kernels are often faster on Hopper, but cost more to launch, so a step is not.
     able = (n for n in ("pallas_gpu", "mosaic_gpu") if gpu_can_run(n, capability, dtype, head_dim))
     return next(able, "xla_batched")
 
