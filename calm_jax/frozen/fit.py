@@ -34,6 +34,7 @@ Repeats = Float[np.ndarray, "repeats records outputs"]  # held-out values, for e
 # A bag weights each group 1 ± this, where a bootstrap's weights have a spread of 1. So the bags'
 # mean stays near the fit that was cross-validated, and their deviations are scaled back up.
 _BAG_SPREAD = 0.5
+_PENALTY_SPREAD = 1.2  # of a scale's logarithm, where the data say nothing of it
 # Below this share of the outcome's variance, penalties are chosen again for the noise that is left.
 _LOW_NOISE = 0.7
 # Choosing penalties can add a little to a z-score, but not take noise as far as this.
@@ -334,19 +335,35 @@ def _errors(design: Design, bags: Solver, folds: _Verdict, seed: int) -> Coeffic
 
     Beside the bags' own spread, it has what they all share. The penalty pulls a level or a word
     towards zero, so each bag moves as if pulled towards a draw from the prior, as its curves are.
-    And a weak model that was shrunk for lack of trust may be wrong by all that was taken off.
+    The penalties are themselves uncertain. And a weak model that was shrunk for lack of trust may
+    be wrong by all that was taken off.
     """
     mean = bags.coefficients.mean(axis=1, keepdims=True)
     found, (_, count, outputs) = bags.coefficients - mean, bags.v.shape
     if count == 1:
         return found
     random, free = np.random.default_rng([seed, 7]), np.arange(len(mean)) > 0
-    found += bags.response(_draws(free & ~_are_smooth(design), count, outputs, random))
+    pulls = _draws(free & ~_are_smooth(design), count, outputs, random)
+    found += bags.response(pulls + _other_penalties(design, bags, random))
     # A slope under 1 makes the estimate smaller, but no surer.
     found *= max(folds.slope, 1)
     taken_off = (1 - folds.trust) * folds.slope * mean * free[:, None, None]
     found += taken_off * _jitter(1, count, random)[..., None]
     return found / _BAG_SPREAD
+
+
+def _other_penalties(design: Design, bags: Solver, random: np.random.Generator) -> Coefficients:
+    """For each bag, the pull that moves the fit as other plausible penalties would.
+
+    Raising the logarithm of a run's scale by x pulls on its `v` by 2 x v. The run's sum of squares
+    is about its degrees of freedom, and each of those adds 2 to the precision of that logarithm.
+    """
+    v, sizes = bags.v.mean(axis=1, keepdims=True), [run.size for run in design.runs]
+    freedom = np.bincount(np.repeat(range(len(sizes)), sizes), (v**2).sum(axis=(1, 2)), len(sizes))
+    spreads = (_PENALTY_SPREAD**-2 + 2 * freedom) ** -0.5
+    changes = spreads[:, None] * _jitter(len(sizes), bags.v.shape[1], random)
+    changes[0] = 0  # The intercept's is not chosen.
+    return 2 * design.spread(changes.astype(np.float32))[..., None] * v
 
 
 def _blocks(

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from calm_jax.evidence import confirmed_shares, z_score
+from calm_jax.evidence import cause_z_scores, confirmed_shares
+from calm_jax.frozen.causes import CauseFits
 from calm_jax.frozen.fit import FrozenFit
 from calm_jax.inputs import Labelled
 from calm_jax.model.additive import AdditiveModel
@@ -81,7 +82,10 @@ def train_as_in_the_paper(problem: Problem) -> TrainedModel:
 
 
 def fine_tune(
-    problem: Problem, fit: FrozenFit, states: StateTable, checkpoints: Checkpoints | None
+    problem: Problem,
+    fit: FrozenFit | CauseFits,
+    states: StateTable,
+    checkpoints: Checkpoints | None,
 ) -> TrainedModel:
     """Trains adapters, pairs and heads from `fit`. That is epoch 0, and stays if none is better.
 
@@ -136,7 +140,9 @@ def _confirmed(model: AdditiveModel, problem: Problem, task: CalmTask) -> Additi
     """With what the validation records confirm of each term, where that is more than it had."""
     terms = model.contributions(task.validation_records(model.adapters))
     logits = terms.sum(axis=1) + model.intercept
-    found = [z_score(problem.outcome, problem.validation, logits, x) for x in terms.swapaxes(0, 1)]
+    found = [
+        cause_z_scores(problem.outcome, problem.validation, logits, x) for x in terms.swapaxes(0, 1)
+    ]
     earlier = 0 if model.confirmed is None else model.confirmed
     return dataclasses.replace(
         model, confirmed=np.maximum(confirmed_shares(np.array(found)), earlier)
