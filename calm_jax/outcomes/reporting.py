@@ -133,7 +133,7 @@ class Reporting(abc.ABC):
         """The curves that show how well the first model fits the labels.
 
         Each row of their tables pools `FEWEST_IN_A_SUMMARY` patients or more. Fewer have no curves.
-        If they are to be `shared`, so does every count in their figures.
+        If they are to be `shared`, so does all that their figures show.
         """
         rows = weights > 0
         patients = pd.factorize(groups[rows])[0]

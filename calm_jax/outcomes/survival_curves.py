@@ -3,7 +3,8 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ from scipy.special import ndtri
 
 from calm_jax.explanations.explanation import Explanation
 from calm_jax.labels import Weights
+from calm_jax.outcomes.baseline import follow_up_horizon
 from calm_jax.outcomes.intervals import LEVEL
 from calm_jax.outcomes.protocol import Labels
 from calm_jax.outcomes.reporting import curve, risk_bins
@@ -30,7 +32,7 @@ _RISK_GROUP_SIZE = 3 * FEWEST_IN_A_SUMMARY
 _CALIBRATION_BIN_SIZE = 50
 _GROUP_NAMES = {1: ["All"], 2: ["Lower", "Higher"], 3: ["Low", "Middle", "High"]}
 _GROUP_COLOURS = (figures.ACCENT, "#3d8f68", "#c98a00", figures.HIGHLIGHT)
-_YEARS_FOR_AN_AXIS = 2
+_YEARS_FOR_AN_AXIS, _MOST_STEPS = 2, 200
 _WIDTH, _HEIGHT, _LINE = 4.4, 3.1, 0.16  # inches
 
 
@@ -63,23 +65,37 @@ class Followed:
         return found
 
 
+class _Groups(NamedTuple):
+    """What the figure of risk groups shows, with its times in the unit of its `axis`."""
+
+    points: pd.DataFrame
+    in_steps: bool
+    axis: str
+    ticks: Times
+    at_risk: list[list[str]]
+
+
 def risk_group_curves(
     title: str, outcome: Survival, records: Followed, risks: Risks, cause: int | None, shared: bool
 ) -> Explanation:
     """By predicted risk, a `cause`'s cumulative incidence, or without one Kaplan-Meier's survival.
 
-    `at_risk` counts those who enter a row's interval.
+    `at_risk` counts those who enter a row's interval. Unless it is to be `shared`, the figure has
+    the usual step for each event, and not the table's pooled points.
     """
     bins = risk_bins(risks, records.patients, _RISK_GROUPS, _RISK_GROUP_SIZE)
     groups = [records.take(bins == group) for group in np.unique(bins)]
-    tables = [_life_table(each, cause).assign(risk_group=at) for at, each in enumerate(groups, 1)]
-    table = pd.concat(tables, ignore_index=True)
-    table = table[["risk_group", *table.columns[:-1]]]
-    scale, axis = _time_axis(outcome, longest := table["time"].max())
-    ticks = _round_times(scale * longest) if len(table) else np.zeros(0)
+    table = _life_tables(groups, cause, _pooling_times)
+    drawn = table if shared else _life_tables(groups, cause, _event_times)
+    scale, axis = _time_axis(outcome, longest := drawn["time"].max())
+    ticks = _round_times(scale * longest) if len(drawn) else np.zeros(0)
     at_risk = [_numbers_at_risk(each, ticks / scale, shared) for each in groups]
-    draw = functools.partial(_draw_groups, scale=scale, axis=axis, ticks=ticks, at_risk=at_risk)
-    return Explanation(title, table, draw)
+    drawn = drawn.assign(time=scale * drawn["time"])
+    return Explanation(
+        title,
+        table,
+        functools.partial(_draw_groups, _Groups(drawn, not shared, axis, ticks, at_risk)),
+    )
 
 
 def calibration_curve(
@@ -133,7 +149,24 @@ def _wide(title: str, table: pd.DataFrame, draw: functools.partial) -> Explanati
     return curve(title, table, draw, _WIDTH, _HEIGHT)
 
 
-def _life_table(records: Followed, cause: int | None) -> pd.DataFrame:
+def _life_tables(
+    groups: list[Followed], cause: int | None, times_of: Callable[[Followed], Times]
+) -> pd.DataFrame:
+    tables = []
+    for number, records in enumerate(groups, 1):
+        found, low, high = records.observed(times := times_of(records), cause)
+        values = {"incidence": found, "low": low, "high": high}
+        if cause is None:
+            values = {"survival": 1 - found, "low": 1 - high, "high": 1 - low}
+        entering = (records.labels[:, 1] > np.r_[-1, times][:-1, None]) @ records.weights
+        tables.append(
+            pd.DataFrame({"risk_group": number, "time": times, **values, "at_risk": entering})
+        )
+    return pd.concat(tables, ignore_index=True)
+
+
+def _pooling_times(records: Followed) -> Times:
+    """Times that are no patient's own, with several patients' ends between each and the next."""
     ends, patients = records.labels[:, 1], records.patients
     times = np.union1d(
         shared_values(ends, patients, FEWEST_IN_A_SUMMARY),
@@ -142,12 +175,15 @@ def _life_table(records: Followed, cause: int | None) -> pd.DataFrame:
     # Of the times between two records' ends, the first says all that the others would.
     ended, first = np.unique(np.searchsorted(np.sort(ends), times, "right"), return_index=True)
     times = times[first[ended > 0]]
-    times = times[pooling_cuts(ends, patients, times, FEWEST_IN_A_SUMMARY)]
-    found, low, high = records.observed(times, cause)
-    table = {"time": times, "incidence": found, "low": low, "high": high}
-    if cause is None:
-        table = {"time": times, "survival": 1 - found, "low": 1 - high, "high": 1 - low}
-    return pd.DataFrame(table | {"at_risk": (ends > np.r_[-1, times][:-1, None]) @ records.weights})
+    return times[pooling_cuts(ends, patients, times, FEWEST_IN_A_SUMMARY)]
+
+
+def _event_times(records: Followed) -> Times:
+    """As many as a figure can show, until only a few patients are left."""
+    events, ends = records.labels.T
+    last = min(follow_up_horizon(ends, records.patients), ends.max())
+    times = np.unique(ends[(events > 0) & (ends < last)])
+    return np.r_[times[:: 1 + len(times) // _MOST_STEPS], last]
 
 
 def _numbers_at_risk(records: Followed, times: Times, shared: bool) -> list[str]:
@@ -175,9 +211,8 @@ def _round_times(longest: float) -> Times:
     return np.round(step * np.arange(longest // step + 1), 12)
 
 
-def _draw_groups(
-    title: str, table: pd.DataFrame, scale: float, axis: str, ticks: Times, at_risk: list[list[str]]
-) -> "figures.Figure":
+def _draw_groups(groups: _Groups, title: str, _: pd.DataFrame) -> "figures.Figure":
+    table, in_steps, axis, ticks, at_risk = groups
     column = "survival" if "survival" in table else "incidence"
     names = _GROUP_NAMES.get(len(at_risk), ["Lowest", "Low", "High", "Highest"])
     colours = (*_GROUP_COLOURS[: len(names) - 1], _GROUP_COLOURS[-1 if names[1:] else 0])
@@ -187,10 +222,12 @@ def _draw_groups(
         write("At risk", (0, 0), (-62, -34), "axes fraction", color=figures.MUTED)
         for at, (name, colour) in enumerate(zip(names, colours, strict=True)):
             own, start = table[table["risk_group"] == at + 1], float(column == "survival")
-            x = np.r_[0, scale * own["time"]]
+            x = np.r_[0, own["time"]]
             y, low, high = (np.r_[start, own[each]] for each in (column, "low", "high"))
-            axes.fill_between(x, low, high, color=colour, alpha=0.13, lw=0)
-            axes.plot(x, y, color=colour, lw=1.4)
+            axes.fill_between(
+                x, low, high, color=colour, alpha=0.13, lw=0, step="post" if in_steps else None
+            )
+            axes.plot(x, y, color=colour, lw=1.3, drawstyle="steps-post" if in_steps else "default")
             down = -34 - 72 * _LINE * (len(names) - at if column == "incidence" else at + 1)
             write(name, (0, 0), (-62, down), "axes fraction", color=colour, weight="bold")
             for tick, count in zip(ticks, at_risk[at], strict=True):

@@ -106,9 +106,25 @@ def test_curves_over_time_have_their_unit_and_their_numbers_at_risk():
         return svg_text(figure_bytes(curve.figure(), "svg"))
 
     assert "Years" in drawn(False)
-    assert "All " + " ".join(str(np.sum(TIME[:60] >= year)) for year in range(4)) in drawn(False)
+    assert "All " + " ".join(str(np.sum(TIME[:60] >= year)) for year in range(0, 8, 2)) in drawn(
+        False
+    )
     counts = [int(x) for x in drawn(True).partition("All ")[2].split() if x.isdecimal()]
     assert -np.diff([*counts, 0]).max() >= 11 and len(counts) > 1
+
+
+def test_only_a_figure_that_is_not_shared_has_kaplan_meiers_steps():
+    def line(shared):
+        curve = risk_group_curves(
+            "", Survival(), records(EVENT[:60], TIME[:60]), np.zeros(60), None, shared
+        )
+        return curve.figure().axes[0].lines[0].get_data()
+
+    times, survival = line(False)
+    np.testing.assert_allclose(
+        survival, KaplanMeierFitter().fit(TIME[:60], EVENT[:60] > 0).predict(times)
+    )
+    assert np.isin(times, TIME).sum() > 30 and not np.isin(line(True)[0], TIME).any()
 
 
 def fading(count, seed, later):
