@@ -26,6 +26,7 @@ from common_jax.data.notes.headings import HeadingSpec
 from common_jax.errors import InputError
 from common_jax.privacy import FEWEST_PATIENTS
 from common_jax.settings import (
+    CHECKPOINT,
     DROPOUT,
     NOT_NEGATIVE,
     POSITIVE,
@@ -65,7 +66,7 @@ _WEIGHT = number("from 0 to 1", lambda x: 0 <= x <= 1)
 class Settings:
     """Each argument, stored as it was given, which is scikit-learn's rule."""
 
-    backbone: Folder = setting(AUTO, "backbone.name")
+    backbone: Folder = setting(AUTO, "backbone.name", CHECKPOINT)
     num_layers: int | None = setting(None, "backbone.num_layers", or_none(whole(1)))
     epochs: int = setting(5, "train.epochs", whole(1))
     batch_size: int = setting(16, "train.batch_size", whole(1))

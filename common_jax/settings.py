@@ -48,6 +48,7 @@ def or_none(rule: Rule) -> Rule:
     return Rule(f"{rule.wanted}, or None", lambda value: value is None or rule.holds(value))
 
 
+CHECKPOINT = Rule("a model's name or folder", lambda value: isinstance(value, str | os.PathLike))
 SWITCH = Rule("True or False", lambda value: isinstance(value, bool | np.bool_))
 POSITIVE = number("above 0", lambda x: x > 0)
 NOT_NEGATIVE = number("of at least 0", lambda x: x >= 0)

@@ -15,6 +15,7 @@ from common_jax.data.icd.code_systems import (
 from common_jax.errors import InputError
 from common_jax.privacy import FEWEST_PATIENTS
 from common_jax.settings import (
+    CHECKPOINT,
     DROPOUT,
     NOT_NEGATIVE,
     POSITIVE,
@@ -55,7 +56,7 @@ class Settings:
 
     epsilon: float = setting(0.1, "conformal.epsilon")
     conformal: str = setting("risk_control", "conformal.method")
-    backbone: Folder = setting("google-bert/bert-base-uncased", "backbone.name")
+    backbone: Folder = setting("google-bert/bert-base-uncased", "backbone.name", CHECKPOINT)
     num_layers: int | None = setting(None, "backbone.num_layers", or_none(whole(1)))
     epochs: int = setting(50, "train.epochs", whole(1))
     batch_size: int = setting(16, "train.batch_size", whole(1))

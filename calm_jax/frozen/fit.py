@@ -169,11 +169,8 @@ def fit_frozen(
 
     random, slope = np.random.default_rng([settings.seed, 6]), folds.slope * folds.trust
     jitter = 1 + _jitter(groups.max() + 1, recipe.bags, random)[groups]
-    blocks, all_bags, moved = (
-        list[Block](),
-        [],
-        np.zeros((len(counts), recipe.bags, outcome.outputs)),
-    )
+    blocks, all_bags = list[Block](), []
+    moved = np.zeros((len(counts), recipe.bags, outcome.outputs))
     for own, chosen, share in stages:
         centre = _draws(_are_smooth(own.design), recipe.bags, outcome.outputs, random)
         all_bags.append(bags := own.bags(chosen, jitter, centre))
@@ -194,9 +191,8 @@ def fit_frozen(
         "seconds": time.perf_counter() - started,
     }
     confirmed = confirmed_shares(folds.z_scores)
-    model = dataclasses.replace(
-        empty, blocks=for_unseen_values(blocks, typed, records), confirmed=confirmed
-    )
+    final = for_unseen_values(blocks, empty.columns.kinds, typed, records)
+    model = dataclasses.replace(empty, blocks=final, confirmed=confirmed)
     model = model.centred(typed, records.counts)
     # The design is centred, so its first coefficient is the mean record's logit.
     level = slope * (bags.coefficients[0].mean(axis=0) + offset) + folds.shift

@@ -4,7 +4,7 @@ Common values keep their terms. Blocks are changed in place, before the model is
 """
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -16,32 +16,41 @@ from common_jax.privacy import enough_patients
 
 
 def for_unseen_values(
-    blocks: Sequence[Block], typed: TypedRecords, records: Labelled
+    blocks: Sequence[Block], kinds: Mapping[str, str], typed: TypedRecords, records: Labelled
 ) -> tuple[Block, ...]:
     """The blocks of a fit to these records. The first is the levels', if it has any."""
     if not blocks or not isinstance(levels := blocks[0], Levels):
         return tuple(blocks)
-    worded = [name for block in blocks if isinstance(block, Words) for name in block.components]
+    words = [block for block in blocks if isinstance(block, Words)]
     for name, channel in zip(levels.components, levels.channels, strict=True):
-        if channel == "words" and name not in worded:
-            _centre(levels, name, typed, records)
+        # A free text's term must not move: a found pair may read it before it is centred.
+        if channel == "words" and kinds[name] == "category":
+            _centre(levels, [x for x in words if name in x.components], name, typed, records)
     for curves in (block for block in blocks if isinstance(block, Curves)):
         levels = _onto_curves(levels, curves)
     return levels, *blocks[1:]
 
 
-def _centre(levels: Levels, name: str, typed: TypedRecords, records: Labelled) -> None:
+def _centre(
+    levels: Levels, words: Sequence[Words], name: str, typed: TypedRecords, records: Labelled
+) -> None:
     """Makes a category's new value score as its average one, unless its rare values say otherwise.
 
-    A few missing cells can raise all its levels together, and would leave a new value far below.
+    A few missing cells can raise all its values together, and would leave a new value far below.
     """
-    marks, links = levels.items(typed.stacked(name))
-    taken = (marks @ links)[typed.values[name].codes]
-    listed = taken.sum(axis=1) > 0
-    if listed.any() and not enough_patients(records.groups[~listed]):
-        shares = records.counts @ taken / records.counts[listed].sum()
-        for values in _arrays(levels):
-            values[shares > 0] -= np.tensordot(shares, values, 1)
+    stack, codes = typed.stacked(name), typed.values[name].codes
+    marks, links = levels.items(stack)
+    listed = ((marks @ links).sum(axis=1) > 0)[codes]
+    if not listed.any() or enough_patients(records.groups[~listed]):
+        return
+    by_text = np.bincount(codes, records.counts * listed, marks.shape[0]) / (
+        records.counts @ listed
+    )
+    own = by_text @ marks @ links > 0
+    for block in (levels, *words):
+        values, links = block.items(stack, typed)
+        for moved, weights in zip(_arrays(levels), _arrays(block), strict=True):
+            moved[own] -= np.tensordot(by_text @ values @ links, weights, 1)
 
 
 def _onto_curves(levels: Levels, curves: Curves) -> Levels:

@@ -156,6 +156,7 @@ def test_a_diverging_run_stops_with_its_cause(model):
         ({}, (X.to_numpy(), Y), "DataFrame or a list of dicts"),
         ({}, (X[["age", "age"]], Y), "several columns named 'age'"),
         ({}, (X, Y, None, (NEW, NEW_Y + 1)), "validation label 2 is not among"),
+        ({"backbone": None}, (X, Y), "backbone must be a model's name or folder"),
         ({"epochs": 0}, (X, Y), "epochs must be a whole number of at least 1"),
         ({"learning_rate": float("nan")}, (X, Y), "learning_rate must be"),
         ({"balance": "False"}, (X, Y), "balance must be True or False"),
@@ -165,7 +166,7 @@ def test_a_diverging_run_stops_with_its_cause(model):
 )
 def test_bad_input_is_named_before_any_model_is_loaded(settings, arguments, message):
     with pytest.raises(InputError, match=message):
-        CalmClassifier("no such folder", **settings).fit(*arguments)
+        CalmClassifier(**{"backbone": "no such folder"} | settings).fit(*arguments)
 
 
 def test_an_unfitted_model_says_so():

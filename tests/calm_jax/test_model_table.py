@@ -155,3 +155,16 @@ def test_a_new_level_scores_as_the_average_one_however_odd_the_missing_ones_were
         .contributions(wards[:2].assign(ward=["east", ""]))
     )
     assert terms["ward"][0] == pytest.approx(0, abs=1e-6) and terms["ward"][1] < -1
+
+
+@pytest.mark.parametrize("columns", [["age", "ward"], ["age", "ward", "note"]])
+def test_a_few_missing_cells_do_not_lend_their_risk_to_a_new_level(columns):
+    random = np.random.default_rng(0)
+    words = random.choice(["pain", "cough", "fever", "rash", "tired", "well"], (len(X), 8))
+    ward = pd.Series(random.choice(["north", "south", "west"], len(X))).mask(X.index < 4)
+    table = X.assign(ward=ward, note=[" ".join(row) for row in words])[columns]
+    risk = 0.1 + 0.1 * (ward == "north") + (X.index < 4)
+    model = CalmClassifier(bags=2, verbose=False, channels="numbers,words")
+    model.fit(table, random.random(len(X)) < risk)
+    terms = model.contributions(table[:3].assign(ward=["south", "east", "north"]))["ward"]
+    assert terms[0] < terms[1] < terms[2] and abs(terms[1]) < 0.1
