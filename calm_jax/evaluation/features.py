@@ -19,6 +19,8 @@ Mask = Bool[np.ndarray, "records"]
 # scikit-learn's own pattern drops the sex "F" and the score "3", and cuts "38.5" in two.
 _WORD = r"\d+(?:\.\d+)+|\w+"
 _MIN_RECORDS_WITH_WORD = 2
+# Splitting texts takes far more memory than their counts do.
+_TEXTS_AT_ONCE = 2000
 
 
 @dataclasses.dataclass
@@ -120,7 +122,20 @@ def plain_words(texts: Sequence[str]) -> sparse.csr_matrix:
 
 def phrases(texts: Sequence[str]) -> sparse.csr_matrix:
     """[texts, phrases]: the counts of words and pairs as CALM reads them, with denials apart."""
-    return sparse.csr_matrix(Phrases.of(texts, WordReader()).counts)
+    reader, keys, batches = WordReader(), [], []
+    for start in range(0, len(texts), _TEXTS_AT_ONCE):
+        found = Phrases.of(texts[start : start + _TEXTS_AT_ONCE], reader)
+        keys.append(found.keys)
+        batches.append(found.counts)
+    columns, distinct = pd.factorize(np.concatenate(keys))
+    starts = np.cumsum([0, *map(len, keys)])
+    rows = [
+        sparse.csr_matrix(
+            (each.data, columns[start + each.indices], each.indptr), (each.shape[0], len(distinct))
+        )
+        for each, start in zip(batches, starts, strict=False)
+    ]
+    return sparse.vstack(rows, format="csr")
 
 
 def stacked(blocks: Sequence[Any], records: int) -> sparse.csr_matrix:

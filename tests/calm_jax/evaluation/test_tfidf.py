@@ -25,10 +25,13 @@ def scores_of(train, validation, test):
     return judge.metrics(rivals.predictions(["tfidf"])["tfidf"])
 
 
-@pytest.mark.parametrize(("longest", "count"), [(1, plain_words), (2, phrases)])
+@pytest.mark.parametrize(
+    ("longest", "count", "at_once"), [(1, plain_words, 100), (2, phrases, 100), (2, phrases, 7)]
+)
 def test_the_features_are_those_of_scikit_learns_vectorizer_fitted_on_training_texts(
-    longest, count
+    longest, count, at_once, monkeypatch
 ):
+    monkeypatch.setattr("calm_jax.evaluation.features._TEXTS_AT_ONCE", at_once)
     words = np.random.default_rng(0).choice(["pain", "fever", "cough", "rash", ""], (60, 3))
     texts = [" ".join(row) for row in words] + ["rare", "unseen pain", "unseen rare"]
     vectorizer = TfidfVectorizer(sublinear_tf=True, min_df=2, ngram_range=(1, longest))
