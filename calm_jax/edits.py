@@ -30,11 +30,8 @@ from common_jax.privacy import enough_patients
 logger = logging.getLogger(__name__)
 
 _TIMES = ("before", "after")
-_NOT_COMPARED = (
-    "f1",
-    "observed_rate",
-    "observed_mean",
-)  # F1's threshold was chosen for the unedited model.
+# F1's threshold was chosen for the unedited model.
+_NOT_COMPARED = ("f1", "observed_rate", "observed_mean")
 
 
 @dataclasses.dataclass(frozen=True)

@@ -102,8 +102,7 @@ def describe_survival(
     labels: Any, records: int, causes: Causes | None
 ) -> tuple[EventCodes, str, str]:
     """How the training events are coded, their column's name, and the unit that the times show."""
-    events, times = _events_and_times(labels, records, "training")
-    cells = _label_list(events, records, "training")
+    (events, times), (cells, ends) = _events_and_times(labels, records, "training")
     try:
         codes = EventCodes.found(cells) if causes is None else EventCodes.listed(causes)
     except UnclearEvents as doubt:
@@ -115,7 +114,7 @@ def describe_survival(
             "with its value, as in status == 2 (in a config, data.positive=2). For competing ones, "
             "list their values, as in causes=[1, 2]."
         ) from None
-    return codes, column_name(events), _unit_of(times, _label_list(times, records, "training"))
+    return codes, column_name(events), _unit_of(times, ends)
 
 
 def read_survival(
@@ -125,8 +124,7 @@ def read_survival(
 
     Times that show another unit are converted to this one.
     """
-    columns = _events_and_times(labels, records, where)
-    first, second = (_label_list(column, records, where) for column in columns)
+    columns, (first, second) = _events_and_times(labels, records, where)
     if not codes.values:
         _refuse_censoring(labels, columns[0], first)
     if len(codes.causes) > 1 and all(isinstance(event, bool | np.bool_) for event in first):
@@ -214,15 +212,17 @@ def _refuse_censoring(labels: Any, column: Any, given: list[Any]) -> None:
         )
 
 
-def _events_and_times(labels: Any, records: int, where: str) -> tuple[Any, Any]:
-    """The two columns, in the other order if only the second can be the event."""
+def _events_and_times(
+    labels: Any, records: int, where: str
+) -> tuple[tuple[Any, ...], tuple[list[Any], list[Any]]]:
+    """The two columns and their cells, in the other order if only the second can be the event."""
     if (columns := _two_columns(labels, records)) is None:
         raise InputError(f"{_SURVIVAL}: a structured array, two columns, or a pair of arrays.")
     first, second = (_label_list(column, records, where) for column in columns)
     fewer = len(set(second)) <= MOST_CAUSES + 1 < len(set(first))
     if column_name(columns[1]) != "time" and not are_flags(first) and (fewer or are_flags(second)):
-        return columns[1], columns[0]
-    return columns[0], columns[1]
+        return columns[::-1], (second, first)
+    return columns, (first, second)
 
 
 def _unit_of(column: Any, given: list[Any]) -> str:

@@ -151,8 +151,8 @@ def _subgroup(
     for name in [name for name in metrics if few["".join(name.partition(":")[1:])]]:
         if not name.startswith(_PREDICTED) if shared else name.startswith(_RANKING):
             del metrics[name]
-    marks = [*by_class, *(each.marks for each in events)]
-    marks += [np.any(marks[len(by_class) :], axis=0)] if events else []
+    by_event = [each.marks for each in events]
+    marks = [*by_class, *by_event, np.any(by_event, axis=0)] if events else by_class
     withheld = shared and (few[""] or any(map(own.singles_out, marks)))
     return {
         "records": len(labels),

@@ -38,7 +38,7 @@ class Explainer:
         records bore out in training, and so 0 for a component that they did not tell from chance.
         """
         check_count("show", show)
-        return influence.influence(self._of(of_class, default=None), of_class, show, self.seed)
+        return influence.influence(self._of(of_class, or_all=True), of_class, show, self.seed)
 
     def effects(self, *, of_class: Any = None, show: int = 30) -> Explanation:
         """Odds ratios for two classes, hazard ratios for survival, and otherwise differences.
@@ -65,7 +65,7 @@ class Explainer:
         check_count("show", show)
         if of_class is not None and not self.scored.outcome.has_causes:
             raise InputError("Gains are of all the classes. of_class is for competing causes.")
-        return gains.gains(self._of(of_class, default=None), show, self.seed)
+        return gains.gains(self._of(of_class, or_all=True), show, self.seed)
 
     def risk_by_value(self, component: str, *, of_class: Any = None, show: int = 20) -> Explanation:
         """What a component's own term adds for each of its values.
@@ -113,7 +113,7 @@ class Explainer:
     def pairs(self, *, of_class: Any = None, show: int = 20) -> Explanation:
         """Pair terms ranked by their mean absolute contribution, as in `influence`."""
         check_count("show", show)
-        return pairs.pair_ranking(self._of(of_class, default=None), of_class, show, self.seed)
+        return pairs.pair_ranking(self._of(of_class, or_all=True), of_class, show, self.seed)
 
     def pair_matrix(self) -> Explanation:
         """The strengths of `pairs` as a heatmap, with a row and a column for each component."""
@@ -165,14 +165,12 @@ class Explainer:
         models = {"Model": scored.probabilities()}
         return scored.outcome.reporting.curves(scored.labels, models, scored.counts, scored.groups)
 
-    def _of(self, cause: Any, default: int | None = 0) -> ScoredRecords:
-        """The records under one competing cause, if the outcome has any and one is chosen."""
+    def _of(self, cause: Any, or_all: bool = False) -> ScoredRecords:
+        """The records under one competing cause. With none chosen, under the first `or_all`."""
         scored = self.scored
-        if not scored.outcome.has_causes or (cause is None and default is None):
+        if not scored.outcome.has_causes or (cause is None and or_all):
             return scored
-        return scored.of_cause(
-            default or 0 if cause is None else scored.output(cause, scored.intercept)
-        )
+        return scored.of_cause(0 if cause is None else scored.output(cause, scored.intercept))
 
     def __repr__(self) -> str:
         return f"Explainer(records={len(self.scored.texts)}, terms={len(self.scored.terms)})"

@@ -136,12 +136,8 @@ class ScoredRecords:
 
     def of_cause(self, output: int) -> Self:
         """The records as the model of one competing cause alone would give them."""
-        own, outcome, errors, spans = (
-            slice(output, output + 1),
-            self.outcome,
-            self.errors,
-            self.spans,
-        )
+        own = slice(output, output + 1)
+        outcome, errors, spans = self.outcome, self.errors, self.spans
         known = self.labels if self.outcome.reporting.tells_causes else None
 
         def own_spans(texts: pd.DataFrame, values: TermValues, *choices: Any) -> pd.DataFrame:

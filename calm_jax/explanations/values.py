@@ -35,7 +35,7 @@ def risk_by_value(scored: ScoredRecords, component: str, of_class: Any, show: in
         half = np.concatenate([half_width(some[..., 0]) for _, some in errors])
         table["low"], table["high"] = table["contribution"] - half, table["contribution"] + half
     predicted, observed = scored.outcome.reporting.value_columns
-    if scored.outcome.reporting.ratio == "odds ratio":
+    if (ratio := scored.outcome.reporting.ratio) == "odds ratio":
         table["odds_ratio"] = np.exp(table["contribution"])
     table[predicted] = scored.outcome.risks(by_value + scored.intercept)[:, output]
     if scored.labels is not None:
@@ -47,7 +47,6 @@ def risk_by_value(scored: ScoredRecords, component: str, of_class: Any, show: in
             counts = pd.Series(events[0].marks).groupby(scored.texts[component].to_numpy()).sum()
             table["events"] = table["value"].map(counts)
 
-    ratio = scored.outcome.reporting.ratio
     axis = f"Contribution, {scored.unit}"
     numbers, column = curve_numbers(scored, component, table["value"])
     if numbers is not None:

@@ -13,6 +13,7 @@ from calm_jax.evaluation.summary import Judge
 from calm_jax.explanations.explanation import Explanation, truncated_title
 from calm_jax.labels import Weights
 from calm_jax.outcomes.class_metrics import ClassMetrics, f1_threshold
+from calm_jax.outcomes.intervals import Z
 from calm_jax.outcomes.metrics import Counts, Predictions, Values, point_estimates
 from calm_jax.outcomes.protocol import ByClass, Labels, Logits
 from calm_jax.outcomes.reporting import (
@@ -38,7 +39,6 @@ logger = logging.getLogger(__name__)
 Positive = Bool[np.ndarray, "records"]
 Risk = Float[np.ndarray, "records"]
 
-_Z = 1.959963984540054
 _MOST_POINTS = 1000
 
 
@@ -56,6 +56,11 @@ class _ClassReporting(Reporting):
     compared, logged = ("auc", "f1", "brier"), ("auc_roc", "auc_pr")
     column, name, value_columns = "probability", "Probability", ("risk", "observed_rate")
     output, outputs, in_percent = "class", "classes", True
+    ranking: str  # The sentence that AUC-ROC goes into.
+
+    def plain_ranking(self, metrics: Mapping[str, Any]) -> Iterator[str]:
+        if often := in_a_hundred(metrics, "auc_roc"):
+            yield self.ranking.format(often)
 
     def characteristics(self, labels: Labels) -> dict[str, np.ndarray]:
         return {f"{name}, n (%)": labels == at for at, name in enumerate(self.outcome.classes)}
@@ -98,16 +103,12 @@ class TwoClassReporting(_ClassReporting):
     in_subgroups = "auc", "brier", "mean_risk", "observed_rate"
     heading, total, raised = "Risk", "log-odds", "the risk"
     ratio = "odds ratio"
+    ranking = (
+        "Of two patients, one with the outcome and one without, the first gets the higher risk {}."
+    )
 
     def events(self, labels: Labels) -> list[Events]:
         return [Events("with the outcome", labels == 1)]
-
-    def plain_ranking(self, metrics: Mapping[str, Any]) -> Iterator[str]:
-        if often := in_a_hundred(metrics, "auc_roc"):
-            yield (
-                "Of two patients, one with the outcome and one without, the first gets the higher "
-                f"risk {often}."
-            )
 
     def plain_calibration(
         self, metrics: Mapping[str, Any], judge: Judge, predicted: ByClass
@@ -148,13 +149,10 @@ class ManyClassReporting(_ClassReporting):
     heading, total = "Probability", "logit"
     raised = "the logit of the predicted class, relative to the average class"
     total_note = ", given the other classes\N{RIGHT SINGLE QUOTATION MARK} totals"
-
-    def plain_ranking(self, metrics: Mapping[str, Any]) -> Iterator[str]:
-        if often := in_a_hundred(metrics, "auc_roc"):
-            yield (
-                "Of two patients, one in a class and one outside it, the first gets the higher "
-                f"probability of that class {often}, on average over the classes."
-            )
+    ranking = (
+        "Of two patients, one in a class and one outside it, the first gets the higher "
+        "probability of that class {}, on average over the classes."
+    )
 
     def plain_calibration(
         self, metrics: Mapping[str, Any], judge: Judge, predicted: ByClass
@@ -271,8 +269,8 @@ def _calibration(positive: Positive, risk: Risk, weights: Weights, groups: Group
     table = bin_means(bins, weights, mean_risk=risk, observed_rate=positive)
     table["records"], rate = np.bincount(bins), table["observed_rate"]
     n = np.bincount(bins, weights) ** 2 / np.bincount(bins, weights**2)  # Kish's effective size
-    middle = (n * rate + _Z**2 / 2) / (n + _Z**2)
-    half = _Z * np.sqrt(n * rate * (1 - rate) + _Z**2 / 4) / (n + _Z**2)
+    middle = (n * rate + Z**2 / 2) / (n + Z**2)
+    half = Z * np.sqrt(n * rate * (1 - rate) + Z**2 / 4) / (n + Z**2)
     return table.assign(low=middle - half, high=middle + half)
 
 

@@ -4,9 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 from jaxtyping import Float
-from scipy.special import expit, logit, stdtrit
+from scipy.special import expit, logit, ndtri, stdtrit
 
 LEVEL = 0.95
+Z = float(ndtri((1 + LEVEL) / 2))  # The standard errors in half such an interval.
 LogitErrors = Float[np.ndarray, "records bags outputs"]
 
 _CLOSEST_TO_CERTAIN = 1e-15

@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
 from scipy.optimize import minimize_scalar
-from scipy.special import ndtr, ndtri
+from scipy.special import ndtr
 
 from calm_jax.labels import Weights
-from calm_jax.outcomes.intervals import LEVEL
+from calm_jax.outcomes.intervals import Z
 from calm_jax.outcomes.protocol import Labels
 from calm_jax.outcomes.reporting import risk_bins
 from calm_jax.outcomes.risk_sets import Likelihood, RiskSets, hazard_ratios, ratio_or_zero
@@ -86,7 +86,7 @@ class HazardCheck:
             score, information, variance = self._score(self._logits, during, centred=False)
             if information > 0:
                 slope = self.slope + score / information
-                half = ndtri((1 + LEVEL) / 2) * np.sqrt(variance) / information
+                half = Z * np.sqrt(variance) / information
                 middle = rounded_down(times[inside].mean(), 3)
                 rows.append([middle, slope, slope - half, slope + half, inside.sum(), self.slope])
         return pd.DataFrame(rows, columns=["time", "slope", "low", "high", "events", "overall"])

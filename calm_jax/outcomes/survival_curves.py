@@ -9,12 +9,11 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
-from scipy.special import ndtri
 
 from calm_jax.explanations.explanation import Explanation
 from calm_jax.labels import Weights
 from calm_jax.outcomes.baseline import follow_up_horizon
-from calm_jax.outcomes.intervals import LEVEL
+from calm_jax.outcomes.intervals import LEVEL, Z
 from calm_jax.outcomes.protocol import Labels
 from calm_jax.outcomes.reporting import curve, risk_bins
 from calm_jax.outcomes.risk_sets import RiskSets, ratio_or_zero
@@ -54,7 +53,7 @@ class Followed:
         free = 1 - sets.incidence_at(self.weights[:, None], times, cause)[:, 0]
         errors = sets.incidence_errors(self.weights, self.patients, times, cause)
         spread = ratio_or_zero(errors, -free * np.log(free.clip(1e-300)))
-        powers = np.exp(np.outer([0, -1, 1], ndtri((1 + LEVEL) / 2) * spread).clip(-50, 50))
+        powers = np.exp(np.outer([0, -1, 1], Z * spread).clip(-50, 50))
         found = 1 - free**powers
         # With no event, or nothing else, that would be a point. The exact binomial bound is not.
         events, ends = self.labels.T

@@ -88,22 +88,18 @@ class Findings:
         listed = folder / _WRITTEN
         earlier = listed.read_text("utf-8").splitlines() if listed.is_file() else None
         for old in folder.glob("*"):
-            if (
-                _NUMBERED_FILE.fullmatch(old.name)
-                if earlier is None
-                else old.name in (*earlier, _WRITTEN)
-            ):
+            if earlier is None:
+                is_ours = bool(_NUMBERED_FILE.fullmatch(old.name))
+            else:
+                is_ours = old.name in (*earlier, _WRITTEN)
+            if is_ours:
                 old.unlink()
         files = dict[str, Explanation]()
         for name, found in self._named():
             stem = re.sub(r"\W+", "-", name.casefold()).strip("-")
             stem = stem.encode()[:_LONGEST_FILE_NAME].decode(errors="ignore")
-            free = (
-                x
-                for x in (stem if n == 1 else f"{stem}-{n}" for n in itertools.count(1))
-                if x not in files
-            )
-            files[next(free)] = found
+            stems = itertools.chain([stem], (f"{stem}-{n}" for n in itertools.count(2)))
+            files[next(x for x in stems if x not in files)] = found
         if names := [f"{stem}.{ending}" for stem in files for ending in formats]:
             write_text(listed, "\n".join(names))
         for name in names:
@@ -156,9 +152,10 @@ def gather_findings(
         if own.black_box:
             found.examples = _examples(own, chosen if with_values else {}, {})
             return found
-        _add_sizes(found, Explainer(own, seed), withheld)
+        explainer = Explainer(own, seed)
+        _add_sizes(found, explainer, withheld)
         if with_values:
-            _add_values(found, Explainer(own, seed), chosen)
+            _add_values(found, explainer, chosen)
         return found
 
     found = _by_cause(scored, explained, include_text)

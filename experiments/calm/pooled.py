@@ -27,10 +27,8 @@ def write_pooled_report(config: ConfigDict, runs: Sequence[Path], folder: Path) 
     """`runs` are the folds' folders, in order. Each model scores its own test records again."""
     logger.info("Pooling the folds' test records.")
     cohort = with_sorted_classes(read_data(overridden(config, {"fold": 1, "folds": len(runs)})))
-    settings, (options, formats) = (
-        make_estimator(config, {}),
-        check_report_settings(config.report.to_dict()),
-    )
+    settings = make_estimator(config, {})
+    options, formats = check_report_settings(config.report.to_dict())
     folds, leaks = [], dict[str, None]()
     for number, run in enumerate(runs, 1):
         model = type(settings).load(run / "model", **setting_values(settings, machine=True))

@@ -55,9 +55,10 @@ def predict(request: Request, output: Path, chunk_rows: int = 2048) -> int:
         model = _load(request)
         with tqdm(unit=" records", disable=None) as bar:
             for index, records in enumerate(itertools.chain([first], chunks)):
-                table = table_of(model._scored(records.by_place, explained=False), records.ids)
-                if model.profile_ is not None:
-                    table["check"] = _check_column(model, records.texts)
+                scored = model._scored(records.by_place, explained=False)
+                table = table_of(scored, records.ids)
+                if scored.problems is not None:
+                    table["check"] = _check_column(scored.problems, len(records))
                     checked += int(table["check"].ne("").sum())
                 file.write(csv_text(table, header=index == 0).encode())
                 count += len(records)
@@ -109,12 +110,10 @@ def explain(request: Request, output: Path, most: int) -> int:
     return len(records)
 
 
-def _check_column(model: CalmEstimator, texts: pd.DataFrame) -> list[str]:
-    """For each record, all that `check` finds in it, or ""."""
-    found = model.check(texts.reset_index(drop=True))
-    said = found["component"].astype(str) + " " + found["problem"].astype(str)
-    by_record = said.groupby(found["record"]).agg("; ".join)
-    return by_record.reindex(range(len(texts)), fill_value="").tolist()
+def _check_column(problems: pd.DataFrame, records: int) -> list[str]:
+    """For each record, all its `problems`, which are indexed by its place; or ""."""
+    said = problems["component"].astype(str) + " " + problems["problem"].astype(str)
+    return said.groupby(level=0).agg("; ".join).reindex(range(records), fill_value="").tolist()
 
 
 def _load(request: Request) -> CalmEstimator:

@@ -12,6 +12,7 @@ import pandas as pd
 from jaxtyping import Int
 from numpy.typing import ArrayLike
 
+from common_jax.data.columns.names import name_in_words
 from common_jax.errors import InputError
 
 _WHO = "patient|pat|pt|subject|subj|usubj|participant|person|client|member|record|row|case|visit"
@@ -74,7 +75,7 @@ def _reason(name: str, cells: pd.Series, outcomes: np.ndarray) -> str:
     size, count, values = len(codes), len(distinct), [str(value) for value in distinct]
     if count < max(_FEWEST_IDS, size / _MOST_RECORDS_AN_ID):
         return ""
-    words = re.findall(r"[^\W\d_]+|\d+|#", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).casefold())
+    words = re.findall(r"[^\W\d_]+|\d+|#", name_in_words(name))
     if _NAMES_AN_ID.fullmatch(" ".join(words)):
         is_short = all(len(value.split()) <= _MOST_WORDS for value in values)
         is_count = words[-1] != "id" and _counts_up(values, codes)

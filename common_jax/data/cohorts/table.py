@@ -26,9 +26,7 @@ from common_jax.data.notes.section_table import (
     split_notes,
     with_sections,
 )
-from common_jax.data.reading.cells import (
-    component_text,
-)
+from common_jax.data.reading.cells import component_text
 from common_jax.data.reading.component_columns import component_columns, warn_of_odd_cells
 from common_jax.data.reading.limits import check_columns, check_components
 from common_jax.data.reading.read_options import ReadOptions

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 import pandas as pd
 
+from common_jax.data.columns.names import name_in_words
+
 _NO = ("0", "no", "n", "false", "f", "negative", "neg")
 _YES = ("1", "yes", "y", "true", "t", "positive", "pos")
 _CENSORED = ("alive", "living", "survived", "censored", "0:living")
@@ -34,7 +36,7 @@ def outcome_name(column: str, value: object = 1) -> str:
 
 def names_censoring(name: object) -> bool:
     """Whether a column's name speaks of censoring, as CNSR, cens and isCensored do."""
-    words = re.sub("(?<=[a-z])(?=[A-Z])", " ", str(name)).casefold()
+    words = name_in_words(name)
     return bool(_CENSORING.search(words)) and not _NOT_CENSORED.search(words)
 
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 
 from common_jax.data.columns.dates import days_in
+from common_jax.data.columns.names import name_in_words
 from common_jax.errors import InputError
 
 UNITS = ("minutes", "hours", "days", "weeks", "months", "years")
@@ -24,7 +25,7 @@ def shown_unit(name: object, cells: Iterable[str]) -> str:
     """The unit of a column's numbers, if its cells or its name say. Durations are read as days."""
     if any(":" not in cell and days_in(cell) for cell in set(cells)):
         return "days"
-    named = set(_NAMED.findall(re.sub("(?<=[a-z])(?=[A-Z])", " ", str(name)).casefold()))
+    named = set(_NAMED.findall(name_in_words(name)))
     return named.pop() if len(named) == 1 else ""
 
 
